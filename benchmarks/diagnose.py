@@ -6,7 +6,7 @@ import statistics
 import sys
 
 from benchmarks.rig import BUCKET, measure, minio, store
-from rankmedic.storage.folder import concurrently
+from rankmedic.storage.threads import concurrently
 from tests.support.night import RANKMEDIC
 from tests.support.servers import ROOT, free_port, serving
 

@@ -9,9 +9,9 @@ from math import log2
 
 
 def rankmedic(path):
-    from rankmedic.explain.analysis import analyse
-    from rankmedic.explain.options import Options
-    from rankmedic.explain.sources import read_source
+    from rankmedic.analysis.explain.analysis import analyse
+    from rankmedic.analysis.explain.options import Options
+    from rankmedic.analysis.explain.sources import read_source
 
     options = Options(failed=("status=failed",))
     findings = analyse(read_source([str(path)], options), options).findings

@@ -7,16 +7,18 @@ import tempfile
 from dataclasses import dataclass
 from functools import cache
 
-from rankmedic.classify.evidence import Evidence
-from rankmedic.classify.verdict import classify
-from rankmedic.history.outcomes import FOLDER, Outcomes, Tally, outcomes_of
-from rankmedic.history.record import History
-from rankmedic.journal.events import Ended, Judged, Result, Started
+from rankmedic.analysis.history.outcomes import FOLDER, Outcomes, Tally, outcomes_of
+from rankmedic.analysis.history.record import History
 from rankmedic.journal.ledger import Ledger
 from rankmedic.journal.store import encode
-from rankmedic.spec.load import load_spec
-from rankmedic.storage.folder import Folder, concurrently
-from rankmedic.supervision.policy import Policy, decide
+from rankmedic.model.events import Ended, Judged, Result, Started
+from rankmedic.model.policy import Policy
+from rankmedic.model.verdict import Evidence
+from rankmedic.storage.folder import Folder
+from rankmedic.storage.threads import concurrently
+from rankmedic.supervision.policy import decide
+from rankmedic.verdicts.classify.verdict import classify
+from rankmedic.verdicts.spec.load import load_spec
 
 CHANCES = {"flaky": 0.8, "stubborn": 0.5, "rare": 0.05, "dead": 0.0, "hopeless": 0.0, "doomed": 0.0}
 """That one retry cures each failure of no known kind."""

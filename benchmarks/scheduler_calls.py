@@ -8,15 +8,15 @@ from collections import Counter
 
 from datatrove.executor import SlurmPipelineExecutor
 
-from rankmedic.engines.base import Order
+from rankmedic.engines.base import Submission
 from rankmedic.engines.slurm.commands import Answer
 from rankmedic.engines.slurm.engine import SlurmEngine, World
-from rankmedic.journal.events import Resources
 from rankmedic.journal.ledger import Ledger
 from rankmedic.journal.store import Journal
-from rankmedic.probe.messages import Job, Source, Start
+from rankmedic.model.events import Resources
+from rankmedic.model.messages import Job, PipelineSource, Start
+from rankmedic.model.policy import Policy
 from rankmedic.storage.folder import Folder
-from rankmedic.supervision.policy import Policy
 
 
 class Controller:
@@ -45,14 +45,17 @@ class Controller:
 def simulate(folder, ranks, workers):
     controller = Controller()
     executor = SlurmPipelineExecutor([], ranks, "60", "main", workers=workers, logging_dir=os.fspath(folder))
-    job, journal = Job(b"", 0, Source("", "", "", ""), False), Journal(Folder.open(os.fspath(folder)), Ledger(), "run")
+    job, journal = (
+        Job(b"", 0, PipelineSource("", "", "", ""), False),
+        Journal(Folder.open(os.fspath(folder)), Ledger(), "run"),
+    )
     engine = SlurmEngine(
         executor, job, journal, Policy(), World(controller.run, lambda: controller.time, controller.sleep)
     )
     submitted = ended = 0
     while ended < ranks:
         batch = range(submitted, min(ranks, ended + engine.capacity))
-        engine.submit([Order(Start(rank, 1, ""), Resources()) for rank in batch])
+        engine.submit([Submission(Start(rank, 1, ""), Resources()) for rank in batch])
         submitted += len(batch)
         ended += len(engine.poll(1))
     engine.close()

@@ -8,7 +8,7 @@ from datatrove.pipeline.readers import JsonlReader
 
 from benchmarks.rig import BUCKET, measure, minio, store
 from rankmedic.demo.proxy import FaultyProxy
-from rankmedic.storage.folder import concurrently
+from rankmedic.storage.threads import concurrently
 
 
 class Idle(LocalPipelineExecutor):

@@ -3,7 +3,8 @@
 from prefect.blocks.core import Block
 
 from rankmedic.blocks.lookup import read_block
-from rankmedic.supervision.policy import Policy, PolicyFields, make_policy
+from rankmedic.model.policy import Policy, PolicyFields
+from rankmedic.supervision.policy import make_policy
 
 
 class RetryPolicy(Block, PolicyFields):

@@ -17,12 +17,12 @@ from rankmedic.errors import LeaseError, RankmedicError
 from rankmedic.flows.handover import handed_over
 from rankmedic.flows.outcome import link_to
 from rankmedic.flows.parameters import request_of
-from rankmedic.logs.redact import redact
-from rankmedic.report.model import Outcome, Report
-from rankmedic.slack.delivery import Delivery
+from rankmedic.model.report import Outcome, Report
+from rankmedic.outputs.slack.delivery import Delivery
 from rankmedic.supervision.drive import drive
 from rankmedic.supervision.stop import Stop
-from rankmedic.words import duration
+from rankmedic.text.redact import redact
+from rankmedic.text.words import duration
 
 HOLDER_SECONDS = 120
 """How long a supervisor that is still alive gets to finish its own summary."""

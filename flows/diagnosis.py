@@ -8,7 +8,7 @@ from rankmedic.errors import RankmedicError
 from rankmedic.flows.aftermath import tell
 from rankmedic.flows.outcome import RanksIncomplete, flow_run_link
 from rankmedic.flows.parameters import date_in
-from rankmedic.report.model import Report
+from rankmedic.model.report import Report
 from rankmedic.tasks.reporting import diagnose, notify, publish
 
 

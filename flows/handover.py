@@ -2,7 +2,7 @@
 
 from contextvars import ContextVar
 
-from rankmedic.supervision.request import Prepared
+from rankmedic.app.request import Prepared
 
 # Reached only through functions: `serve` pickles a flow together with the globals that it names.
 _entered: ContextVar[Prepared | None] = ContextVar("entered", default=None)

@@ -6,13 +6,13 @@ from uuid import UUID
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.events import emit_event
 
-from rankmedic.journal.events import Ended, Event, Judged, Result
 from rankmedic.journal.ledger import failures
-from rankmedic.logs.redact import redact
-from rankmedic.report.model import Report
+from rankmedic.model.events import Ended, Event, Judged, Result
+from rankmedic.model.report import Report
 from rankmedic.supervision.run import Run
 from rankmedic.supervision.site import Site
 from rankmedic.tasks.reporting import artifact_key
+from rankmedic.text.redact import redact
 
 MAX_RANK_EVENTS = 1000
 """Of each kind in one flow run, so that a stage which fails everywhere does not flood the server."""

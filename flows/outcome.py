@@ -5,8 +5,8 @@ from prefect.context import FlowRunContext
 from prefect.settings import PREFECT_API_URL
 from prefect.utilities.urls import url_for
 
-from rankmedic.report import phrasing
-from rankmedic.report.model import Report
+from rankmedic.model.report import Report
+from rankmedic.outputs import phrasing
 
 
 class RanksIncomplete(Exception):

@@ -6,8 +6,8 @@ from datetime import date, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from rankmedic.app.request import Request
 from rankmedic.errors import RankmedicError
-from rankmedic.supervision.request import Request
 
 
 def date_in(timezone: str, moment: datetime) -> date:

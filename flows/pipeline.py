@@ -12,8 +12,8 @@ from rankmedic.flows.bridge import bridged
 from rankmedic.flows.handover import handed_over
 from rankmedic.flows.outcome import RanksIncomplete, flow_run_link
 from rankmedic.flows.parameters import request_of
-from rankmedic.report import phrasing
-from rankmedic.report.model import Outcome, Report
+from rankmedic.model.report import Outcome, Report
+from rankmedic.outputs import phrasing
 from rankmedic.supervision.drive import drive
 from rankmedic.supervision.stop import Stop
 from rankmedic.tasks.reporting import publish

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rankmedic.errors import RankmedicError
 
 if TYPE_CHECKING:
-    from rankmedic.report.model import Report
+    from rankmedic.model.report import Report
 
 __all__ = ["RankmedicError", "diagnose"]
 
@@ -29,7 +29,7 @@ def diagnose(
     """
     # Imported late: the probe imports this package on machines that have none of our dependencies.
     from rankmedic.diagnosis.stages import Diagnosis, open_stages
-    from rankmedic.spec.load import load_spec
+    from rankmedic.verdicts.spec.load import load_spec
 
     loaded = load_spec(spec)
     return Diagnosis(*open_stages(str(url), storage_options), loaded, slurm_logs).read()[0]

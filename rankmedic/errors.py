@@ -1,7 +1,7 @@
 """The errors that mean "could not do the job". The command line shows each as one line and exits 2."""
 
-from rankmedic.logs.clean import printable
-from rankmedic.logs.redact import redact
+from rankmedic.text.clean import printable
+from rankmedic.text.redact import redact
 
 
 class RankmedicError(Exception):

@@ -9,11 +9,11 @@ from rankmedic.blocks.slack import slack_settings
 from rankmedic.blocks.storage import s3_access
 from rankmedic.diagnosis.ranks import logs_of_causes
 from rankmedic.errors import RankmedicError, describe
-from rankmedic.logs.redact import redact
-from rankmedic.report import markdown, phrasing
-from rankmedic.report.model import Report
-from rankmedic.slack.delivery import Delivery
+from rankmedic.model.report import Report
+from rankmedic.outputs import markdown, phrasing
+from rankmedic.outputs.slack.delivery import Delivery
 from rankmedic.storage.folder import Folder
+from rankmedic.text.redact import redact
 
 
 @task(name="diagnose", cache_policy=NO_CACHE, persist_result=False)

@@ -15,7 +15,7 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from rankmedic.airflow.connections import s3_access, slack_variables
 from rankmedic.airflow.summary import is_permanent, summary_of
-from rankmedic.storage.renewal import in_force, with_role_assumed
+from rankmedic.storage.renewal import s3_credentials, with_role_assumed
 
 STOP_SECONDS = 180
 
@@ -53,7 +53,7 @@ class _CommandOperator(BaseOperator):  # type: ignore[misc]
         with ExitStack() as stack:
             if self.aws_conn_id:
                 access = s3_access(BaseHook.get_connection(self.aws_conn_id))
-                stack.enter_context(in_force(self.aws_conn_id, lambda: with_role_assumed(access)))
+                stack.enter_context(s3_credentials(self.aws_conn_id, lambda: with_role_assumed(access)))
             variables: dict[str, str | None] = {**os.environ, **(self.env or {})}
             if self.slack_conn_id:
                 variables |= slack_variables(BaseHook.get_connection(self.slack_conn_id), self.slack_channel)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rankmedic.ranges import format_ranks
+from rankmedic.text.ranges import format_ranks
 
 MAX_CAUSES = 50
 

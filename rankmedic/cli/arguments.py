@@ -4,9 +4,9 @@ import argparse
 from datetime import date
 from typing import Any, NoReturn
 
-from rankmedic.condor import options as condor_options
+from rankmedic.analysis.condor import options as condor_options
+from rankmedic.analysis.explain import options as explain_options
 from rankmedic.errors import RankmedicError
-from rankmedic.explain import options as explain_options
 
 POLICY_OPTIONS = {
     "backoff": "seconds before a rank's first retry; later waits double (default 30)",

@@ -8,16 +8,16 @@ from dataclasses import asdict
 from functools import partial
 from typing import BinaryIO
 
-from rankmedic.classify.evidence import Evidence
-from rankmedic.classify.verdict import Verdict, classify
 from rankmedic.cli.output import print_json
-from rankmedic.diagnosis.tails import TAIL_BYTES, read_log
 from rankmedic.errors import StorageError
-from rankmedic.logs.redact import redact
-from rankmedic.spec.load import load_spec
-from rankmedic.spec.model import Spec
+from rankmedic.model.verdict import Evidence, Verdict
 from rankmedic.storage.files import Tail
 from rankmedic.storage.folder import Folder
+from rankmedic.text.redact import redact
+from rankmedic.verdicts.classify.verdict import classify
+from rankmedic.verdicts.spec.load import load_spec
+from rankmedic.verdicts.spec.model import Spec
+from rankmedic.verdicts.tails import TAIL_BYTES, read_log
 
 
 def classify_logs(arguments: Namespace) -> int:
@@ -26,7 +26,7 @@ def classify_logs(arguments: Namespace) -> int:
     if arguments.json:
         print_json([{"file": name, **asdict(verdict)} for name, verdict in verdicts])
         return 0
-    from rankmedic.report.terminal import excerpt_lines, line, show
+    from rankmedic.outputs.terminal import excerpt_lines, line, show
 
     for name, verdict in verdicts:
         needs = f", needs {verdict.needs}" if verdict.needs else ""

@@ -7,11 +7,11 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from rankmedic.condor.logs import Logs
-from rankmedic.condor.model import Job, Owner
-from rankmedic.condor.summary import Summary, job_dict
+from rankmedic.analysis.condor.logs import Logs
+from rankmedic.analysis.condor.model import Job, Owner
+from rankmedic.analysis.condor.summary import Summary, job_dict
 from rankmedic.errors import RankmedicError
-from rankmedic.words import count, some
+from rankmedic.text.words import count, some
 
 LISTED = 20
 
@@ -41,8 +41,8 @@ def _print_json(jobs: Iterable[Job], summary: Summary, logs: Logs) -> None:
 
 
 def _print_text(jobs: Iterator[Job], summary: Summary, logs: Logs, arguments: Namespace) -> None:
-    from rankmedic.condor.render import job_lines, summary_lines, urgency
-    from rankmedic.report.terminal import excerpt_lines, line, show
+    from rankmedic.analysis.condor.render import job_lines, summary_lines, urgency
+    from rankmedic.outputs.terminal import excerpt_lines, line, show
 
     if arguments.job:
         show([*(text for job in jobs for text in job_lines(job, whole=True)), line()])

@@ -3,14 +3,14 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
+from rankmedic.analysis.explain import wording
+from rankmedic.analysis.explain.analysis import analyse
+from rankmedic.analysis.explain.options import Options
+from rankmedic.analysis.explain.records import Explanation
+from rankmedic.analysis.explain.sources import read_source
 from rankmedic.cli.output import print_json
 from rankmedic.cli.prefect import storage_options
 from rankmedic.errors import RankmedicError
-from rankmedic.explain import wording
-from rankmedic.explain.analysis import analyse
-from rankmedic.explain.options import Options
-from rankmedic.explain.records import Explanation
-from rankmedic.explain.sources import read_source
 
 
 def explain(arguments: Namespace) -> int:
@@ -31,7 +31,7 @@ def explain(arguments: Namespace) -> int:
     if arguments.json:
         print_json(wording.as_json(explanation))
     else:
-        from rankmedic.report.terminal import line, show
+        from rankmedic.outputs.terminal import line, show
 
         show([line(text, style) for text, style in _styled(explanation)])
     return 0

@@ -7,13 +7,13 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from rankmedic.analysis.history.load import load_history
+from rankmedic.analysis.history.record import Record
 from rankmedic.cli.output import print_json
 from rankmedic.cli.prefect import storage_options
 from rankmedic.diagnosis.stages import open_stages
-from rankmedic.history.load import load_history
-from rankmedic.history.record import Record
-from rankmedic.report.terminal import line, show
-from rankmedic.words import count, duration, some
+from rankmedic.outputs.terminal import line, show
+from rankmedic.text.words import count, duration, some
 
 _VARIANTS = 10
 

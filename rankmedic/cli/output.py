@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rankmedic.report.model import Report
+from rankmedic.model.report import Report
 
 
 def print_json(data: object) -> None:
@@ -18,7 +18,7 @@ def print_report(report: Report, *, as_json: bool) -> int:
     if as_json:
         print_json(report.to_dict())
     else:
-        from rankmedic.report.terminal import report_lines, show
+        from rankmedic.outputs.terminal import report_lines, show
 
         show(report_lines(report))
     sys.stdout.flush()

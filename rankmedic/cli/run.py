@@ -9,17 +9,17 @@ from datetime import date
 
 from rich.text import Text
 
+from rankmedic.app.request import Prepared, Request
 from rankmedic.cli.arguments import POLICY_OPTIONS
 from rankmedic.cli.output import print_json, print_report, stdout_to_stderr
 from rankmedic.cli.prefect import prefect_api
 from rankmedic.errors import RankmedicError, describe
-from rankmedic.logs.redact import redact
-from rankmedic.ranges import name_ranks
-from rankmedic.report.terminal import line, show
+from rankmedic.outputs.terminal import line, show
 from rankmedic.supervision.drive import drive
 from rankmedic.supervision.preview import StagePreview, preview
-from rankmedic.supervision.request import Prepared, Request
-from rankmedic.words import count
+from rankmedic.text.ranges import name_ranks
+from rankmedic.text.redact import redact
+from rankmedic.text.words import count
 
 log = logging.getLogger(__name__)
 

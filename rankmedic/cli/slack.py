@@ -8,14 +8,14 @@ from rankmedic.cli.prefect import prefect_api, storage_options
 from rankmedic.diagnosis.ranks import logs_of_causes
 from rankmedic.diagnosis.stages import open_stages
 from rankmedic.errors import RankmedicError
-from rankmedic.journal.events import Sent
 from rankmedic.journal.store import Journal, read_ledger
-from rankmedic.report.archive import stored_report
-from rankmedic.report.model import Report
-from rankmedic.report.terminal import line, show
-from rankmedic.slack.delivery import Delivery
-from rankmedic.slack.message import Remark
-from rankmedic.slack.settings import SlackSettings
+from rankmedic.model.events import Sent
+from rankmedic.model.report import Report
+from rankmedic.outputs.archive import stored_report
+from rankmedic.outputs.slack.delivery import Delivery
+from rankmedic.outputs.slack.message import Remark
+from rankmedic.outputs.slack.settings import SlackSettings
+from rankmedic.outputs.terminal import line, show
 from rankmedic.storage.folder import Folder
 
 

@@ -5,9 +5,9 @@ from difflib import get_close_matches
 
 from rankmedic.cli.output import print_json
 from rankmedic.errors import SpecError
-from rankmedic.report.terminal import line, show
-from rankmedic.spec.describe import as_dict, as_markdown, as_yaml
-from rankmedic.spec.load import load_spec
+from rankmedic.outputs.terminal import line, show
+from rankmedic.verdicts.spec.describe import as_dict, as_markdown, as_yaml
+from rankmedic.verdicts.spec.load import load_spec
 
 
 def spec(arguments: Namespace) -> int:

@@ -11,11 +11,11 @@ from rankmedic.cli.prefect import storage_options
 from rankmedic.diagnosis.ranks import RankLogs
 from rankmedic.diagnosis.stages import Diagnosis, open_stages
 from rankmedic.errors import StorageError
-from rankmedic.logs.redact import redact
-from rankmedic.report import phrasing
-from rankmedic.report.model import Group
-from rankmedic.report.terminal import group_lines, line, show
-from rankmedic.spec.load import load_spec
+from rankmedic.model.report import Group
+from rankmedic.outputs import phrasing
+from rankmedic.outputs.terminal import group_lines, line, show
+from rankmedic.text.redact import redact
+from rankmedic.verdicts.spec.load import load_spec
 
 _PROMPT = "[n]ext group, another [r]ank, whole [l]og, [q]uit: "
 

@@ -13,15 +13,15 @@ from rich.live import Live
 from rankmedic.cli.output import print_json
 from rankmedic.cli.prefect import storage_options
 from rankmedic.diagnosis.stages import Diagnosis, open_stages
+from rankmedic.diagnosis.view import StageView, tempo
 from rankmedic.errors import RankmedicError, StorageError
-from rankmedic.report import phrasing
-from rankmedic.report.model import RankState, Report
-from rankmedic.report.table import step_table
-from rankmedic.report.terminal import headline, line
-from rankmedic.report.view import StageView, tempo
-from rankmedic.spec.load import load_spec
+from rankmedic.model.report import RankState, Report
+from rankmedic.outputs import phrasing
+from rankmedic.outputs.table import step_table
+from rankmedic.outputs.terminal import headline, line
 from rankmedic.storage.discover import find_stages
-from rankmedic.words import count, duration
+from rankmedic.text.words import count, duration
+from rankmedic.verdicts.spec.load import load_spec
 
 _CAUSES = 5
 _REDISCOVER_SECONDS = 60

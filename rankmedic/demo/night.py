@@ -18,7 +18,7 @@ import rankmedic
 from rankmedic.demo.pipeline import KILLED_RANK, RANKS
 from rankmedic.demo.proxy import SLOW_DOWN, Fault, FaultyProxy
 from rankmedic.demo.receiver import SlackReceiver, as_plain_text
-from rankmedic.report.terminal import line, show
+from rankmedic.outputs.terminal import line, show
 from rankmedic.storage.access import environment
 
 DOCUMENTS = 50

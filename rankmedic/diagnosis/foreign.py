@@ -6,19 +6,20 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
 
-from rankmedic.classify.verdict import classify
+from rankmedic.diagnosis.build import Failure, RankStatus
 from rankmedic.diagnosis.slurm_logs import OutFile, locate, out_files
-from rankmedic.diagnosis.tails import first_tail, read_log
-from rankmedic.logs.redact import redact
-from rankmedic.probe.messages import State
-from rankmedic.ranges import name_ranks
-from rankmedic.report.build import Failure, Standing
-from rankmedic.report.model import RankState
-from rankmedic.spec.model import Spec
+from rankmedic.model.messages import State
+from rankmedic.model.report import RankState
 from rankmedic.storage.files import Tail
-from rankmedic.storage.folder import Folder, concurrently
+from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import Launch, SlurmLaunch, list_logs, log_name
-from rankmedic.words import duration
+from rankmedic.storage.threads import concurrently
+from rankmedic.text.ranges import name_ranks
+from rankmedic.text.redact import redact
+from rankmedic.text.words import duration
+from rankmedic.verdicts.classify.verdict import classify
+from rankmedic.verdicts.spec.model import Spec
+from rankmedic.verdicts.tails import first_tail, read_log
 
 QUIET_SECONDS = 15 * 60
 """A log with no ending that was written to this recently may belong to a rank that is still running."""
@@ -43,9 +44,9 @@ class ForeignRanks:
         self._outs: dict[int, OutFile] = {}
         self._remember, self._known = remember, dict[int, _Log]()
         self.warnings: list[str] = []
-        """Complete once `standings` has been read to its end."""
+        """Complete once `statuses` has been read to its end."""
 
-    def standings(self, ranks: Sequence[int]) -> Iterator[tuple[int, Standing]]:
+    def statuses(self, ranks: Sequence[int]) -> Iterator[tuple[int, RankStatus]]:
         folder, launch = self._folder, self._launch
         self.warnings = []
         logged, self._outs = ranks, self._find_outs(ranks) if ranks else {}
@@ -95,7 +96,7 @@ class ForeignRanks:
                 "A later one has not started, is still running, or was killed."
             )
 
-    def _without_log(self, ranks: list[int], *, pool_stopped: bool) -> Iterator[tuple[int, Standing]]:
+    def _without_log(self, ranks: list[int], *, pool_stopped: bool) -> Iterator[tuple[int, RankStatus]]:
         if not ranks:
             return
         # A disk has the log from the rank's first moment. An object store gets it only when the rank closes it.

@@ -4,18 +4,18 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property, partial
 
-from rankmedic.classify.verdict import classify
-from rankmedic.diagnosis.tails import as_text, read_log
 from rankmedic.errors import StorageError
 from rankmedic.journal.ledger import Attempt, Ledger
 from rankmedic.journal.store import read_ledger, stored_evidence
-from rankmedic.logs.clean import clean
-from rankmedic.logs.redact import redact
-from rankmedic.report.model import Report
-from rankmedic.spec.load import load_spec
-from rankmedic.spec.model import Spec
+from rankmedic.model.report import Report
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import log_name
+from rankmedic.text.clean import clean
+from rankmedic.text.redact import redact
+from rankmedic.verdicts.classify.verdict import classify
+from rankmedic.verdicts.spec.load import load_spec
+from rankmedic.verdicts.spec.model import Spec
+from rankmedic.verdicts.tails import as_text, read_log
 
 WHOLE_LOG_BYTES = 16 << 20
 ATTACHED_BYTES = 1 << 20

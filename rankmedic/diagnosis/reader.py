@@ -4,23 +4,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from rankmedic.classify.verdict import classify
+from rankmedic.diagnosis.build import Failure, RankStatus, build_stage, status_in_journal
 from rankmedic.diagnosis.foreign import ForeignRanks
 from rankmedic.diagnosis.stats import WHAT_IS_MISSING, StatsReader
+from rankmedic.diagnosis.view import StageView
 from rankmedic.errors import StorageError
-from rankmedic.journal.events import Result
 from rankmedic.journal.lease import Holder, live_holders
 from rankmedic.journal.ledger import Ledger
-from rankmedic.journal.store import JournalReader, read_beats, stored_evidence
-from rankmedic.logs.redact import redact
-from rankmedic.probe.messages import Beat, StepStatus
-from rankmedic.report.build import Failure, Standing, build_stage, standing_in_journal
-from rankmedic.report.model import RankState
-from rankmedic.report.view import StageView
-from rankmedic.spec.load import load_spec
-from rankmedic.spec.model import Spec
+from rankmedic.journal.store import JournalReader, read_heartbeats, stored_evidence
+from rankmedic.model.events import Result
+from rankmedic.model.messages import Heartbeat, StepStatus
+from rankmedic.model.report import RankState
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import EXECUTOR, Launch, list_logs, read_launch, read_markers
+from rankmedic.text.redact import redact
+from rankmedic.verdicts.classify.verdict import classify
+from rankmedic.verdicts.spec.load import load_spec
+from rankmedic.verdicts.spec.model import Spec
 
 BULK_FROM = 100
 """The world size from which the lighter S3 client repays its own start."""
@@ -56,27 +56,31 @@ class StageReader:
         self._was_supervised = bool(holders)
         completed = ledger.completed(self._markers)
         incomplete = [rank for rank in range(size) if rank not in completed]
-        beats = read_beats(folder, [last for rank in incomplete if (last := ledger.last(rank)) and not last.ended])
-        ours = dict(self._supervised(ledger, incomplete, holders, beats)) if ledger.runs and incomplete else {}
+        heartbeats = read_heartbeats(
+            folder, [last for rank in incomplete if (last := ledger.last(rank)) and not last.ended]
+        )
+        ours = dict(self._supervised(ledger, incomplete, holders, heartbeats)) if ledger.runs and incomplete else {}
         excerpts: dict[int, str] = {}
 
-        def others() -> Iterator[tuple[int, Standing]]:
-            for rank, standing in self._foreign.standings([rank for rank in incomplete if rank not in ours]):
-                if self._in_detail and isinstance(standing, Failure) and len(excerpts) < MAX_EXCERPTS:
-                    excerpts[rank] = standing.verdict.excerpt
-                yield rank, standing
+        def others() -> Iterator[tuple[int, RankStatus]]:
+            for rank, status in self._foreign.statuses([rank for rank in incomplete if rank not in ours]):
+                if self._in_detail and isinstance(status, Failure) and len(excerpts) < MAX_EXCERPTS:
+                    excerpts[rank] = status.verdict.excerpt
+                yield rank, status
 
         runs = set(ledger.latest_runs().values())
-        stage = build_stage(redact(folder.url), size, completed, chain(ours.items(), others()), ledger, runs, beats)
+        stage = build_stage(
+            redact(folder.url), size, completed, chain(ours.items(), others()), ledger, runs, heartbeats
+        )
         stage = replace(stage, warnings=(*self._foreign.warnings, *stage.warnings))
         if self._in_detail and not ledger.runs:
             steps = self._stats.steps(completed, StepStatus.RUNNING if stage.running else StepStatus.SUCCESS)
             stage = replace(stage, steps=steps, warnings=(*stage.warnings, WHAT_IS_MISSING))
-        return StageView(stage, ledger, runs, {rank: self._markers[rank] for rank in completed}, beats, excerpts)
+        return StageView(stage, ledger, runs, {rank: self._markers[rank] for rank in completed}, heartbeats, excerpts)
 
     def _supervised(
-        self, ledger: Ledger, incomplete: list[int], holders: Sequence[Holder], beats: Mapping[int, Beat]
-    ) -> Iterator[tuple[int, Standing]]:
+        self, ledger: Ledger, incomplete: list[int], holders: Sequence[Holder], heartbeats: Mapping[int, Heartbeat]
+    ) -> Iterator[tuple[int, RankStatus]]:
         """The ranks that the journal speaks for: not those that someone has run without a supervisor since."""
         held = {rank for rank in incomplete if any(holder.first <= rank <= holder.last for holder in holders)}
         logs = list_logs(self._folder, self._launch.world_size) if len(held) < len(incomplete) else {}
@@ -93,11 +97,11 @@ class StageReader:
                 if logs.get(rank, 0) < last.started.at - 1:  # else its own log tells how it went on
                     yield rank, RankState.LEFT_WITH_SCHEDULER
             elif live or ledger.has_last_word(last, logs.get(rank, 0)):
-                standing = standing_in_journal(ledger.of_run(rank, last.run), live=live)
-                if standing is RankState.INTERRUPTED and last.ended is None:
-                    standing = RankState.DIED_WITHOUT_LOG
-                elif standing is RankState.RUNNING and ledger.runs[last.run].opened.queues and rank not in beats:
-                    standing = RankState.WAITING
-                elif isinstance(standing, Failure) and self._spec is not load_spec():
-                    standing = replace(standing, verdict=classify(stored_evidence(self._folder, last), self._spec))
-                yield rank, standing
+                status = status_in_journal(ledger.of_run(rank, last.run), live=live)
+                if status is RankState.INTERRUPTED and last.ended is None:
+                    status = RankState.DIED_WITHOUT_LOG
+                elif status is RankState.RUNNING and ledger.runs[last.run].opened.queues and rank not in heartbeats:
+                    status = RankState.WAITING
+                elif isinstance(status, Failure) and self._spec is not load_spec():
+                    status = replace(status, verdict=classify(stored_evidence(self._folder, last), self._spec))
+                yield rank, status

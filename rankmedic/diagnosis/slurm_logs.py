@@ -6,12 +6,13 @@ import re
 from collections.abc import Set
 from dataclasses import dataclass
 
-from rankmedic.diagnosis.tails import TAIL_BYTES, as_text
 from rankmedic.errors import StorageError
-from rankmedic.logs.records import scheduler_lines
 from rankmedic.storage.files import Tail
-from rankmedic.storage.folder import Folder, concurrently
+from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import SlurmLaunch
+from rankmedic.storage.threads import concurrently
+from rankmedic.verdicts.logs.records import scheduler_lines
+from rankmedic.verdicts.tails import TAIL_BYTES, as_text
 
 _NAME = re.compile(r"(\d+)_(\d+)\.out")
 _RANK = re.compile(r"(Launching pipeline|Processing done) for rank=(\d+)")

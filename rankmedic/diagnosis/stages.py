@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rankmedic.diagnosis.reader import StageReader
+from rankmedic.diagnosis.view import StageView
 from rankmedic.errors import StorageError
-from rankmedic.logs.redact import redact
-from rankmedic.report.model import Outcome, Report
-from rankmedic.report.view import StageView
-from rankmedic.spec.model import Spec
+from rankmedic.model.report import Outcome, Report
 from rankmedic.storage.discover import find_stages
-from rankmedic.storage.folder import Folder, concurrently
-from rankmedic.storage.layout import first_contact
+from rankmedic.storage.folder import Folder
+from rankmedic.storage.layout import check_reachable
+from rankmedic.storage.threads import concurrently
+from rankmedic.text.redact import redact
+from rankmedic.verdicts.spec.model import Spec
 
 PATIENCE_SECONDS = 10
 
@@ -20,7 +21,7 @@ PATIENCE_SECONDS = 10
 def open_stages(url: str, storage_options: Mapping[str, Any] | None = None) -> tuple[Folder, list[Folder]]:
     """The folder at `url`, and the logging folders that it is, holds or matches."""
     folder = Folder.open(url, storage_options)
-    first_contact(folder)
+    check_reachable(folder)
     patience = 0 if folder.is_local else PATIENCE_SECONDS
     return folder, [replace(stage, patience=patience) for stage in find_stages(folder)]
 

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from rankmedic.logs.clean import printable
-from rankmedic.logs.redact import redact
-from rankmedic.probe.messages import StepStatus
-from rankmedic.report.model import StepRow
-from rankmedic.report.steps import with_bottleneck
-from rankmedic.storage.folder import Folder, concurrently
+from rankmedic.diagnosis.steps import with_bottleneck
+from rankmedic.model.messages import StepStatus
+from rankmedic.model.report import StepRow
+from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import stats_name
+from rankmedic.storage.threads import concurrently
+from rankmedic.text.clean import printable
+from rankmedic.text.redact import redact
 
 WHAT_IS_MISSING = (
     "The step table comes from stats/, so it covers only completed ranks, and lacks classes, queues, plain functions "

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from rankmedic.journal.events import Resources
 from rankmedic.journal.ledger import Attempt
-from rankmedic.probe.messages import Beat, Exit, Start
-from rankmedic.spec.kinds import Need
+from rankmedic.model.events import Resources
+from rankmedic.model.kinds import Need
+from rankmedic.model.messages import Exit, Heartbeat, Start
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class Submission:
     start: Start
     resources: Resources
 
@@ -24,7 +24,7 @@ class Engine(ABC):
     """The most attempts that may be submitted and not yet ended."""
 
     @abstractmethod
-    def submit(self, orders: Sequence[Order]) -> None:
+    def submit(self, submissions: Sequence[Submission]) -> None:
         """Each order ends in exactly one exit, also when it cannot be started."""
 
     @abstractmethod
@@ -54,7 +54,7 @@ class Engine(ABC):
         """Take over attempts that an earlier supervisor submitted. Returns the ranks of which an exit will follow."""
         return set()
 
-    def beats(self) -> list[Beat]:
+    def heartbeats(self) -> list[Heartbeat]:
         """News of the running attempts that the supervisor should journal. Called from another thread."""
         return []
 

@@ -1,15 +1,15 @@
-"""What Slurm and Ray share: orders are packed into jobs, and a retry can be given more memory or time. Pure."""
+"""What Slurm and Ray share: submissions are packed into jobs, and a retry can be given more memory or time. Pure."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from rankmedic.engines.base import Order
-from rankmedic.journal.events import Resources
+from rankmedic.engines.base import Submission
 from rankmedic.journal.ledger import Attempt
-from rankmedic.probe.messages import Exit, Start, State
-from rankmedic.spec.kinds import Need
-from rankmedic.supervision.policy import Policy
-from rankmedic.words import duration
+from rankmedic.model.events import Resources
+from rankmedic.model.kinds import Need
+from rankmedic.model.messages import Exit, Start, State
+from rankmedic.model.policy import Policy
+from rankmedic.text.words import duration
 
 
 class Backlog:
@@ -17,27 +17,27 @@ class Backlog:
 
     def __init__(self, ranks_per_job: int) -> None:
         self._ranks_per_job = ranks_per_job
-        self.orders: list[Order] = []
+        self.submissions: list[Submission] = []
 
-    def take(self, jobs: int, kind: Callable[[Order], Hashable] = lambda order: None) -> list[list[Order]]:
+    def take(self, jobs: int, kind: Callable[[Submission], Hashable] = lambda order: None) -> list[list[Submission]]:
         """At most so many jobs, all like the oldest order. A rank that was given more has a job to itself."""
-        if jobs <= 0 or not self.orders:
+        if jobs <= 0 or not self.submissions:
             return []
-        first = self.orders[0]
+        first = self.submissions[0]
         size, wanted = self._ranks_per_job if first.resources == Resources() else 1, (first.resources, kind(first))
-        taken: list[Order] = []
-        left: list[Order] = []
-        for order in self.orders:
+        taken: list[Submission] = []
+        left: list[Submission] = []
+        for order in self.submissions:
             (taken if len(taken) < jobs * size and (order.resources, kind(order)) == wanted else left).append(order)
-        self.orders = left
+        self.submissions = left
         return [taken[at : at + size] for at in range(0, len(taken), size)]
 
-    def put_back(self, jobs: Sequence[Sequence[Order]]) -> None:
-        self.orders[:0] = [order for job in jobs for order in job]
+    def put_back(self, jobs: Sequence[Sequence[Submission]]) -> None:
+        self.submissions[:0] = [order for job in jobs for order in job]
 
     def withdraw(self) -> list[Exit]:
-        orders, self.orders = self.orders, []
-        return exits_for((order.start for order in orders), State.WITHDRAWN)
+        submissions, self.submissions = self.submissions, []
+        return exits_for((order.start for order in submissions), State.WITHDRAWN)
 
 
 def exits_for(starts: Iterable[Start], state: State, log: str = "") -> list[Exit]:

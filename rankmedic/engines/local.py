@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from rankmedic.engines.base import Engine, Order
-from rankmedic.journal.events import Resources
+from rankmedic.engines.base import Engine, Submission
 from rankmedic.journal.ledger import Attempt, failures
-from rankmedic.probe.messages import Beat, Exit, Job
-from rankmedic.probe.owner import Keeper
-from rankmedic.spec.kinds import Need
+from rankmedic.model.events import Resources
+from rankmedic.model.kinds import Need
+from rankmedic.model.messages import Exit, Heartbeat, Job
+from rankmedic.runner.client import ForkServer
 
 _SHARED = (Need.MEMORY, Need.GPU_MEMORY)
 
@@ -17,15 +17,15 @@ class LocalEngine(Engine):
 
     def __init__(self, job: Job, workers: int) -> None:
         self.capacity, self._job = workers, job
-        self._keeper = Keeper(job)
+        self._keeper = ForkServer(job)
         self._left_over: list[Exit] = []
 
-    def submit(self, orders: Sequence[Order]) -> None:
+    def submit(self, submissions: Sequence[Submission]) -> None:
         if not self._keeper.alive:
             self._keeper.close()
             self._left_over += self._keeper.exits(0)
-            self._keeper = Keeper(self._job)
-        for order in orders:
+            self._keeper = ForkServer(self._job)
+        for order in submissions:
             self._keeper.start(order.start)
 
     def poll(self, timeout: float) -> list[Exit]:
@@ -39,8 +39,8 @@ class LocalEngine(Engine):
     def close(self) -> None:
         self._keeper.close()
 
-    def beats(self) -> list[Beat]:
-        return self._keeper.beats()
+    def heartbeats(self) -> list[Heartbeat]:
+        return self._keeper.heartbeats()
 
     def remedy(self, need: Need, attempts: Sequence[Attempt], *, last_try: bool) -> Resources | str:
         """One machine has more memory for a rank only by running fewer beside it."""

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from rankmedic.journal import events
-from rankmedic.journal.events import Ended, Event, Judged, Opened, Result, Started
-from rankmedic.probe.messages import State
+from rankmedic.model import events
+from rankmedic.model.events import Ended, Event, Judged, Opened, Result, Started
+from rankmedic.model.kinds import Behavior
+from rankmedic.model.messages import State
 
 NOTICE = "notice: "
 """Begins the name of a message on a run that goes on."""
@@ -143,3 +144,13 @@ def is_old_marker(started: Started, marker_time: float) -> bool:
 
 def failures(attempts: Iterable[Attempt]) -> list[Judged]:
     return [attempt.judged for attempt in attempts if attempt.judged]
+
+
+def failed_on(attempts: Iterable[Attempt]) -> list[str]:
+    """The hosts of a rank's failures, but for those that a shared service or the rank's own appetite explains."""
+    return [
+        attempt.host
+        for attempt in attempts
+        if attempt.host and attempt.judged and (verdict := attempt.judged.verdict)
+        if verdict.behavior is not Behavior.TRANSIENT_CONFLICT and verdict.needs not in ("memory", "time")
+    ]

@@ -9,18 +9,19 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from rankmedic.classify.evidence import Evidence
 from rankmedic.errors import StorageError
-from rankmedic.journal.events import EVENTS, Event
 from rankmedic.journal.ledger import Attempt, Ledger
-from rankmedic.probe.messages import Beat
-from rankmedic.storage.folder import Folder, concurrently
+from rankmedic.model.events import EVENTS, Event
+from rankmedic.model.messages import Heartbeat
+from rankmedic.model.verdict import Evidence
+from rankmedic.storage.folder import Folder
+from rankmedic.storage.threads import concurrently
 
 VERSION = 1
 SEGMENT_BYTES = 64 << 10
 
 T = TypeVar("T")
-_BEATS = "rankmedic/probes"
+_HEARTBEATS = "rankmedic/probes"
 _NAMES = {cls: name for name, cls in EVENTS.items()}
 _SEGMENT = re.compile(r"(?P<invocation>\d{5,}-[0-9a-f]{8})\.\d{6,}\.jsonl")
 
@@ -60,24 +61,29 @@ def _versioned(data: bytes, where: str) -> dict[str, Any]:
 
 
 @dataclass(frozen=True, slots=True)
-class Beats:
-    beats: tuple[Beat, ...]
+class Heartbeats:
+    beats: tuple[Heartbeat, ...]
 
 
 def evidence_name(rank: int, attempt: int) -> str:
     return f"rankmedic/evidence/{rank:05d}.{attempt}.log"
 
 
-def beats_name(invocation: str) -> str:
-    return f"{_BEATS}/{invocation}.json"
+def heartbeats_name(invocation: str) -> str:
+    return f"{_HEARTBEATS}/{invocation}.json"
 
 
-def read_beats(folder: Folder, attempts: Sequence[Attempt]) -> dict[int, Beat]:
+def read_heartbeats(folder: Folder, attempts: Sequence[Attempt]) -> dict[int, Heartbeat]:
     """The last news of each of these attempts, by rank."""
     wanted = {(attempt.started.rank, attempt.started.attempt) for attempt in attempts}
-    names = sorted(name for name in folder.files(_BEATS) if name.endswith(".json")) if attempts else []
-    stored = filter(None, (load(folder, f"{_BEATS}/{name}", Beats) for name in names))
-    return {beat.rank: beat for each in stored for beat in each.beats if (beat.rank, beat.attempt) in wanted}
+    names = sorted(name for name in folder.files(_HEARTBEATS) if name.endswith(".json")) if attempts else []
+    stored = filter(None, (load(folder, f"{_HEARTBEATS}/{name}", Heartbeats) for name in names))
+    return {
+        heartbeat.rank: heartbeat
+        for each in stored
+        for heartbeat in each.beats
+        if (heartbeat.rank, heartbeat.attempt) in wanted
+    }
 
 
 def stored_evidence(folder: Folder, attempt: Attempt) -> Evidence:

@@ -4,8 +4,9 @@ from dataclasses import replace
 from glob import has_magic
 
 from rankmedic.errors import StorageError, describe
-from rankmedic.storage.folder import Folder, concurrently
+from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import EXECUTOR
+from rankmedic.storage.threads import concurrently
 
 MAX_DEPTH = 8
 MAX_FOLDERS = 20_000

@@ -6,9 +6,7 @@ import logging
 import os
 import time
 import uuid
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,17 +17,16 @@ from fsspec.implementations.local import LocalFileSystem
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential, wait_random
 
 from rankmedic.errors import StorageError, describe
-from rankmedic.logs.redact import redact
 from rankmedic.storage.files import Tail, modified
-from rankmedic.words import duration
+from rankmedic.storage.threads import CONCURRENT_READS
+from rankmedic.text.redact import redact
+from rankmedic.text.words import duration
 
 if TYPE_CHECKING:
     from rankmedic.storage.s3 import BulkReader
 
-CONCURRENT_READS = 64
 
 T = TypeVar("T")
-U = TypeVar("U")
 log = logging.getLogger(__name__)
 
 
@@ -204,18 +201,3 @@ def _is_final(error: Exception) -> bool:
     if _s3_code(error) in ("ExpiredToken", "RequestTimeTooSkewed"):
         return False
     return isinstance(error, PermissionError | FileNotFoundError | FileExistsError | NotADirectoryError | ValueError)
-
-
-def concurrently(work: Callable[[T], U], items: Iterable[T], width: int = CONCURRENT_READS) -> Iterator[U]:
-    """`map` on threads, in order, with a bounded number of results in hand."""
-    pending: deque[Future[U]] = deque()
-    pool = ThreadPoolExecutor(width)
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) >= 4 * width:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

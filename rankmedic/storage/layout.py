@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from rankmedic.errors import StorageError
-from rankmedic.ranges import MAX_WORLD_SIZE
+from rankmedic.model.limits import MAX_WORLD_SIZE
 from rankmedic.storage.files import PAGE
 from rankmedic.storage.folder import Folder
 
@@ -49,7 +49,7 @@ def stats_name(rank: int) -> str:
     return f"stats/{rank:05d}.json"
 
 
-def first_contact(folder: Folder) -> None:
+def check_reachable(folder: Folder) -> None:
     """Fail in seconds on an endpoint that accepts connections and says nothing, where the client would take minutes."""
     if folder.is_local:
         return

@@ -61,7 +61,7 @@ def with_role_assumed(access: S3Access) -> S3Access:
 
 
 @contextmanager
-def in_force(name: str, fetch: Callable[[], S3Access]) -> Iterator[Callable[[], Mapping[str, str | None]]]:
+def s3_credentials(name: str, fetch: Callable[[], S3Access]) -> Iterator[Callable[[], Mapping[str, str | None]]]:
     """Inside, new S3 clients use these settings. Yields a function that gives them, as of now, as variables."""
     access = fetch()
     if not access.session_token:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from fsspec.asyn import sync
 
 from rankmedic.storage.files import PAGE, Tail
-from rankmedic.storage.folder import CONCURRENT_READS, concurrently
+from rankmedic.storage.threads import CONCURRENT_READS, concurrently
 
 if TYPE_CHECKING:
     from obstore.store import S3Credential

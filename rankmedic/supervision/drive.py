@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from rankmedic.errors import RankmedicError, describe
-from rankmedic.report.model import Report
-from rankmedic.slack.settings import SlackSettings
+from rankmedic.model.report import Report
+from rankmedic.outputs.slack.settings import SlackSettings
 from rankmedic.supervision.loop import StageLoop
 from rankmedic.supervision.notify import Notifier
 from rankmedic.supervision.run import Run

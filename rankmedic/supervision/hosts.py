@@ -1,25 +1,14 @@
 """Tells a bad host from bad ranks, using retries as experiments. Pure."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from rankmedic.classify.verdict import Verdict
-from rankmedic.journal.events import Result
-from rankmedic.journal.ledger import Attempt
-from rankmedic.spec.kinds import Behavior
+from rankmedic.journal.ledger import Attempt, failed_on
+from rankmedic.model.events import Result
+from rankmedic.model.verdict import Verdict
 
 PROOFS = 3
 """So many ranks must fail on a host, and then succeed on another, before it is blamed."""
-
-
-def failed_on(attempts: Iterable[Attempt]) -> list[str]:
-    """The hosts of a rank's failures, but for those that a shared service or the rank's own appetite explains."""
-    return [
-        attempt.host
-        for attempt in attempts
-        if attempt.host and attempt.judged and (verdict := attempt.judged.verdict)
-        if verdict.behavior is not Behavior.TRANSIENT_CONFLICT and verdict.needs not in ("memory", "time")
-    ]
 
 
 class Hosts:

@@ -9,21 +9,21 @@ from typing import Any
 from datatrove.io import DataFolder, get_shard_from_paths_file
 from datatrove.pipeline.readers.base import BaseDiskReader
 
-from rankmedic.diagnosis.tails import TAIL_BYTES, as_text
 from rankmedic.errors import RankmedicError
-from rankmedic.journal.events import InputDropped, InputReplaced
 from rankmedic.journal.ledger import Ledger
 from rankmedic.journal.pins import FOLDER, Pin
 from rankmedic.journal.store import encode, load
-from rankmedic.logs.records import READING
-from rankmedic.logs.redact import redact
-from rankmedic.probe.guards import private_copy
-from rankmedic.ranges import name_ranks
+from rankmedic.model.events import InputDropped, InputReplaced
 from rankmedic.storage.files import modified
-from rankmedic.storage.folder import concurrently
 from rankmedic.storage.layout import log_name
-from rankmedic.supervision.plan import Stage
-from rankmedic.words import count, some
+from rankmedic.storage.threads import concurrently
+from rankmedic.text.ranges import name_ranks
+from rankmedic.text.redact import redact
+from rankmedic.text.words import count, some
+from rankmedic.verdicts.logs.records import READING
+from rankmedic.verdicts.tails import TAIL_BYTES, as_text
+from rankmedic.workloads.datatrove.guards import private_copy
+from rankmedic.workloads.datatrove.load import Stage
 
 _LOGS_TO_COMPARE = 300
 

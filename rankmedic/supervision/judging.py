@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from rankmedic.classify.evidence import Evidence
-from rankmedic.classify.verdict import Verdict, classify
-from rankmedic.journal.events import Judged, Result
 from rankmedic.journal.ledger import Attempt
-from rankmedic.probe.messages import State
-from rankmedic.spec.kinds import Reaction
-from rankmedic.spec.model import Spec
+from rankmedic.model.events import Judged, Result
+from rankmedic.model.kinds import Reaction
+from rankmedic.model.messages import State
+from rankmedic.model.verdict import Evidence, Verdict
 from rankmedic.supervision.policy import at_same_point
+from rankmedic.verdicts.classify.verdict import classify
+from rankmedic.verdicts.spec.model import Spec
 
 _KILLED = 128 + signal.SIGKILL
 

@@ -7,14 +7,13 @@ import random
 import time
 from collections.abc import Callable, Iterable
 
-from rankmedic.classify.verdict import Verdict
-from rankmedic.engines.base import Engine, Order
-from rankmedic.journal.events import Decided, Decision, Ended, Event, HostSeen, Judged, Resources, Result, Started
+from rankmedic.engines.base import Engine, Submission
 from rankmedic.journal.ledger import Attempt, failures, is_old_marker
 from rankmedic.journal.store import Journal, evidence_name, stored_evidence
-from rankmedic.probe.messages import Exit, Start, State
-from rankmedic.ranges import name_ranks
-from rankmedic.spec.kinds import Behavior
+from rankmedic.model.events import Decided, Decision, Ended, Event, HostSeen, Judged, Resources, Result, Started
+from rankmedic.model.kinds import Behavior
+from rankmedic.model.messages import Exit, Start, State
+from rankmedic.model.verdict import Verdict
 from rankmedic.storage.files import modified
 from rankmedic.storage.layout import marker_name
 from rankmedic.supervision.hosts import Hosts
@@ -24,7 +23,8 @@ from rankmedic.supervision.policy import decide
 from rankmedic.supervision.resume import attempt_tag, exits_of
 from rankmedic.supervision.schedule import Schedule
 from rankmedic.supervision.settings import Settings
-from rankmedic.words import count
+from rankmedic.text.ranges import name_ranks
+from rankmedic.text.words import count
 
 TICK_SECONDS = 0.25
 PROMPT_ROUNDS = 20
@@ -180,18 +180,20 @@ class StageLoop:
                 )
 
     def _start_what_is_due(self) -> None:
-        orders = []
+        submissions = []
         for rank, resources in () if self.halted else self._schedule.take(time.monotonic()):
-            orders.append(self._order(rank, resources))
+            submissions.append(self._order(rank, resources))
         self._journal.flush()
-        if orders:
-            self._engine.submit(orders)
+        if submissions:
+            self._engine.submit(submissions)
 
-    def _order(self, rank: int, resources: Resources) -> Order:
+    def _order(self, rank: int, resources: Resources) -> Submission:
         last = self._ledger.last(rank)
         number = last.started.attempt + 1 if last else 1
         self._record(Started(rank=rank, attempt=number, resources=resources, old_marker=self._markers.get(rank)))
-        return Order(Start(rank, number, attempt_tag(self._journal.run, number), self._inputs.shards(rank)), resources)
+        return Submission(
+            Start(rank, number, attempt_tag(self._journal.run, number), self._inputs.shards(rank)), resources
+        )
 
     def _take(self, exits: Iterable[Exit]) -> None:
         for ended in exits:

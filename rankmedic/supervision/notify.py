@@ -10,16 +10,16 @@ from functools import partial
 
 from rankmedic.diagnosis.ranks import logs_of_causes
 from rankmedic.errors import StorageError
-from rankmedic.journal.events import Event, Posted, Sending, Sent
 from rankmedic.journal.ledger import NOTICE, RunLog
-from rankmedic.report.model import Report
-from rankmedic.slack.delivery import Delivery, Place
-from rankmedic.slack.lateness import late_from
-from rankmedic.slack.message import Remark
-from rankmedic.slack.settings import SlackSettings, When
+from rankmedic.model.events import Event, Posted, Sending, Sent
+from rankmedic.model.report import Report
+from rankmedic.outputs.slack.delivery import Delivery, Place
+from rankmedic.outputs.slack.lateness import late_from
+from rankmedic.outputs.slack.message import Remark
+from rankmedic.outputs.slack.settings import SlackSettings, When
 from rankmedic.supervision.run import Run
 from rankmedic.supervision.site import Site
-from rankmedic.words import duration
+from rankmedic.text.words import duration
 
 HALT_NOTICE_SECONDS = 30
 """How long the breaker's news may wait for ranks that are still running."""

@@ -8,14 +8,15 @@ from datatrove.utils.stats import PipelineStats
 from fsspec.core import url_to_fs
 
 from rankmedic.errors import describe
-from rankmedic.journal.events import Result
 from rankmedic.journal.ledger import Attempt, Ledger
-from rankmedic.probe.recorder import MAX_OUTPUTS
-from rankmedic.ranges import name_ranks
-from rankmedic.storage.folder import Folder, concurrently
+from rankmedic.model.events import Result
+from rankmedic.runner.recorder import MAX_OUTPUTS
+from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import stats_name
-from rankmedic.supervision.plan import Stage
-from rankmedic.words import count, some
+from rankmedic.storage.threads import concurrently
+from rankmedic.text.ranges import name_ranks
+from rankmedic.text.words import count, some
+from rankmedic.workloads.datatrove.load import Stage
 
 _MAX_CHECKED = 2000
 

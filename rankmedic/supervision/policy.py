@@ -1,59 +1,21 @@
 """Budgets, waits and limits, and the decision that they give on a failed attempt. Pure."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ValidationError
 
-from rankmedic.classify.verdict import Verdict
+from rankmedic.analysis.history.learning import learned_budget
+from rankmedic.analysis.history.record import Record
 from rankmedic.errors import RankmedicError
-from rankmedic.history.learning import lesson
-from rankmedic.history.record import Record
-from rankmedic.journal.events import Decision, Resources
 from rankmedic.journal.ledger import Attempt, failures
-from rankmedic.probe.messages import Progress
-from rankmedic.spec.kinds import ExitType, Reaction
-from rankmedic.words import count, duration
+from rankmedic.model.events import Decision, Resources
+from rankmedic.model.kinds import ExitType, Reaction
+from rankmedic.model.messages import Progress
+from rankmedic.model.policy import Policy
+from rankmedic.model.verdict import Verdict
+from rankmedic.text.words import count, describe_resources, duration
 
-_WEEK = 7 * 24 * 3600
-_Seconds = Annotated[float, Field(ge=0, le=_WEEK)]
 JITTER = 0.25
-
-
-class PolicyFields(BaseModel):
-    """Declared once, for the policy, its Prefect block and the command line."""
-
-    max_retries: int = Field(default=5, ge=0, le=100, description="Retries of one rank for failures that pass.")
-    max_unknown_retries: int = Field(
-        default=1, ge=0, le=100, description="Retries of one rank for RETRY_TO_MAX failures."
-    )
-    backoff: _Seconds = Field(default=30, description="Seconds before a rank's first retry. Later waits double.")
-    max_backoff: _Seconds = Field(default=900, description="The longest wait before a retry, in seconds.")
-    stall_timeout: _Seconds = Field(
-        default=3600, description="Seconds of no sign of life that end a rank. 0 is no limit."
-    )
-    rank_timeout: _Seconds = Field(default=0, description="Seconds that one attempt may take. 0 is no limit.")
-    run_timeout: _Seconds = Field(default=0, description="Seconds that the whole run may take. 0 is no limit.")
-    breaker: int = Field(
-        default=10, ge=0, le=10_000, description="Like permanent failures that halt a stage. 0 is never."
-    )
-    max_memory_factor: float = Field(default=4, ge=1, le=64, description="How far a rank's memory may be multiplied.")
-    max_time_factor: float = Field(default=4, ge=1, le=64, description="How far a rank's time may be multiplied.")
-    scheduler_patience: _Seconds = Field(
-        default=3600, description="Seconds for which a silent scheduler is waited out."
-    )
-    table_interval: _Seconds = Field(default=300, description="Seconds between step tables in the log. 0 is none.")
-    storage_patience: _Seconds = Field(default=600, description="Seconds for which a storage outage is waited out.")
-    parent_grace: _Seconds = Field(
-        default=60, description="Seconds to wait for other machines to take up a parent stage."
-    )
-    parent_timeout: _Seconds = Field(
-        default=86_400, description="Seconds to wait for other machines to finish a parent."
-    )
-
-
-class Policy(PolicyFields):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 def make_policy(base: Policy, changes: Mapping[str, object]) -> Policy:
@@ -87,7 +49,7 @@ def decide(
     budget = min(policy.max_unknown_retries, policy.max_retries) if unknown else policy.max_retries
     # A budget that the user chose is a rule of theirs.
     may_learn = unknown and policy.max_unknown_retries == Policy().max_unknown_retries
-    learned = lesson(record, budget, policy.max_retries, chance) if may_learn else None
+    learned = learned_budget(record, budget, policy.max_retries, chance) if may_learn else None
     budget, why = (learned.budget, f" {learned.why}") if learned else (budget, "")
     spent = sum((judged.verdict.reaction is Reaction.RETRY_TO_MAX) == unknown for judged in earlier)
 
@@ -108,7 +70,7 @@ def decide(
 
     wait = min(policy.backoff * 2 ** len(earlier), max(policy.max_backoff, policy.backoff) / (1 + JITTER))
     wait = round(max(wait, policy.backoff) * (1 + JITTER * chance), 3)
-    given = f", with {resources.describe()}" if verdict.needs else ""
+    given = f", with {describe_resources(resources)}" if verdict.needs else ""
     return Decision(True, f"Retry {spent + 1} of {budget} in {duration(wait)}{given}.{why}", wait, resources)
 
 

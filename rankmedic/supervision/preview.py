@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from rankmedic.logs.redact import redact
 from rankmedic.supervision.run import Run
+from rankmedic.text.redact import redact
 
 
 @dataclass(frozen=True, slots=True)

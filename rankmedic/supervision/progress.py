@@ -3,11 +3,11 @@
 import logging
 import time
 
-from rankmedic.journal.events import Decided, Ended, Event, Judged, Result
 from rankmedic.journal.ledger import failures
-from rankmedic.report.table import plain_table
+from rankmedic.model.events import Decided, Ended, Event, Judged, Result
+from rankmedic.outputs.table import plain_table
 from rankmedic.supervision.site import Site
-from rankmedic.words import count
+from rankmedic.text.words import count
 
 QUIET_SECONDS = 60
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 
-from rankmedic.diagnosis.tails import TAIL_BYTES, as_text
 from rankmedic.journal.ledger import Attempt, is_old_marker
-from rankmedic.journal.store import read_beats
-from rankmedic.logs.clean import clean
-from rankmedic.logs.ending import find_ending
-from rankmedic.logs.redact import redact
-from rankmedic.probe.messages import Exit, State
-from rankmedic.storage.folder import Folder, concurrently
+from rankmedic.journal.store import read_heartbeats
+from rankmedic.model.messages import Exit, State
+from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import log_name
+from rankmedic.storage.threads import concurrently
+from rankmedic.text.clean import clean
+from rankmedic.text.redact import redact
+from rankmedic.verdicts.logs.ending import find_ending
+from rankmedic.verdicts.tails import TAIL_BYTES, as_text
 
 
 def attempt_tag(run: str, attempt: int) -> str:
@@ -18,11 +19,11 @@ def attempt_tag(run: str, attempt: int) -> str:
 
 
 def exits_of(folder: Folder, attempts: list[Attempt], markers: Mapping[int, float]) -> list[Exit]:
-    beats = read_beats(folder, attempts)
+    heartbeats = read_heartbeats(folder, attempts)
 
     def exit_of(attempt: Attempt) -> Exit:
         rank, number = attempt.started.rank, attempt.started.attempt
-        progress = beats[rank].progress if rank in beats else None
+        progress = heartbeats[rank].progress if rank in heartbeats else None
         if rank in markers and not is_old_marker(attempt.started, markers[rank]):
             return Exit(rank=rank, attempt=number, succeeded=True, progress=progress)
         # It may have failed in the moment before the supervisor died. Its tag tells its log from an earlier one.

@@ -10,20 +10,20 @@ from types import TracebackType
 from typing import Self
 
 from rankmedic.errors import LeaseError, RankmedicError, StorageError
-from rankmedic.journal.events import Closed, Decided, Event
 from rankmedic.journal.lease import live_holders
 from rankmedic.journal.store import Journal
-from rankmedic.logs.redact import redact
-from rankmedic.report.archive import page_name, store_report
-from rankmedic.report.model import Outcome, Report
+from rankmedic.model.events import Closed, Decided, Event
+from rankmedic.model.report import Outcome, Report
+from rankmedic.outputs.archive import page_name, store_report
 from rankmedic.storage.layout import read_markers
 from rankmedic.supervision.loop import StageLoop
-from rankmedic.supervision.plan import Plan
 from rankmedic.supervision.progress import Narrator
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.site import Site
 from rankmedic.supervision.stop import Stop, StopRequest
-from rankmedic.words import count, duration
+from rankmedic.text.redact import redact
+from rankmedic.text.words import count, duration
+from rankmedic.workloads.datatrove.load import Plan
 
 PARENT_POLL_SECONDS = 5
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from rankmedic.journal.events import Resources
+from rankmedic.model.events import Resources
 
 MAX_STAGGER = 5.0
 _EASE_AFTER_BACKOFFS = 4

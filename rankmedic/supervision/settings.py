@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from rankmedic.history.record import History
-from rankmedic.spec.load import load_spec
-from rankmedic.spec.model import Spec
-from rankmedic.supervision.policy import Policy
+from rankmedic.analysis.history.record import History
+from rankmedic.model.policy import Policy
+from rankmedic.verdicts.spec.load import load_spec
+from rankmedic.verdicts.spec.model import Spec
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,28 +7,28 @@ from dataclasses import replace
 
 from datatrove.executor import LocalPipelineExecutor
 
+from rankmedic.analysis.explain.journal import insights
+from rankmedic.analysis.history.outcomes import FOLDER as OUTCOMES
+from rankmedic.analysis.history.outcomes import outcomes_of
+from rankmedic.app.engines import engine_for
+from rankmedic.diagnosis.build import RankStatus, build_stage, status_in_journal
+from rankmedic.diagnosis.view import StageView
 from rankmedic.engines.base import Engine
-from rankmedic.engines.choose import engine_for
 from rankmedic.errors import PipelineError, StorageError
-from rankmedic.explain.journal import insights
-from rankmedic.history.outcomes import FOLDER as OUTCOMES
-from rankmedic.history.outcomes import outcomes_of
-from rankmedic.journal.events import Event, Found, Opened, Pinned, Result, Warned
 from rankmedic.journal.lease import Lease
 from rankmedic.journal.ledger import Ledger
-from rankmedic.journal.store import Beats, Journal, beats_name, encode, read_ledger
-from rankmedic.logs.clean import printable
-from rankmedic.logs.redact import redact
-from rankmedic.report.build import Standing, build_stage, standing_in_journal
-from rankmedic.report.model import RankState
-from rankmedic.report.view import StageView
-from rankmedic.storage.layout import EXECUTOR, first_contact, read_launch, read_markers
+from rankmedic.journal.store import Heartbeats, Journal, encode, heartbeats_name, read_ledger
+from rankmedic.model.events import Event, Found, Opened, Pinned, Result, Warned
+from rankmedic.model.report import RankState
+from rankmedic.storage.layout import EXECUTOR, check_reachable, read_launch, read_markers
 from rankmedic.supervision.inputs import Inputs
 from rankmedic.supervision.loop import StageLoop
 from rankmedic.supervision.outputs import existence_check, merge_stats, stray_outputs
-from rankmedic.supervision.packing import as_json, pack, step_names
-from rankmedic.supervision.plan import Plan, Stage
 from rankmedic.supervision.settings import Settings
+from rankmedic.text.clean import printable
+from rankmedic.text.redact import redact
+from rankmedic.workloads.datatrove.load import Plan, Stage
+from rankmedic.workloads.datatrove.packing import as_json, pack, step_names
 
 
 class Site:
@@ -39,7 +39,7 @@ class Site:
         self._make_engine = engine_for(stage.executor)
         self._job = pack(plan, stage, settings.policy)
         self._description = as_json(stage)
-        first_contact(self.folder)
+        check_reachable(self.folder)
         launch = read_launch(self.folder)
         if launch and launch.world_size != stage.world_size:
             raise PipelineError(
@@ -197,34 +197,36 @@ class Site:
             self.lease = None
         if self._wrote_beats and self.journal and not (self.loop and self.loop.running):
             with suppress(StorageError):
-                self.stage.folder.remove(beats_name(self.journal.invocation))
+                self.stage.folder.remove(heartbeats_name(self.journal.invocation))
 
     def view(self, run: str, *, live: bool = False) -> StageView:
-        beats = {beat.rank: beat for beat in self._engine.beats()} if self._engine and live else {}
+        heartbeats = (
+            {heartbeat.rank: heartbeat for heartbeat in self._engine.heartbeats()} if self._engine and live else {}
+        )
         queues = bool(self.ledger.spools) and not isinstance(self.stage.executor, LocalPipelineExecutor)
 
-        def standing(rank: int) -> Standing:
+        def status(rank: int) -> RankStatus:
             if rank not in self.stage.ranks:
                 return RankState.ELSEWHERE
             if rank not in self.selected:
                 return RankState.NOT_SELECTED
             if not (attempts := self.ledger.of_run(rank, run)):
                 return RankState.WAITING if live and not (self.loop and self.loop.halted) else RankState.NEVER_STARTED
-            if attempts[-1].ended is None and live and rank not in beats:
+            if attempts[-1].ended is None and live and rank not in heartbeats:
                 return RankState.WAITING
             if attempts[-1].ended is None and queues and not live:
                 return RankState.LEFT_WITH_SCHEDULER
-            return standing_in_journal(attempts, live=live)
+            return status_in_journal(attempts, live=live)
 
         size = self.stage.world_size
-        incomplete = ((rank, standing(rank)) for rank in range(size) if rank not in self.completed)
-        stage = build_stage(redact(self.folder.url), size, self.completed, incomplete, self.ledger, {run}, beats)
+        incomplete = ((rank, status(rank)) for rank in range(size) if rank not in self.completed)
+        stage = build_stage(redact(self.folder.url), size, self.completed, incomplete, self.ledger, {run}, heartbeats)
         if self.blocked:
             stage = replace(stage, decisions=tuple(dict.fromkeys((*stage.decisions, self.blocked))))
-        return StageView(stage, self.ledger, {run}, self.markers, beats)
+        return StageView(stage, self.ledger, {run}, self.markers, heartbeats)
 
     def _write_beats(self) -> None:
         engine, journal = self._engine, self.journal
-        if engine and journal and (beats := engine.beats()):
+        if engine and journal and (heartbeats := engine.heartbeats()):
             self._wrote_beats = True
-            self.stage.folder.write(beats_name(journal.invocation), encode(Beats(tuple(beats))))
+            self.stage.folder.write(heartbeats_name(journal.invocation), encode(Heartbeats(tuple(heartbeats))))

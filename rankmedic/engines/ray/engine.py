@@ -14,16 +14,16 @@ import psutil
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from rankmedic.engines.base import Engine, Order
-from rankmedic.engines.bundle import probe_bundle
+from rankmedic.engines.base import Engine, Submission
+from rankmedic.engines.bundle import runner_bundle
 from rankmedic.engines.jobs import Allowance, Backlog, more_of
 from rankmedic.engines.ray import task
 from rankmedic.engines.ray.job import NodeTask, RayJob
 from rankmedic.errors import RankmedicError, describe
-from rankmedic.journal.events import Resources
 from rankmedic.journal.ledger import Attempt
-from rankmedic.probe.messages import Beat, Exit, Job, State
-from rankmedic.spec.kinds import Need
+from rankmedic.model.events import Resources
+from rankmedic.model.kinds import Need
+from rankmedic.model.messages import Exit, Heartbeat, Job, State
 from rankmedic.supervision.settings import Settings
 
 _GIB = 1 << 30
@@ -50,7 +50,7 @@ class RayEngine(Engine):
         self._is_fixed = any(child.name() == "gcs_server" for child in psutil.Process().children())
         ray.cloudpickle.register_pickle_by_value(task)
         self._remote: Any = ray.remote(task.run_job)
-        self._probe = ray.put(probe_bundle())
+        self._probe = ray.put(runner_bundle())
         own = {k: v for k, v in (executor.ray_remote_kwargs or {}).items() if k not in _NOT_FOR_TASKS}
         self._options = {
             "num_cpus": executor.cpus_per_task,
@@ -58,8 +58,8 @@ class RayEngine(Engine):
             "memory": int(executor.mem_per_cpu_gb * executor.cpus_per_task * _GIB),
         } | own
 
-    def submit(self, orders: Sequence[Order]) -> None:
-        self._backlog.orders += orders
+    def submit(self, submissions: Sequence[Submission]) -> None:
+        self._backlog.submissions += submissions
 
     def poll(self, timeout: float) -> list[Exit]:
         exits = self._launch() + self._reject_what_cannot_fit()
@@ -90,8 +90,8 @@ class RayEngine(Engine):
         if self._connected_here:
             ray.shutdown()
 
-    def beats(self) -> list[Beat]:
-        return [beat for job in list(self._jobs) for beat in list(job.beats.values())]
+    def heartbeats(self) -> list[Heartbeat]:
+        return [heartbeat for job in list(self._jobs) for heartbeat in list(job.heartbeats.values())]
 
     def remedy(self, need: Need, attempts: Sequence[Attempt], *, last_try: bool) -> Resources | str:
         """Ray only counts memory, so a larger reservation is what keeps other work off the rank's node."""
@@ -105,12 +105,12 @@ class RayEngine(Engine):
     def _launch(self) -> list[Exit]:
         refused = []
         while jobs := self._backlog.take(self._workers - len(self._jobs)):
-            for orders in jobs:
-                given, options = orders[0].resources, dict(self._options)
+            for submissions in jobs:
+                given, options = submissions[0].resources, dict(self._options)
                 if given.memory_gb:
                     options["memory"] = int(given.memory_gb * (options["num_cpus"] or 1) * _GIB)
                 limit = given.minutes * 60 if given.minutes else self._executor.time
-                job = RayJob([replace(order.start, timeout=limit) for order in orders], options, time.monotonic())
+                job = RayJob([replace(order.start, timeout=limit) for order in submissions], options, time.monotonic())
                 try:
                     if self._executor.nodes_per_task > 1:
                         job.group = ray.util.placement_group([_demand(options)] * self._executor.nodes_per_task)
@@ -125,25 +125,25 @@ class RayEngine(Engine):
         options = job.options | {"max_retries": 0, "retry_exceptions": False, "num_returns": "streaming"}
         shared = replace(self._job, environment=self._s3())
         if job.group is None:
-            orders = pickle.dumps((shared, job.starts))
-            job.tasks.append(NodeTask(self._remote.options(**options).remote(self._probe, orders, {})))
+            submissions = pickle.dumps((shared, job.starts))
+            job.tasks.append(NodeTask(self._remote.options(**options).remote(self._probe, submissions, {})))
             return
         addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes()}
         placed = ray.util.placement_group_table(job.group)["bundles_to_node_id"]
         for node in sorted(placed):
             strategy = PlacementGroupSchedulingStrategy(job.group, node)
-            orders = pickle.dumps((shared, [replace(start, node_rank=node) for start in job.starts]))
+            submissions = pickle.dumps((shared, [replace(start, node_rank=node) for start in job.starts]))
             variables = {
                 "RAY_NODELIST": ",".join(addresses[placed[n]] for n in sorted(placed)),
                 "RAY_NODEID": str(node),
             }
             remote = self._remote.options(**options | {"scheduling_strategy": strategy})
-            job.tasks.append(NodeTask(remote.remote(self._probe, orders, variables)))
+            job.tasks.append(NodeTask(remote.remote(self._probe, submissions, variables)))
 
     def _reject_what_cannot_fit(self) -> list[Exit]:
         """Ray would keep such a task waiting for ever."""
         now, exits = time.monotonic(), []
-        waiting = [job for job in self._jobs if not job.beats]
+        waiting = [job for job in self._jobs if not job.heartbeats]
         if not waiting or now - self._checked < _CHECK_SECONDS:
             return []
         self._checked, nodes = now, _nodes()

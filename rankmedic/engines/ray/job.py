@@ -11,9 +11,9 @@ from typing import Any
 import ray
 
 from rankmedic.journal.store import adapter
-from rankmedic.logs.clean import clean
-from rankmedic.logs.redact import redact
-from rankmedic.probe.messages import Beat, Exit, Start, State
+from rankmedic.model.messages import Exit, Heartbeat, Start, State
+from rankmedic.text.clean import clean
+from rankmedic.text.redact import redact
 
 _STATES = {
     "OutOfMemoryError": "OUT_OF_MEMORY",
@@ -35,7 +35,7 @@ class NodeTask:
     is_over: bool = False
     state: str | None = None
     """What its end means for a rank that gave no exit of its own."""
-    beats: dict[int, Beat] = field(default_factory=dict)
+    heartbeats: dict[int, Heartbeat] = field(default_factory=dict)
     exits: dict[int, Exit] = field(default_factory=dict)
     other: list[str] = field(default_factory=list)
 
@@ -44,7 +44,7 @@ class NodeTask:
         try:
             line = ray.get(next(self.stream))
         except StopIteration:
-            self.is_over, self.state = True, State.LOST if self.beats else State.NOT_STARTED
+            self.is_over, self.state = True, State.LOST if self.heartbeats else State.NOT_STARTED
             return
         except ray.exceptions.RayError as error:
             self.other += traceback.format_exception_only(error)
@@ -52,8 +52,8 @@ class NodeTask:
             return
         try:
             ((kind, fields),) = json.loads(line).items()
-            if kind == "Beat":
-                self.beats[fields["rank"]] = adapter(Beat).validate_python(fields)
+            if kind == "Heartbeat":
+                self.heartbeats[fields["rank"]] = adapter(Heartbeat).validate_python(fields)
             else:
                 self.exits[fields["rank"]] = adapter(Exit).validate_python(fields)
         except (ValueError, AttributeError, LookupError, TypeError):
@@ -75,8 +75,8 @@ class RayJob:
     """By node. As in datatrove, the first alone decides whether a rank is complete."""
 
     @property
-    def beats(self) -> dict[int, Beat]:
-        return self.tasks[0].beats if self.tasks else {}
+    def heartbeats(self) -> dict[int, Heartbeat]:
+        return self.tasks[0].heartbeats if self.tasks else {}
 
     def finish(self) -> list[Exit] | None:
         """The exits, once the first node is done and the others are done with the ranks that it completed.
@@ -94,7 +94,7 @@ class RayJob:
         return self.end(first.state)
 
     def end(self, state: str | None, why: str = "") -> list[Exit]:
-        """Stop what still runs. A rank that gave no exit of its own gets this state, with its last beat."""
+        """Stop what still runs. A rank that gave no exit of its own gets this state, with its last heartbeat."""
         for task in self.tasks:
             with suppress(ray.exceptions.RayError):
                 ray.cancel(task.stream, force=True)
@@ -104,8 +104,8 @@ class RayJob:
         said = redact(clean("".join([*first.other, why])))
 
         def exit_of(start: Start) -> Exit:
-            beat = first.beats.get(start.rank)
-            progress, text = (beat.progress, f"{beat.log}\n{said}") if beat else (None, said)
+            heartbeat = first.heartbeats.get(start.rank)
+            progress, text = (heartbeat.progress, f"{heartbeat.log}\n{said}") if heartbeat else (None, said)
             return Exit(rank=start.rank, attempt=start.attempt, state=state, progress=progress, log=text)
 
         return [first.exits.get(start.rank) or exit_of(start) for start in self.starts]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import ray
 
 
-def run_job(probe: bytes, orders: bytes, environment: dict[str, str]) -> Iterator[str]:
+def run_job(probe: bytes, submissions: bytes, environment: dict[str, str]) -> Iterator[str]:
     """Yields the lines that the probe's agent prints."""
     with tempfile.NamedTemporaryFile(prefix="rankmedic-", suffix=".zip") as bundle:
         bundle.write(probe)
@@ -28,7 +28,7 @@ def run_job(probe: bytes, orders: bytes, environment: dict[str, str]) -> Iterato
         ) as agent:
             assert agent.stdin
             assert agent.stdout
-            agent.stdin.write(orders)
+            agent.stdin.write(submissions)
             agent.stdin.flush()
             for line in agent.stdout:
                 yield line.decode(errors="replace")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rankmedic.engines.base import Engine, Order
+from rankmedic.engines.base import Engine, Submission
 from rankmedic.engines.jobs import Allowance, Backlog, exits_for, more_of
 from rankmedic.engines.slurm.commands import Answer, Partition, Refusal, Slurm, run_command
 from rankmedic.engines.slurm.options import JobOptions
@@ -16,16 +16,15 @@ from rankmedic.engines.slurm.pace import Pace
 from rankmedic.engines.slurm.spool import Manifest, Spool
 from rankmedic.engines.slurm.tracker import Batch, Tracker
 from rankmedic.errors import RankmedicError
-from rankmedic.journal.events import Resources, Spooled
-from rankmedic.journal.ledger import Attempt
+from rankmedic.journal.ledger import Attempt, failed_on
 from rankmedic.journal.store import Journal
-from rankmedic.logs.clean import clean
-from rankmedic.logs.redact import redact
-from rankmedic.probe.messages import Beat, Exit, Job, State
-from rankmedic.spec.kinds import Need
-from rankmedic.supervision.hosts import failed_on
-from rankmedic.supervision.policy import Policy
-from rankmedic.words import duration
+from rankmedic.model.events import Resources, Spooled
+from rankmedic.model.kinds import Need
+from rankmedic.model.messages import Exit, Heartbeat, Job, State
+from rankmedic.model.policy import Policy
+from rankmedic.text.clean import clean
+from rankmedic.text.redact import redact
+from rankmedic.text.words import duration
 
 CANCEL_SECONDS = 90
 """Slurm's KillWait is 30 s by default."""
@@ -69,8 +68,8 @@ class SlurmEngine(Engine):
             Spool(path) for path in map(Path, self._ledger.spools) if (path / "job.pickle").exists()
         ]
 
-    def submit(self, orders: Sequence[Order]) -> None:
-        self._backlog.orders += orders
+    def submit(self, submissions: Sequence[Submission]) -> None:
+        self._backlog.submissions += submissions
 
     def poll(self, timeout: float) -> list[Exit]:
         self._submit_next()
@@ -135,8 +134,8 @@ class SlurmEngine(Engine):
             log.info("Adopted %d Slurm jobs.", self._tracker.jobs)
         return adopted
 
-    def beats(self) -> list[Beat]:
-        return self._tracker.beats()
+    def heartbeats(self) -> list[Heartbeat]:
+        return self._tracker.heartbeats()
 
     def remedy(self, need: Need, attempts: Sequence[Attempt], *, last_try: bool) -> Resources | str:
         partition = self._partition()
@@ -176,7 +175,12 @@ class SlurmEngine(Engine):
 
     def _submit_next(self) -> None:
         free = min(self._workers - self._tracker.jobs, self._batch_size)
-        if free <= 0 or not self._backlog.orders or self._silent_since is not None or not self._submitting.allows():
+        if (
+            free <= 0
+            or not self._backlog.submissions
+            or self._silent_since is not None
+            or not self._submitting.allows()
+        ):
             return
         jobs = self._backlog.take(free, lambda order: bool(self._failed_on(order)))
         self._batches += 1
@@ -212,19 +216,19 @@ class SlurmEngine(Engine):
         if len(jobs) > 1:
             self._submitting.hurry()
 
-    def _sbatch(self, number: int, jobs: list[list[Order]], avoid: set[str]) -> Answer:
+    def _sbatch(self, number: int, jobs: list[list[Submission]], avoid: set[str]) -> Answer:
         # Once a job has run, the parent is done, and Slurm may have forgotten its id.
         held = not (self._tracker.any_began or self._ledger.hosts)
         options = self._options.sbatch(len(jobs), jobs[0][0].resources, avoid, held_by_parent=held)
         arguments = self._options.script_arguments(str(self._spool.path / "probe.zip"), str(self._spool.path), number)
         return self._slurm.submit([*options, self._spool.script(number), *arguments])
 
-    def _failed_on(self, order: Order) -> list[str]:
+    def _failed_on(self, order: Submission) -> list[str]:
         return failed_on(self._ledger.attempts.get(order.start.rank, ()))
 
-    def _to_avoid(self, orders: list[Order]) -> set[str]:
+    def _to_avoid(self, submissions: list[Submission]) -> set[str]:
         """A retry goes to another node, which is what tells a bad node from a bad rank. Half the nodes stay open."""
-        suspects = Counter(host for order in orders for host in self._failed_on(order))
+        suspects = Counter(host for order in submissions for host in self._failed_on(order))
         if not (suspects or self._excluded) or "nodelist" in self._options.given:
             return set()
         nodes = self._partition().nodes

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rankmedic.engines.jobs import Allowance
-from rankmedic.journal.events import Resources
+from rankmedic.model.events import Resources
 
 # Only the executor's `env_command` is shell text. Every name and path is an argument.
 _SCRIPT = """\

@@ -6,21 +6,21 @@ from dataclasses import replace
 from rankmedic.engines.jobs import exits_for
 from rankmedic.engines.slurm.commands import Listed
 from rankmedic.engines.slurm.spool import Record
-from rankmedic.logs.records import scheduler_lines
-from rankmedic.probe.messages import Beat, Exit, Progress, Start, State
+from rankmedic.model.messages import Exit, Heartbeat, Progress, Start, State
+from rankmedic.verdicts.logs.records import scheduler_lines
 
 _SAY_NOTHING = ("COMPLETED", "FAILED")
 
 
 def exits_of_job(
-    starts: Sequence[Start], record: Record | None, beats: Sequence[Beat], listed: Listed | None, out: str
+    starts: Sequence[Start], record: Record | None, heartbeats: Sequence[Heartbeat], listed: Listed | None, out: str
 ) -> list[Exit]:
     """`listed` is None where Slurm has forgotten the job, and `out` is the end of its `.out` file."""
     state = listed.state if listed and listed.state not in _SAY_NOTHING else None
     if record and record.array is None:
         return exits_for(starts, State.WITHDRAWN)
     recorded = {ended.rank: ended for ended in (record.exits if record else ())}
-    beaten = {beat.rank: beat for beat in beats}
+    beaten = {heartbeat.rank: heartbeat for heartbeat in heartbeats}
     begun = [start for start in starts if start.rank in recorded or start.rank in beaten]
     if not begun:
         node = listed.node if listed else ""
@@ -38,10 +38,15 @@ def exits_of_job(
     for start in begun:
         ended = recorded.get(start.rank)
         if ended is None:  # the probe was killed together with the rank
-            beat, code = beaten[start.rank], listed.exit_code if listed else None
+            heartbeat, code = beaten[start.rank], listed.exit_code if listed else None
             lost = None if state or (code or 0) > 128 else State.LOST
             ended = Exit(
-                rank=start.rank, attempt=start.attempt, exit_code=code, state=lost, progress=beat.progress, log=beat.log
+                rank=start.rank,
+                attempt=start.attempt,
+                exit_code=code,
+                state=lost,
+                progress=heartbeat.progress,
+                log=heartbeat.log,
             )
         # How the job ended explains only a rank that was struck from outside, and that no other outlived.
         if not ended.succeeded and ended.state in (None, State.LOST) and (ended.exit_code != 1 or not ended.log):

@@ -20,10 +20,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankmedic.engines.bundle import probe_bundle
+from rankmedic.engines.bundle import runner_bundle
 from rankmedic.errors import StorageError
 from rankmedic.journal.store import adapter, encode, load
-from rankmedic.probe.messages import Beat, Exit, Job, Start
+from rankmedic.model.messages import Exit, Heartbeat, Job, Start
 from rankmedic.storage.folder import Folder
 
 
@@ -49,7 +49,7 @@ class Spool:
         try:
             self.path.mkdir(mode=0o700, parents=True)  # the steps may hold credentials
             (self.path / "ended").mkdir()
-            (self.path / "probe.zip").write_bytes(probe_bundle())
+            (self.path / "probe.zip").write_bytes(runner_bundle())
             (self.path / "job.pickle").write_bytes(pickle.dumps(job))
         except OSError as error:
             raise StorageError(f"cannot write {self.path}: {error.strerror}") from None
@@ -97,9 +97,9 @@ class Spool:
                 exits.append(adapter(Exit).validate_json(line))
         return Record(json.loads(first) if lines else "", tuple(exits))
 
-    def beats(self, batch: int, index: int) -> list[Beat]:
+    def heartbeats(self, batch: int, index: int) -> list[Heartbeat]:
         try:
-            return adapter(list[Beat]).validate_json((self.path / f"{batch}.{index}.beats").read_bytes())
+            return adapter(list[Heartbeat]).validate_json((self.path / f"{batch}.{index}.beats").read_bytes())
         except (OSError, ValueError):
             return []
 

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from rankmedic.diagnosis.tails import TAIL_BYTES, as_text
 from rankmedic.engines.jobs import exits_for
 from rankmedic.engines.slurm.commands import Answer, Listed, Slurm
 from rankmedic.engines.slurm.outcome import exits_of_job
 from rankmedic.engines.slurm.spool import Spool
 from rankmedic.errors import StorageError
-from rankmedic.logs.clean import clean
-from rankmedic.logs.redact import redact
-from rankmedic.probe.messages import Beat, Exit, Start, State
+from rankmedic.model.messages import Exit, Heartbeat, Start, State
 from rankmedic.storage.folder import Folder
+from rankmedic.text.clean import clean
+from rankmedic.text.redact import redact
+from rankmedic.verdicts.tails import TAIL_BYTES, as_text
 
 DOUBT_SECONDS = 20
 """How long a submission that got no answer may take to appear, and how long a job may wait for a hopeless reason."""
@@ -58,8 +58,13 @@ class Tracker:
     def jobs(self) -> int:
         return sum(len(batch.jobs) for batch in self.batches)
 
-    def beats(self) -> list[Beat]:
-        return [beat for b in list(self.batches) for index in list(b.jobs) for beat in b.spool.beats(b.number, index)]
+    def heartbeats(self) -> list[Heartbeat]:
+        return [
+            heartbeat
+            for b in list(self.batches)
+            for index in list(b.jobs)
+            for heartbeat in b.spool.heartbeats(b.number, index)
+        ]
 
     def withdraw(self, batches: Iterable[Batch]) -> list[Exit]:
         """Take back the jobs that have not begun. The next look cancels them, as strays."""
@@ -146,7 +151,7 @@ class Tracker:
                 out = f"Slurm kept the job waiting for a reason that will not pass: {ours.reason}"
             else:
                 out = _out(batch, index)
-            exits += exits_of_job(starts, record, batch.spool.beats(batch.number, index), job, out)
+            exits += exits_of_job(starts, record, batch.spool.heartbeats(batch.number, index), job, out)
         return exits
 
 

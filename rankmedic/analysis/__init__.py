@@ -1,0 +1,1 @@
+"""Finds patterns across many attempts, jobs or nights."""

@@ -1,0 +1,100 @@
+"""The job ads that `condor_history` prints."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from rankmedic.analysis.explain.options import Options
+from rankmedic.analysis.explain.outcome import Test
+from rankmedic.analysis.explain.records import Reason
+from rankmedic.analysis.explain.sheet import Sheet, Source, key
+from rankmedic.text.words import count
+
+_REMOVED, _COMPLETED, _HELD = "3", "4", "5"
+_HOLDS_ON_REQUEST = ("", "0", "1", "15", "16")
+"""None, `condor_hold`, submitted on hold, and spooling input."""
+
+_IDS = re.compile(r"(cluster|proc|globaljob|autocluster|dagmanjob)id|.*claimid.*|out|err|autoclusterattrs")
+# What HTCondor writes into an ad while the job runs, or after. The rest was submitted, or describes the machine.
+_RESULTS = re.compile(
+    r"(toe\.|exit|last|recent|cumulative|committed|remote|activation|statslifetime|vacate|(hold|release|remove)reason"
+    r"|num(job|shadow|ckpts|restarts|system|holds|vacate|input|output|pids)|block(read|write)|bytes(sent|recvd)"
+    r"|network(in|out)|job(current|last|finished|disconnected)|resident|proportional|imagesize|startd(?!ate)"
+    r"|transfer(in|out)(started|finished|queued)|transfer(input|output)stats|transferring|transferqueued"
+    r"|scratchdir|spooled|termination|origmax).*"
+    r"|toe|.*usage(raw)?|jobstatus(onrelease)?|jobruncount|jobcoredumped|completiondate|enteredcurrentstatus"
+    r"|totalsuspensions|currenthosts|iowait|shadowbday|servertime"
+    r"|machineattr.*[1-9]"  # of an earlier machine, which only a job that was cut short has
+)
+_JUDGED_BY = (
+    "JobStatus",
+    "ExitBySignal",
+    "ExitCode",
+    "ExitSignal",
+    "HoldReasonCode",
+    "LastHoldReasonCode",
+    "RemoveReason",
+)
+_NEEDED = (*_JUDGED_BY, "LastRemoteHost", "LastRemoteWallClockTime", "RemoteWallClockTime")
+
+
+def is_job_ad(record: Mapping[str, Any]) -> bool:
+    keys = set(map(key, record))
+    is_condors = keys & {"clusterid", "procid", "globaljobid", "exitbysignal", "lastremotehost"}
+    return bool(is_condors) and ("jobstatus" in keys or "ExitCode" in record or "ExitBySignal" in record)
+
+
+def history_source(ads: Iterable[Mapping[str, Any]], options: Options) -> Source:
+    named = (*(Test.parse(text).column for text in options.failed), options.job, options.host, options.seconds)
+    needed = {key(name) for name in (*_NEEDED, *options.keep, *options.ignore, *named) if name}
+    left_out: dict[str, Reason] = {}
+
+    @cache
+    def is_stored(name: str) -> bool:
+        if _IDS.fullmatch(key(name)):
+            left_out[name] = Reason.ID
+        elif _RESULTS.fullmatch(key(name)) and key(name) != "lastremotehost":
+            left_out[name] = Reason.OUTCOME
+        return name not in left_out or key(name) in needed
+
+    def trimmed() -> Iterator[dict[str, Any]]:
+        for ad in ads:
+            yield {name: value for name, value in ad.items() if is_stored(name)}
+
+    sheet = Sheet.of(trimmed())
+    endings = list(map(cache(_ending), *(sheet.cells(sheet.find(name)) for name in _JUDGED_BY)))
+    unjudged = f"Left out {count(endings.count(None), 'job')} that had not ended, or that a user removed or held."
+    notes = []
+    if not any(
+        key(name).startswith(("machineattr", "match")) and "slotweight" not in key(name) for name in sheet.names
+    ):
+        notes.append("To compare machines by their properties, list these in the submit file's job_machine_attrs.")
+    if host := sheet.find("LastRemoteHost", "MachineAttrMachine0", "Machine"):
+        sheet.put(host, [cell.rpartition("@")[2] for cell in sheet.cells(host)])  # slots share their machine's faults
+    for name in sheet.names:
+        if key(name).startswith("request"):
+            # A request may be a formula, whose value the ad does not keep.
+            sheet.put(name, [cell if cell[:1].isdigit() else "" for cell in sheet.cells(name)])
+    return Source(
+        sheet=sheet,
+        failed=[None if ending is None else ending != "exit 0" for ending in endings],
+        host=host,
+        seconds=sheet.find("LastRemoteWallClockTime", "RemoteWallClockTime"),
+        ending=(ending := sheet.put("how it ended", endings)),
+        left_out={**left_out, ending: None},
+        outcome_notes=(unjudged,) if None in endings else (),
+        notes=tuple(notes),
+    )
+
+
+def _ending(status: str, by_signal: str, code: str, signal: str, hold: str, last_hold: str, why: str) -> str | None:
+    """`ExitSignal` alone proves nothing: it stays in the ad of a job that was vacated and then finished."""
+    status, code, signal, hold = (text.removesuffix(".0") for text in (status, code, signal, hold or last_hold))
+    if status in (_COMPLETED, ""):  # `-attributes` may have left the status out
+        if by_signal.lower() in ("true", "1"):
+            return f"signal {signal}".strip()
+        return f"exit {code}" if code else None
+    if status in (_HELD, _REMOVED) and hold not in _HOLDS_ON_REQUEST:
+        return f"hold code {hold}"
+    return "removed by a policy" if status == _REMOVED and "evaluated to" in why else None

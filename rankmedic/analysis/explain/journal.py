@@ -1,0 +1,116 @@
+"""The attempts in a journal as rows, and what a run's report says of them. Importing this loads no numpy."""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any
+
+from rankmedic.analysis.explain import wording
+from rankmedic.analysis.explain.sheet import MEMBERS, Kind, Sheet, Source
+from rankmedic.journal.ledger import Attempt, Ledger
+from rankmedic.journal.pins import Pin
+from rankmedic.model.events import Result
+
+MAX_INSIGHTS = 5
+MAX_RULES = 3
+_FEWEST_FAILURES = 2
+
+_KINDS = {
+    "input_folder": Kind.SET,
+    "input_file": Kind.SET,
+    "started": Kind.TIME,
+    "log_started": Kind.CLOCK,
+    **dict.fromkeys(("input_bytes", "largest_input_bytes", "input_files", "memory_mb", "cpus"), Kind.NUMBER),
+}
+_NO_PROPERTIES = ("rank", "attempt", "failed", "phrase", "seconds", "reading")
+
+
+def insights(ledger: Ledger, pins: Sequence[Pin], world_size: int, runs: Set[str]) -> list[str]:
+    """A few redacted sentences on what the failures of these runs have in common."""
+    results = [attempt.result for attempts in ledger.attempts.values() for attempt in attempts if attempt.run in runs]
+    if results.count(Result.FAILED) < _FEWEST_FAILURES or Result.SUCCEEDED not in results:
+        return []
+    if not _could_stand_out(ledger, runs):
+        return []
+    from rankmedic.analysis.explain.analysis import analyse
+
+    explanation = analyse(ranks_source(attempt_rows(ledger, pins, world_size, runs)), limit=MAX_RULES)
+    named = {hole.host for hole in explanation.black_holes}
+    rules = [
+        f"{wording.rule_line(finding)}; an association, not proof of a cause."
+        for finding in explanation.findings
+        if not all(term.property == "host" and term.value in named for term in finding.conditions)
+    ]
+    experiments = list(wording.experiment_lines(explanation))
+    return [*rules[: MAX_INSIGHTS - len(experiments)], *experiments]
+
+
+def _could_stand_out(ledger: Ledger, runs: Set[str]) -> bool:
+    """A rule takes three failed ranks, and blame takes two hosts."""
+    failed, hosts = set(), set()
+    for rank, attempts in ledger.attempts.items():
+        for attempt in (attempt for attempt in attempts if attempt.run in runs):
+            hosts.add(attempt.host)
+            if attempt.result is Result.FAILED:
+                failed.add(rank)
+    return len(failed) >= 3 or len(hosts - {None}) > 1
+
+
+def ranks_source(rows: Iterator[dict[str, Any]], notes: Sequence[str] = ()) -> Source:
+    """`notes` may grow while the rows are read."""
+    sheet = Sheet.of(rows)
+    return Source(
+        sheet=sheet,
+        failed=[cell == "true" for cell in sheet.cells(sheet.find("failed"))],
+        noun="rank",
+        job=sheet.find("rank"),
+        attempt=sheet.find("attempt"),
+        host=sheet.find("host"),
+        seconds=sheet.find("seconds"),
+        file=sheet.find("reading"),
+        ending=sheet.find("phrase"),
+        kinds={name: _KINDS.get(name, Kind.TEXT) for name in sheet.names},
+        left_out=dict.fromkeys(_NO_PROPERTIES),
+        notes=tuple(notes),
+    )
+
+
+def attempt_rows(
+    ledger: Ledger, pins: Sequence[Pin], world_size: int, runs: Set[str] | None = None, stage: str | None = None
+) -> Iterator[dict[str, Any]]:
+    """`stage` is given where there are several. Only then can two ranks have read the same file."""
+    orders = [(pin, pin.order) for pin in pins]
+    for rank, attempts in ledger.attempts.items():
+        files = {f"{pin.folder}/{name}": pin.size(name) for pin, order in orders for name in order[rank::world_size]}
+        shared = _input_properties(files) if pins else {}
+        if stage:
+            shared |= {"stage": stage, "input_file": MEMBERS.join(files)}
+        for attempt in attempts:
+            if attempt.result in (Result.FAILED, Result.SUCCEEDED) and (runs is None or attempt.run in runs):
+                yield {"rank": f"{rank} of {stage}" if stage else str(rank), **shared, **_row(attempt, pins)}
+
+
+def _input_properties(files: Mapping[str, int | None]) -> dict[str, Any]:
+    """Of all the files that a rank is given. How many of them it came to read is part of the outcome."""
+    sizes = [size for size in files.values() if size is not None]
+    known = len(sizes) == len(files)
+    return {
+        "input_files": len(files),
+        "input_folder": MEMBERS.join(sorted({url.rpartition("/")[0] for url in files})),
+        "input_bytes": sum(sizes) if known else None,
+        "largest_input_bytes": max(sizes, default=0) if known else None,
+    }
+
+
+def _row(attempt: Attempt, pins: Sequence[Pin]) -> dict[str, Any]:
+    progress = attempt.ended.progress if attempt.ended else None
+    reading = progress.input_file if progress else None
+    return {
+        **(attempt.machine or {}),
+        "host": attempt.host,
+        # A scheduler may hold a rank for hours after it was submitted.
+        "started": progress.started if progress else attempt.started.at,
+        "attempt": attempt.started.attempt,
+        "failed": "true" if attempt.result is Result.FAILED else "false",
+        "phrase": attempt.judged.verdict.phrase if attempt.judged else None,
+        "seconds": progress.seconds if progress else None,
+        "reading": next((f"{pin.folder}/{reading}" for pin in pins if reading in pin.files), reading),
+    }

@@ -1,0 +1,158 @@
+"""A source as it was read: columns of text, before anything is known of their types."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import chain, compress, islice
+from typing import Any, TypeVar
+
+from rankmedic.analysis.explain.records import Reason, shown
+from rankmedic.errors import RankmedicError
+from rankmedic.text.words import some
+
+MAX_ROWS = 2_000_000
+MAX_COLUMNS = 1000
+MAX_CELLS = 100_000_000
+MEMBERS = "\x1f"
+"""Separates the members of a cell that holds a set."""
+
+_BATCH = 2000
+_NEXT = "\0"
+
+T = TypeVar("T")
+
+
+class Kind(Enum):
+    TEXT = auto()
+    SET = auto()
+    FLAG = auto()
+    NUMBER = auto()
+    TIME = auto()
+    """Seconds since 1970."""
+    CLOCK = auto()
+    """The same, on a clock whose time zone is unknown."""
+
+
+def key(name: str) -> str:
+    """`Exit Code`, `exit_code` and `ExitCode` are one name."""
+    return re.sub(r"[\s_-]+", "", name.casefold())
+
+
+def batches(items: Iterable[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, _BATCH)):
+        yield batch
+
+
+class Sheet:
+    """Each batch of a column is one string, so that a table takes no more memory than its file."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self._columns: dict[str, list[str]] = {}
+        self._spellings: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, records: Iterable[Mapping[str, Any]]) -> "Sheet":
+        sheet = cls()
+        for batch in batches(records):
+            names = dict.fromkeys(chain.from_iterable(batch))
+            _check(sheet.rows, len(names))
+            sheet.extend({name: [record.get(name, "") for record in batch] for name in names}, len(batch))
+        return sheet
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._columns)
+
+    def extend(self, columns: Mapping[str, Sequence[Any]], rows: int) -> None:
+        merged: dict[str, Sequence[Any]] = {}
+        for spelling, cells in columns.items():
+            name = self._spellings.setdefault(key(spelling), spelling.strip())
+            earlier = merged.get(name)
+            merged[name] = [b if a == "" else a for a, b in zip(earlier, cells, strict=True)] if earlier else cells
+            if name not in self._columns:
+                self._columns[name] = [_NEXT * (self.rows - 1)] if self.rows else []
+        self.rows += rows
+        _check(self.rows, len(self._columns))
+        for name, packed in self._columns.items() if rows else ():
+            packed.append(_pack(merged[name]) if name in merged else _NEXT * (rows - 1))
+
+    def put(self, name: str, cells: Sequence[Any]) -> str:
+        """Adds a column or replaces it, and returns its name."""
+        name = self._spellings.setdefault(key(name), name)
+        self._columns[name] = [_pack(cells)]
+        return name
+
+    def only(self, rows: Sequence[bool]) -> "Sheet":
+        kept = Sheet()
+        kept.rows = sum(rows)
+        for name in self.names:
+            kept.put(name, list(compress(self.cells(name), rows)))
+        return kept
+
+    def cells(self, name: str | None) -> list[str]:
+        """A column that is not there is empty."""
+        if name is None or not self.rows:
+            return [""] * self.rows
+        return list(map(str.strip, _NEXT.join(self._columns[name]).split(_NEXT)))
+
+    def find(self, *names: str) -> str | None:
+        """The sheet's own spelling of the first of these that it has."""
+        return next((self._spellings[key(name)] for name in names if key(name) in self._spellings), None)
+
+    def named(self, name: str, option: str) -> str:
+        if found := self.find(name):
+            return found
+        raise RankmedicError(f"{option}: there is no column {name!r}, only {some(map(shown, self.names), 20)}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """One row for each attempt, and the names of the columns that play a part of their own."""
+
+    sheet: Sheet
+    failed: Sequence[bool | None]
+    """None where the attempt neither failed nor succeeded."""
+    noun: str = "job"
+    job: str | None = None
+    attempt: str | None = None
+    host: str | None = None
+    seconds: str | None = None
+    file: str | None = None
+    ending: str | None = None
+    kinds: Mapping[str, Kind] = field(default_factory=dict)
+    """Of the columns that the reader knows to be settled before a job runs. The others are typed and screened."""
+    left_out: Mapping[str, Reason | None] = field(default_factory=dict)
+    """None for a column that the reader made, which is not worth a mention."""
+    decimal: str | None = "."
+    """The mark to assume where a number reads both ways. None if the file gives no hint."""
+    outcome_notes: tuple[str, ...] = ()
+    """On how `failed` was decided."""
+    notes: tuple[str, ...] = ()
+
+
+def _check(rows: int, columns: int) -> None:
+    for size, limit, what in ((rows, MAX_ROWS, "rows"), (columns, MAX_COLUMNS, "columns")):
+        if size > limit:
+            raise RankmedicError(f"the source has more than {limit:,} {what}; give a part of it")
+    if rows * columns > MAX_CELLS:
+        raise RankmedicError(f"the source has more than {MAX_CELLS:,} cells; give fewer rows or columns")
+
+
+def _pack(cells: Sequence[Any]) -> str:
+    try:
+        packed = _NEXT.join(cells)
+        if packed.count(_NEXT) == len(cells) - 1:
+            return packed
+    except TypeError:
+        pass
+    return _NEXT.join(_text(cell).replace(_NEXT, "") for cell in cells)
+
+
+def _text(cell: object) -> str:
+    if cell is None:
+        return ""
+    return json.dumps(cell) if isinstance(cell, bool | list | dict) else str(cell)

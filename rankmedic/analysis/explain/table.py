@@ -1,0 +1,89 @@
+"""The attempts of a source as arrays, with the columns that may be causes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from rankmedic.analysis.explain.columns import Column, Floats, Ints, Mask
+from rankmedic.analysis.explain.options import Options
+from rankmedic.analysis.explain.parsing import Parser
+from rankmedic.analysis.explain.records import Reason, shown
+from rankmedic.analysis.explain.screening import objection
+from rankmedic.analysis.explain.sheet import Kind, Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    failed: Mask
+    counted: Mask
+    """One attempt of each job. Retries are no independent trials: a job is retried because it failed."""
+    properties: tuple[Column, ...]
+    job: Column
+    host: Column
+    file: Column
+    ending: Column
+    """These four are empty where the source does not have them."""
+    hosts: Ints
+    """Each row's host, or 0 if it had several or none."""
+    jobs: Ints
+    seconds: Floats
+    left_out: dict[str, Reason]
+    notes: tuple[str, ...]
+
+
+def build_table(source: Source, options: Options) -> Table:
+    sheet, parser = source.sheet, Parser(options.decimal or source.decimal)
+    ended = [verdict is not None for verdict in source.failed]
+    failed = np.array(list(compress(source.failed, ended)), bool)
+
+    def cells(name: str | None) -> list[str]:
+        return list(compress(sheet.cells(name), ended))
+
+    def labels(name: str | None) -> Column:
+        if name is None:
+            return Column("", Kind.TEXT, (), np.zeros(len(failed), np.int32), len(failed))
+        return parser.column(name, cells(name), Kind.SET if source.kinds.get(name) is Kind.SET else Kind.TEXT)
+
+    job, host = labels(source.job), labels(source.host)
+    jobs = np.where(job.codes > 0, job.codes, len(job.values) + 1 + np.arange(len(failed)))
+    order = parser.column(source.attempt, cells(source.attempt)).codes if source.attempt else np.zeros_like(jobs)
+    counted = _one_of_each(jobs, failed, order)
+    keep = {sheet.named(name, "--keep") for name in options.keep}
+    reasons = {name: reason for name, reason in source.left_out.items() if name not in keep}
+    reasons |= {sheet.named(name, "--ignore"): Reason.IGNORED for name in options.ignore}
+
+    def properties() -> Iterator[Column]:
+        for name in (name for name in sheet.names if name not in reasons):
+            column = host if name == source.host else parser.column(name, cells(name), source.kinds.get(name))
+            if np.count_nonzero(column.tally(counted)[1:] % max(1, int(counted.sum()))) == 0:
+                continue  # empty, or the same for all
+            trusted = name in keep or name in source.kinds or name == source.host
+            if reason := None if trusted else objection(column, failed, counted):
+                reasons[name] = reason
+            else:
+                yield column
+
+    return Table(
+        failed=failed,
+        counted=counted,
+        properties=tuple(properties()),
+        job=job,
+        host=host,
+        file=labels(source.file),
+        ending=labels(source.ending),
+        hosts=host.sole_codes(),
+        jobs=jobs,
+        seconds=parser.seconds(source.seconds or "", cells(source.seconds)),
+        left_out={shown(name): reason for name, reason in reasons.items() if reason},
+        notes=tuple(dict.fromkeys(parser.notes)),
+    )
+
+
+def _one_of_each(jobs: Ints, failed: Mask, attempts: Ints) -> Mask:
+    """A job's first failure, or else its success. That is its first attempt even in a table sorted newest first."""
+    order = np.lexsort((attempts, ~failed))
+    counted = np.zeros(len(jobs), bool)
+    counted[order[np.unique(jobs[order], return_index=True)[1]]] = True
+    return counted

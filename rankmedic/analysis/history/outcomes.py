@@ -1,0 +1,63 @@
+"""One night of one stage, in a few numbers for each kind of failure. A year of them is a year of small files."""
+
+from collections import defaultdict
+from collections.abc import Set
+from dataclasses import dataclass
+
+from rankmedic.journal.ledger import Ledger, failures
+from rankmedic.model.kinds import Reaction
+from rankmedic.model.verdict import Verdict
+
+FOLDER = "rankmedic/outcomes"
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """Counts ranks, each once however often it failed in this way."""
+
+    phrase: str
+    variant: str = ""
+    """The signature of a failure of no known kind, whose phrase says too little."""
+    line: str = ""
+    failed: int = 0
+    retried: int = 0
+    recovered: int = 0
+    retries: int = 0
+    """That the recovered ranks took, from their first such failure."""
+    seconds: float = 0
+    """From their first such failure to their success."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcomes:
+    tallies: tuple[Tally, ...]
+
+
+def variant_of(verdict: Verdict) -> str:
+    return verdict.signature if verdict.reaction is Reaction.RETRY_TO_MAX else ""
+
+
+def outcomes_of(ledger: Ledger, run: str, completed: Set[int]) -> Outcomes:
+    episodes: dict[tuple[str, str], list[tuple[bool, bool, int, float]]] = defaultdict(list)
+    lines: dict[tuple[str, str], str] = {}
+    for rank in ledger.attempts:
+        attempts = ledger.of_run(rank, run)
+        judged, last, met = failures(attempts), attempts[-1] if attempts else None, set()
+        for place, failure in enumerate(judged):
+            kind = failure.verdict.phrase, variant_of(failure.verdict)
+            if kind in met or last is None:
+                continue
+            met.add(kind)
+            lines.setdefault(kind, failure.verdict.line)
+            recovered = rank in completed and last.started.attempt > failure.attempt
+            # A rank whose run was stopped with its retry still to come has shown nothing yet.
+            concluded = recovered or not judged[-1].decision.retry
+            seconds = max(0.0, last.ended.at - failure.at) if recovered and last.ended else 0
+            retried = concluded and (recovered or place + 1 < len(judged))
+            if concluded:
+                episodes[kind].append((retried, recovered, (len(judged) - place) * recovered, seconds))
+    tallies = []
+    for kind, each in episodes.items():
+        retried_ranks, recovered_ranks, retries, total = map(sum, zip(*each, strict=True))
+        tallies.append(Tally(*kind, lines[kind], len(each), retried_ranks, recovered_ranks, retries, round(total, 1)))
+    return Outcomes(tuple(tallies))

@@ -1,0 +1,1 @@
+"""Turns a request into a run: its pipeline, credentials, engines and notifier."""

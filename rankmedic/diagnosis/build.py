@@ -1,0 +1,159 @@
+"""Adds up what is known of each rank into a stage's report. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+
+from rankmedic.diagnosis.steps import steps_in_journal
+from rankmedic.journal.ledger import Attempt, Ledger, failures
+from rankmedic.model.events import Result
+from rankmedic.model.messages import Heartbeat
+from rankmedic.model.report import Group, RankDecision, RankState, Recovery, StageReport
+from rankmedic.model.verdict import Verdict
+from rankmedic.text.ranges import name_ranks
+from rankmedic.text.words import count, describe_resources, some
+
+MAX_INPUT_FILES = 20
+_LIVE = (RankState.RUNNING, RankState.WAITING, RankState.LEFT_WITH_SCHEDULER)
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    verdict: Verdict
+    input_file: str | None = None
+    attempts: int | None = None
+    decision: str | None = None
+
+
+RankStatus = Failure | RankState
+"""Where an incomplete rank stands."""
+
+
+def status_in_journal(attempts: Sequence[Attempt], *, live: bool) -> RankStatus:
+    """By a rank's attempts in one run. `live` says whether a supervisor is still at work on it."""
+    last, failed = attempts[-1], failures(attempts)
+    if last.judged and not (live and last.judged.decision.retry):
+        decision = last.judged.decision
+        return Failure(
+            last.judged.verdict,
+            last.ended.progress.input_file if last.ended and last.ended.progress else None,
+            len(failed),
+            "The run stopped before its next attempt." if decision.retry else decision.reason,
+        )
+    if live:
+        return RankState.WAITING if last.ended else RankState.RUNNING
+    return RankState.INTERRUPTED
+
+
+def build_stage(
+    logging_dir: str,
+    world_size: int,
+    completed: Set[int],
+    statuses: Iterable[tuple[int, RankStatus]],
+    ledger: Ledger,
+    runs: Set[str],
+    heartbeats: Mapping[int, Heartbeat],
+) -> StageReport:
+    """`runs` are those whose recoveries, decisions and warnings belong in the report."""
+    states: dict[RankState, list[int]] = defaultdict(list)
+    groups = _Groups()
+    for rank, status in statuses:
+        if isinstance(status, Failure):
+            groups.add(rank, status)
+        else:
+            states[status].append(rank)
+    history = {
+        rank: own for rank in sorted(ledger.attempts) if (own := [a for a in ledger.attempts[rank] if a.run in runs])
+    }
+    recovered = {rank: attempts for rank, attempts in history.items() if rank in completed and failures(attempts)}
+    logs = [log for run, log in ledger.runs.items() if run in runs]
+    every_warning = [*(text for log in logs for text in log.warnings), *_skipped_input(ledger, completed)]
+    stage = StageReport(
+        logging_dir=logging_dir,
+        world_size=world_size,
+        completed=len(completed),
+        groups=groups.largest_first(),
+        recovered=tuple(recovered),
+        recoveries=_recoveries(recovered),
+        warnings=tuple(dict.fromkeys(every_warning)),
+        decisions=tuple(dict.fromkeys(text for log in logs for text in log.decisions)),
+        findings=tuple(text for log in logs for text in log.findings),
+        steps=steps_in_journal(ledger, world_size, completed, heartbeats, live=not states.keys().isdisjoint(_LIVE)),
+        rank_decisions=tuple(
+            RankDecision(rank, judged.attempt, judged.verdict.phrase, judged.decision.retry, judged.decision.reason)
+            for rank, attempts in history.items()
+            for judged in failures(attempts)
+        ),
+    )
+    return replace(stage, **{state.value: tuple(sorted(ranks)) for state, ranks in states.items()})  # type: ignore[arg-type]
+
+
+class _Groups:
+    """Keeps one verdict for each group, so that memory does not grow with the size of the ranks' excerpts."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, tuple[int, Failure]] = {}
+        self._ranks: dict[str, list[int]] = defaultdict(list)
+        self._files: dict[str, dict[str, None]] = defaultdict(dict)
+        self._attempts: dict[str, int] = defaultdict(int)
+
+    def add(self, rank: int, failure: Failure) -> None:
+        key = failure.verdict.signature
+        if key not in self._first or rank < self._first[key][0]:
+            self._first[key] = rank, failure
+        self._ranks[key].append(rank)
+        self._attempts[key] = max(self._attempts[key], failure.attempts or 0)
+        if failure.input_file and len(self._files[key]) < MAX_INPUT_FILES:
+            self._files[key][failure.input_file] = None
+
+    def largest_first(self) -> tuple[Group, ...]:
+        groups = (
+            Group.of(
+                failure.verdict,
+                ranks=tuple(sorted(self._ranks[key])),
+                attempts=self._attempts[key] or None,
+                decision=failure.decision,
+                input_files=tuple(self._files[key]),
+            )
+            for key, (_, failure) in self._first.items()
+        )
+        return tuple(sorted(groups, key=lambda group: (-len(group.ranks), group.ranks[0])))
+
+
+def _recoveries(recovered: Mapping[int, Sequence[Attempt]]) -> tuple[Recovery, ...]:
+    kinds: dict[tuple[str, str], list[Attempt]] = defaultdict(list)
+    for attempts in recovered.values():
+        for attempt in attempts:
+            if attempt.judged:
+                verdict = attempt.judged.verdict
+                setting = describe_resources(attempts[-1].started.resources) if verdict.needs else ""
+                kinds[verdict.phrase, setting].append(attempt)
+    found = (
+        Recovery(
+            phrase,
+            ranks=tuple(sorted({attempt.started.rank for attempt in attempts})),
+            retries=len(attempts),
+            seconds_lost=round(sum(a.ended.progress.seconds for a in attempts if a.ended and a.ended.progress), 1),
+            setting=setting or None,
+        )
+        for (phrase, setting), attempts in kinds.items()
+    )
+    return tuple(sorted(found, key=lambda recovery: -len(recovery.ranks)))
+
+
+def _skipped_input(ledger: Ledger, completed: Set[int]) -> list[str]:
+    skipped = {
+        rank: last.ended.progress.skipped
+        for rank in ledger.attempts.keys() & completed
+        if (last := ledger.attempts[rank][-1]).result is Result.SUCCEEDED
+        and last.ended
+        and last.ended.progress
+        and last.ended.progress.skipped
+    }
+    if not skipped:
+        return []
+    files = [file for rank in sorted(skipped) for file in skipped[rank]]
+    return [
+        f"The reader skipped corrupt input in {count(len(files), 'file')}, so {name_ranks(skipped)} completed without "
+        f"some documents: {some(files)}."
+    ]

@@ -1,0 +1,75 @@
+"""A stage's report with the attempts behind it, for `watch` and the HTML page. Pure."""
+
+import statistics
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+
+from rankmedic.journal.ledger import Ledger
+from rankmedic.model.events import Result
+from rankmedic.model.messages import Heartbeat
+from rankmedic.model.report import StageReport
+
+RATE_FROM_LAST = 200
+"""The rate is that of so many of the latest completions."""
+STRAGGLER_FACTOR = 2
+MAX_STRAGGLERS = 5
+
+
+@dataclass(frozen=True)
+class StageView:
+    report: StageReport
+    ledger: Ledger
+    runs: Set[str]
+    """Those that the report speaks of."""
+    completed: Mapping[int, float]
+    """With the time at which each did."""
+    heartbeats: Mapping[int, Heartbeat] = field(default_factory=dict)
+    excerpts: Mapping[int, str] = field(default_factory=dict)
+    """Of the failed ranks that the journal does not know."""
+
+
+@dataclass(frozen=True, slots=True)
+class Straggler:
+    rank: int
+    seconds: float
+    host: str
+    input_file: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Tempo:
+    ranks_per_minute: float | None
+    seconds_remaining: float | None
+    median_seconds: float | None
+    """Of the attempts that succeeded."""
+    stragglers: tuple[Straggler, ...]
+
+
+def tempo(view: StageView, now: float) -> Tempo:
+    report = view.report
+    began = min((view.ledger.runs[run].opened.at for run in view.runs if run in view.ledger.runs), default=None)
+    times = sorted(at for at in view.completed.values() if began is None or at >= began - 1)
+    left = len(report.running) + len(report.waiting)
+    if began is not None and len(times) < RATE_FROM_LAST:
+        times.insert(0, began)
+    times = times[-RATE_FROM_LAST:]
+    span = (now if left else times[-1]) - times[0] if len(times) > 1 else 0
+    rate = (len(times) - 1) / span if span > 0 else None
+    ends = (attempts[-1].ended for attempts in view.ledger.attempts.values())
+    took = [end.progress.seconds for end in ends if end and end.progress and end.result is Result.SUCCEEDED]
+    median = statistics.median(took) if took else None
+    running = (view.heartbeats[rank] for rank in report.running if rank in view.heartbeats)
+    slow = [
+        heartbeat
+        for heartbeat in running
+        if median is not None and heartbeat.progress.seconds > STRAGGLER_FACTOR * median
+    ]
+    slow.sort(key=lambda heartbeat: -heartbeat.progress.seconds)
+    return Tempo(
+        ranks_per_minute=rate and round(rate * 60, 2),
+        seconds_remaining=round(left / rate) if rate and left else None,
+        median_seconds=median,
+        stragglers=tuple(
+            Straggler(b.rank, b.progress.seconds, b.progress.host, b.progress.input_file) for b in slow[:MAX_STRAGGLERS]
+        ),
+    )

@@ -1,0 +1,190 @@
+"""What a journal records. A later release may add events, and fields with defaults, within one format version."""
+
+import time
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from rankmedic.model.messages import Progress
+from rankmedic.model.verdict import Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    """Where an attempt departs from what its executor asks for."""
+
+    together: int | None = None
+    """The most ranks, itself included, that may run on the machine meanwhile."""
+    memory_gb: float | None = None
+    """For each CPU."""
+    minutes: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    retry: bool
+    reason: str
+    wait: float = 0
+    resources: Resources = Resources()
+
+
+class Result(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+    """By the supervisor's own stop or death, which costs the rank nothing."""
+
+
+@dataclass(frozen=True, slots=True)
+class StepName:
+    node: str
+    cls: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    at: float = field(default_factory=lambda: round(time.time(), 3))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Opened(Event):
+    """A supervisor took the ranks from `first` to `last`."""
+
+    pipeline: str
+    host: str
+    engine: str
+    world_size: int
+    first: int
+    last: int
+    steps: tuple[StepName, ...] = ()
+    queues: bool = False
+    """An attempt that was started may still be waiting for a scheduler."""
+    flow_run: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pinned(Event):
+    files: dict[int, int]
+    """How many each reader has, by its place in the pipeline."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Started(Event):
+    rank: int
+    attempt: int
+    resources: Resources = Resources()
+    old_marker: float | None = None
+    """The time of a marker that was there already, and so says nothing of this attempt."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ended(Event):
+    rank: int
+    attempt: int
+    result: Result
+    exit_code: int | None = None
+    state: str | None = None
+    together: int = 1
+    """The most ranks that ran at once during the attempt."""
+    progress: Progress | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Judged(Event):
+    rank: int
+    attempt: int
+    verdict: Verdict
+    decision: Decision
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Spooled(Event):
+    """The folder in which a later supervisor finds this one's Slurm jobs."""
+
+    folder: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HostSeen(Event):
+    """The properties of a host, for its attempts from here on."""
+
+    host: str
+    machine: dict[str, str | int]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Decided(Event):
+    """A decision on the stage as a whole."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Warned(Event):
+    text: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Found(Event):
+    """Something that the run's failures have in common."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class InputDropped(Event):
+    url: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class InputReplaced(Event):
+    """A pinned file changed before its rank completed, which is how a repair looks."""
+
+    url: str
+    stamp: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Posted(Event):
+    """The message that a Slack bot keeps up to date."""
+
+    channel: str
+    ts: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sending(Event):
+    summary: str
+    """Tells one summary of a run from another."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sent(Event):
+    summary: str
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Closed(Event):
+    """The run is over. The next invocation starts a new one, with fresh budgets."""
+
+    outcome: str
+
+
+EVENTS: dict[str, type[Event]] = {
+    "opened": Opened,
+    "pinned": Pinned,
+    "started": Started,
+    "ended": Ended,
+    "judged": Judged,
+    "spooled": Spooled,
+    "host_seen": HostSeen,
+    "decided": Decided,
+    "warned": Warned,
+    "input_dropped": InputDropped,
+    "input_replaced": InputReplaced,
+    "found": Found,
+    "posted": Posted,
+    "sending": Sending,
+    "sent": Sent,
+    "closed": Closed,
+}

@@ -1,0 +1,3 @@
+"""Limits that several layers share."""
+
+MAX_WORLD_SIZE = 1_000_000

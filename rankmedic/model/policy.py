@@ -1,0 +1,45 @@
+"""The budgets, waits and limits of a run."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+_WEEK = 7 * 24 * 3600
+
+_Seconds = Annotated[float, Field(ge=0, le=_WEEK)]
+
+
+class PolicyFields(BaseModel):
+    """Declared once, for the policy, its Prefect block and the command line."""
+
+    max_retries: int = Field(default=5, ge=0, le=100, description="Retries of one rank for failures that pass.")
+    max_unknown_retries: int = Field(
+        default=1, ge=0, le=100, description="Retries of one rank for RETRY_TO_MAX failures."
+    )
+    backoff: _Seconds = Field(default=30, description="Seconds before a rank's first retry. Later waits double.")
+    max_backoff: _Seconds = Field(default=900, description="The longest wait before a retry, in seconds.")
+    stall_timeout: _Seconds = Field(
+        default=3600, description="Seconds of no sign of life that end a rank. 0 is no limit."
+    )
+    rank_timeout: _Seconds = Field(default=0, description="Seconds that one attempt may take. 0 is no limit.")
+    run_timeout: _Seconds = Field(default=0, description="Seconds that the whole run may take. 0 is no limit.")
+    breaker: int = Field(
+        default=10, ge=0, le=10_000, description="Like permanent failures that halt a stage. 0 is never."
+    )
+    max_memory_factor: float = Field(default=4, ge=1, le=64, description="How far a rank's memory may be multiplied.")
+    max_time_factor: float = Field(default=4, ge=1, le=64, description="How far a rank's time may be multiplied.")
+    scheduler_patience: _Seconds = Field(
+        default=3600, description="Seconds for which a silent scheduler is waited out."
+    )
+    table_interval: _Seconds = Field(default=300, description="Seconds between step tables in the log. 0 is none.")
+    storage_patience: _Seconds = Field(default=600, description="Seconds for which a storage outage is waited out.")
+    parent_grace: _Seconds = Field(
+        default=60, description="Seconds to wait for other machines to take up a parent stage."
+    )
+    parent_timeout: _Seconds = Field(
+        default=86_400, description="Seconds to wait for other machines to finish a parent."
+    )
+
+
+class Policy(PolicyFields):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

@@ -1,0 +1,168 @@
+"""The report. `to_dict` is what `--json` prints."""
+
+from dataclasses import asdict, dataclass, fields
+from enum import StrEnum
+from typing import Any
+
+from rankmedic.model.messages import StepStatus
+from rankmedic.model.verdict import Verdict
+
+
+class Outcome(StrEnum):
+    COMPLETE = "complete"
+    INCOMPLETE = "incomplete"
+    STOPPED = "stopped"
+    """By a person, a signal or a time limit, with ranks left to do."""
+    RUNNING = "running"
+
+
+class RankState(StrEnum):
+    """Where a rank stands that is neither complete nor failed. Each value is a key of the stage's JSON."""
+
+    RUNNING = "running"
+    WAITING = "waiting"
+    INTERRUPTED = "interrupted"
+    STOPPED_BY_SIBLING = "stopped_by_sibling"
+    DIED_WITHOUT_LOG = "died_without_log"
+    LEFT_WITH_SCHEDULER = "left_with_scheduler"
+    NO_LOG = "no_log"
+    NEVER_STARTED = "never_started"
+    NOT_SELECTED = "not_selected"
+    ELSEWHERE = "elsewhere"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Group(Verdict):
+    """Ranks that are failed now, and alike. The excerpt is the first rank's."""
+
+    ranks: tuple[int, ...]
+    attempts: int | None = None
+    """The most that any of them had in the last run. None where rankmedic did not run them."""
+    decision: str | None = None
+    """Why they are not tried again."""
+    input_files: tuple[str, ...] = ()
+    history: str | None = None
+    """What became of this kind on earlier nights."""
+
+    @classmethod
+    def of(cls, verdict: Verdict, **more: Any) -> "Group":
+        return cls(**{field.name: getattr(verdict, field.name) for field in fields(Verdict)}, **more)
+
+
+@dataclass(frozen=True, slots=True)
+class Recovery:
+    """Ranks that completed after failures of one kind."""
+
+    phrase: str
+    ranks: tuple[int, ...]
+    retries: int
+    seconds_lost: float
+    """The time that the failed attempts took."""
+    setting: str | None = None
+    """What the attempts that worked were given, if it was more than the executor asks for."""
+    history: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StepRow:
+    """None is a figure that is not known or, for `queued`, that has no meaning."""
+
+    node: str
+    cls: str | None
+    """`class` in JSON."""
+    received: int | None
+    sent: int | None
+    queued: int | None
+    status: StepStatus
+    seconds: float | None
+    bottleneck: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class RankDecision:
+    rank: int
+    attempt: int
+    phrase: str
+    retry: bool
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StageReport:
+    logging_dir: str
+    world_size: int
+    completed: int
+    groups: tuple[Group, ...] = ()
+    """Largest first."""
+    recovered: tuple[int, ...] = ()
+    recoveries: tuple[Recovery, ...] = ()
+    running: tuple[int, ...] = ()
+    waiting: tuple[int, ...] = ()
+    interrupted: tuple[int, ...] = ()
+    stopped_by_sibling: tuple[int, ...] = ()
+    died_without_log: tuple[int, ...] = ()
+    left_with_scheduler: tuple[int, ...] = ()
+    no_log: tuple[int, ...] = ()
+    never_started: tuple[int, ...] = ()
+    not_selected: tuple[int, ...] = ()
+    elsewhere: tuple[int, ...] = ()
+    warnings: tuple[str, ...] = ()
+    decisions: tuple[str, ...] = ()
+    """On the stage as a whole."""
+    rank_decisions: tuple[RankDecision, ...] = ()
+    findings: tuple[str, ...] = ()
+    """What the failures have in common."""
+    steps: tuple[StepRow, ...] = ()
+
+    def ranks_in(self, state: RankState) -> tuple[int, ...]:
+        ranks: tuple[int, ...] = getattr(self, state.value)
+        return ranks
+
+    @property
+    def failed(self) -> int:
+        return sum(len(group.ranks) for group in self.groups)
+
+    @property
+    def is_done(self) -> bool:
+        """Complete, but for the ranks that other machines answer for."""
+        return self.completed + len(self.elsewhere) == self.world_size
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Report:
+    name: str
+    outcome: Outcome
+    stages: tuple[StageReport, ...]
+    stopped_because: str | None = None
+    warnings: tuple[str, ...] = ()
+    seconds: float | None = None
+    command: str | None = None
+    """What to run to go on."""
+    link: str | None = None
+    """To the flow run."""
+    page: str | None = None
+    """Where the run left its HTML page."""
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome is Outcome.COMPLETE
+
+    @property
+    def completed(self) -> int:
+        return sum(stage.completed for stage in self.stages)
+
+    @property
+    def world_size(self) -> int:
+        return sum(stage.world_size for stage in self.stages)
+
+    def to_dict(self) -> dict[str, Any]:
+        data: dict[str, Any] = _lists(asdict(self))
+        return data
+
+
+def _lists(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {"class" if key == "cls" else key: _lists(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_lists(item) for item in value]
+    return value.value if isinstance(value, StrEnum) else value

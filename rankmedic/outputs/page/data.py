@@ -1,0 +1,83 @@
+"""What the page's script draws: each rank's kind, and the attempts. Pure."""
+
+from itertools import groupby
+from string import ascii_uppercase
+from typing import Any
+
+from rankmedic.diagnosis.view import StageView
+from rankmedic.journal.ledger import Attempt
+from rankmedic.model.report import RankState
+from rankmedic.outputs import phrasing
+
+GLYPHS = ascii_uppercase
+"""The largest causes each get a letter, so that the map does not rely on colour."""
+MAX_CLEAN_RANKS = 20_000
+"""Past this many, the attempts of ranks that succeeded at once are left out."""
+MAX_EXCERPT_CHARACTERS = 4_000_000
+
+_STATE_GLYPHS = {RankState.RUNNING: "▶", RankState.WAITING: "…", RankState.NEVER_STARTED: "·"}
+
+
+class _Texts:
+    """Each text once, since many ranks share a host, a reason or an excerpt."""
+
+    def __init__(self) -> None:
+        self.places: dict[str, int] = {"": 0}
+        self._size = 0
+
+    def place(self, text: str | None) -> int:
+        if text and text not in self.places and len(text) > 200:
+            self._size += len(text)
+            if self._size > MAX_EXCERPT_CHARACTERS:
+                text = "[left out, to keep the page small; `rankmedic triage` shows it]"
+        return self.places.setdefault(text or "", len(self.places))
+
+
+def stage_data(view: StageView) -> dict[str, Any]:
+    stage, texts = view.report, _Texts()
+    kinds: list[tuple[str, str, str, tuple[int, ...]]] = [("Recovered", "recovered", "↻", stage.recovered)]
+    for number, group in enumerate(stage.groups):
+        kinds.append((group.phrase, f"failed cause{number % 6}", GLYPHS[number : number + 1] or "!", group.ranks))
+    kinds += [
+        (words, "running" if state is RankState.RUNNING else "open", _STATE_GLYPHS.get(state, "?"), ranks)
+        for state, words in phrasing.STATES.items()
+        if (ranks := stage.ranks_in(state))
+    ]
+    kind_of = [0] * stage.world_size
+    for number, (_, _, _, ranks) in enumerate(kinds, 1):
+        for rank in ranks:
+            kind_of[rank] = number
+    legend = [("Complete", "complete", "", kind_of.count(0)), *((*kind[:3], len(kind[3])) for kind in kinds)]
+    known = sorted(rank for rank in view.ledger.attempts if rank < stage.world_size)
+    shown = [rank for rank in known if kind_of[rank] or len(known) <= MAX_CLEAN_RANKS]
+    return {
+        "kinds": legend,
+        "runs": [[kind, len(list(ranks))] for kind, ranks in groupby(kind_of)],
+        "excerpts": {rank: texts.place(excerpt) for rank, excerpt in view.excerpts.items()},
+        "attempts": {rank: [_attempt(each, view, texts) for each in view.ledger.attempts[rank]] for rank in shown},
+        "abridged": len(shown) < len(known),
+        "texts": list(texts.places),
+    }
+
+
+def _attempt(attempt: Attempt, view: StageView, texts: _Texts) -> list[Any]:
+    """In the order that `page.js` unpacks."""
+    ended, judged = attempt.ended, attempt.judged
+    heartbeat = None if ended else view.heartbeats.get(attempt.started.rank)
+    progress = ended.progress if ended else heartbeat.progress if heartbeat else None
+    words = (
+        attempt.result or "open",
+        progress and progress.host,
+        progress and progress.input_file,
+        judged and judged.verdict.phrase,
+        judged and judged.decision.reason,
+        judged.verdict.excerpt if judged else heartbeat and heartbeat.log,
+    )
+    return [
+        attempt.started.attempt,
+        int(attempt.run in view.runs),
+        round(progress.started if progress and progress.started else attempt.started.at, 2),
+        round(progress.seconds, 2) if progress else 0,
+        progress.peak_memory >> 20 if progress else 0,
+        *(texts.place(text or None) for text in words),
+    ]

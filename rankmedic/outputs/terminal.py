@@ -1,0 +1,73 @@
+"""The report for a terminal. Everything is printed as `Text`, so nothing in a log is read as markup."""
+
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.text import Text
+
+from rankmedic.diagnosis.steps import bottleneck_line
+from rankmedic.model.report import Group, Outcome, Report, StageReport
+from rankmedic.outputs import phrasing
+from rankmedic.text.clean import printable
+
+MAX_GROUPS = 30
+
+_COLOURS = {Outcome.COMPLETE: "green", Outcome.RUNNING: "yellow"}
+_NOTE_COLOURS = {"Recovered": "green", "Warning": "yellow"}
+
+
+def line(text: str = "", style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def show(lines: Iterator[Text] | list[Text], console: Console | None = None) -> None:
+    # The terminal wraps long lines itself, which keeps a copied path or command whole.
+    (console or Console()).print(Text("\n").join(lines), soft_wrap=True)
+
+
+def headline(report: Report) -> Text:
+    return line(phrasing.headline(report), f"bold {_COLOURS.get(report.outcome, 'red')}")
+
+
+def report_lines(report: Report) -> Iterator[Text]:
+    yield headline(report)
+    for stage in report.stages:
+        yield from _stage_lines(stage)
+    for warning in report.warnings:
+        yield line(f"Warning: {warning}", "yellow")
+    if report.page:
+        yield line(f"\nThe report as a page: {report.page}")
+    if report.link:
+        yield line(f"\nFlow run: {report.link}")
+    if report.command and not report.ok:
+        yield line(f"\nTo go on: {report.command}")
+
+
+def group_lines(group: Group, title: str | None = None) -> Iterator[Text]:
+    yield line(title or phrasing.group_title(group), "bold red")
+    yield line(f"  {group.reason} {phrasing.outlook(group)}")
+    yield from excerpt_lines(group.excerpt)
+    if group.solution:
+        yield line(f"  For {phrasing.owner(group)}: ", "bold") + line(group.solution)
+
+
+def excerpt_lines(excerpt: str) -> Iterator[Text]:
+    for text in excerpt.split("\n"):
+        yield Text.assemble(("  | ", "dim"), line(text))
+
+
+def _stage_lines(stage: StageReport) -> Iterator[Text]:
+    yield line(f"\n{phrasing.stage_line(stage)}", "bold")
+    for group in stage.groups[:MAX_GROUPS]:
+        yield line()
+        yield from group_lines(group)
+    if rest := stage.groups[MAX_GROUPS:]:
+        yield line(f"\n{len(rest):,} smaller groups are left out; `rankmedic triage` and --json have them all.")
+    notes = [
+        *(line(text) for text in phrasing.state_lines(stage)),
+        *(line(f"{title}: {text}", _NOTE_COLOURS.get(title, "")) for title, text in phrasing.notes(stage)),
+        *map(line, filter(None, [bottleneck_line(stage.steps)])),
+    ]
+    if notes and stage.groups:
+        yield line()
+    yield from notes

@@ -1,5 +1,0 @@
-"""The part that runs where the ranks do. It needs only the standard library and what datatrove brings.
-
-A *keeper* process forks one child for each attempt. The child counts documents into memory that it shares with the
-keeper, and the keeper reads its output, so what is known of a rank outlives the rank, and no rank waits on a record.
-"""

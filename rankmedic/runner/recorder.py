@@ -1,0 +1,92 @@
+"""In the server: what is known of one running attempt."""
+
+import json
+import re
+import time
+from contextlib import suppress
+
+from rankmedic.model.messages import Progress, Start
+from rankmedic.runner.machine import host
+from rankmedic.runner.meter import Meter
+from rankmedic.text.clean import clean, from_whole_line, without_progress_bars
+from rankmedic.text.redact import redact
+from rankmedic.verdicts.logs.records import READING, SKIPPED_INPUT
+
+LOG_BYTES = 128 << 10
+MAX_OUTPUTS = 500
+MAX_SKIPPED = 20
+
+
+class Recorder:
+    def __init__(self, start: Start, pid: int, meter: Meter) -> None:
+        self.done = False
+        self.peak_memory = 0
+        self._pid, self._meter = pid, meter
+        self._started, self._began = time.time(), time.monotonic()
+        self._log, self._open_line, self._open_note = "", b"", b""
+        self._cut = False
+        self._bytes_logged = 0
+        self._input_file: str | None = None
+        self._files_opened = 0
+        self._files_total = sum(len(shard or ()) for shard in start.shards.values()) if start.shards else None
+        self._outputs: dict[str, None] = {}
+        self._skipped: dict[str, None] = {}
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    @property
+    def activity(self) -> tuple[int, ...]:
+        """Changes whenever the rank logs or moves a document."""
+        return (self._bytes_logged, *(step.yielded for step in self._meter.read()))
+
+    def on_output(self, data: bytes) -> None:
+        self._bytes_logged += len(data)
+        data = self._open_line + data
+        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+        if len(data) - end > LOG_BYTES:
+            end = len(data)
+        text, self._open_line = data[:end].decode(errors="replace"), data[end:]
+        for reading in READING.finditer(text):
+            self._input_file, self._files_opened = reading["file"], self._files_opened + 1
+        for skipped in SKIPPED_INPUT.finditer(text):
+            if len(self._skipped) < MAX_SKIPPED:
+                self._skipped[skipped[1] or skipped[2]] = None
+        self._log += text
+        if len(self._log) > 2 * LOG_BYTES:
+            self._log = re.sub(r"\n{3,}", "\n\n", without_progress_bars(self._log))
+            self._cut |= len(self._log) > LOG_BYTES
+            self._log = self._log[-LOG_BYTES:]
+
+    def on_note(self, data: bytes) -> None:
+        *lines, self._open_note = (self._open_note + data).split(b"\n")
+        for line in lines:
+            with suppress(ValueError):
+                note = json.loads(line)
+                self.done |= "done" in note
+                if "output" in note and len(self._outputs) < MAX_OUTPUTS:
+                    self._outputs[note["output"]] = None
+
+    def on_failure(self) -> None:
+        self._meter.blame_the_active()
+
+    def progress(self) -> Progress:
+        return Progress(
+            host=host(),
+            pid=self._pid,
+            started=round(self._started, 3),
+            seconds=round(self.seconds, 3),
+            input_file=self._input_file and redact(self._input_file),
+            files_opened=self._files_opened,
+            files_total=self._files_total,
+            steps=self._meter.read(succeeded=self.done),
+            peak_memory=self.peak_memory,
+            outputs=tuple(map(redact, self._outputs)),
+            skipped=tuple(map(redact, self._skipped)),
+        )
+
+    def log(self, size: int = 2 * LOG_BYTES) -> str:
+        """The end of the rank's output, without variable values or secrets."""
+        text = self._log + self._open_line.decode(errors="replace")
+        return redact(clean(from_whole_line(text[-size:]) if self._cut or len(text) > size else text))

@@ -1,0 +1,202 @@
+"""The process that forks, watches and reaps attempts. It has one thread and opens no storage, so forking is safe.
+
+It takes a `Job`, then `Start`s, from the connection named in its arguments; None means "stop them all". It sends back
+`Heartbeat`s and `Exit`s. When the connection closes, as when its client is killed, it kills every rank and exits.
+"""
+
+import ctypes
+import os
+import selectors
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from rankmedic.model.messages import HEARTBEAT_SECONDS, Exit, Heartbeat, Job, Start, State
+from rankmedic.runner.machine import machine
+from rankmedic.runner.meter import Meter
+from rankmedic.runner.recorder import Recorder
+from rankmedic.runner.stall import StallWatch, usage_of_trees
+from rankmedic.workloads.datatrove import attempt as rank
+from rankmedic.workloads.datatrove.preload import preload
+
+HEARTBEAT_LOG_BYTES = 4096
+_DUMP_SECONDS = 0.2
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass
+class _Child:
+    start: Start
+    recorder: Recorder
+    pipes: tuple[int, int]
+    stall: StallWatch | None
+    state: State | None = None
+    kill_at: float | None = None
+
+
+class _Server:
+    def __init__(self, owner: "Connection[object, object]", job: Job) -> None:
+        self._owner, self._job = owner, job
+        self._children: dict[int, _Child] = {}
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(owner, selectors.EVENT_READ)
+        woken, self._wake = os.pipe()
+        os.set_blocking(self._wake, False)
+        self._selector.register(woken, selectors.EVENT_READ, lambda _: None)
+        signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
+        # A scheduler signals every process of a job, and the server must live to report the rank's end.
+        self._caught = (signal.SIGCHLD, signal.SIGTERM, *job.requeue_signals)
+        for number in self._caught:
+            signal.signal(number, lambda *_: None)
+        limits = [limit / 5 for limit in (job.stall_timeout, job.rank_timeout) if limit]
+        self._interval = min([HEARTBEAT_SECONDS, *limits])
+
+    def serve(self) -> None:
+        next_look = time.monotonic() + self._interval
+        try:
+            while True:
+                deadlines = [child.kill_at for child in self._children.values() if child.kill_at]
+                for key, _ in self._selector.select(max(0.0, min([next_look, *deadlines]) - time.monotonic())):
+                    if key.data:
+                        self._drain(key.fd, key.data)
+                    else:
+                        self._obey(self._owner.recv())
+                self._reap()
+                if time.monotonic() >= next_look:
+                    self._look()
+                    next_look = time.monotonic() + self._interval
+                for pid, child in self._children.items():
+                    if child.kill_at and time.monotonic() >= child.kill_at:
+                        child.kill_at = None
+                        _kill(pid)
+        except (EOFError, ConnectionError):
+            pass
+        finally:
+            for pid in self._children:
+                _kill(pid)
+
+    def _obey(self, order: object) -> None:
+        if not isinstance(order, Start):
+            for pid, child in self._children.items():
+                child.state = child.state or State.STOPPED
+                _kill(pid)
+            return
+        meter, server = Meter(self._job.steps), os.getpid()
+        (output, output_end), (notes, notes_end) = os.pipe(), os.pipe()
+        if (pid := os.fork()) == 0:
+            self._become_rank(order, meter, server, output_end, notes_end)
+        os.close(output_end)
+        os.close(notes_end)
+        recorder = Recorder(order, pid, meter)
+        for pipe, sink in ((output, recorder.on_output), (notes, recorder.on_note)):
+            os.set_blocking(pipe, False)
+            self._selector.register(pipe, selectors.EVENT_READ, sink)
+        stall = StallWatch(self._job.stall_timeout, self._job.start_delay) if self._job.stall_timeout else None
+        self._children[pid] = _Child(order, recorder, (output, notes), stall)
+        self._owner.send(Heartbeat(order.rank, order.attempt, recorder.progress(), ""))
+
+    def _become_rank(self, start: Start, meter: Meter, server: int, output: int, notes: int) -> NoReturn:
+        code = 1
+        try:
+            os.setpgid(0, 0)
+            if sys.platform == "linux":  # should the server be killed together with its owner
+                ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            signal.set_wakeup_fd(-1)
+            for number in self._caught:
+                signal.signal(number, signal.SIG_DFL)
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            for descriptor in (self._wake, *self._selector.get_map()):
+                os.close(descriptor)  # type: ignore[arg-type]
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            if os.getppid() == server:
+                code = rank.attempt(self._job, start, meter, notes)
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            os._exit(code & 0xFF)
+
+    def _drain(self, pipe: int, sink: Callable[[bytes], None]) -> bool:
+        """Take what a pipe holds. True if there may be more."""
+        try:
+            data = os.read(pipe, 1 << 16)
+        except BlockingIOError:
+            return False
+        if data:
+            sink(data)
+        else:
+            self._selector.unregister(pipe)
+        return bool(data)
+
+    def _reap(self) -> None:
+        while self._children:
+            pid, status, usage = os.wait4(-1, os.WNOHANG)
+            if pid == 0:
+                return
+            if (child := self._children.pop(pid, None)) is None:
+                continue
+            with suppress(OSError):
+                os.killpg(pid, signal.SIGKILL)  # whatever it left running
+            for pipe in child.pipes:
+                for _ in range(32):  # a pipe holds less than this, unless a process that escaped still writes
+                    if not ((key := self._selector.get_map().get(pipe)) and self._drain(pipe, key.data)):
+                        break
+                with suppress(KeyError):
+                    self._selector.unregister(pipe)
+                os.close(pipe)
+            recorder, code = child.recorder, os.waitstatus_to_exitcode(status)
+            recorder.peak_memory = max(recorder.peak_memory, usage.ru_maxrss * (1024 if sys.platform == "linux" else 1))
+            if not recorder.done and child.state is not State.STOPPED:
+                recorder.on_failure()
+            self._owner.send(
+                Exit(
+                    rank=child.start.rank,
+                    attempt=child.start.attempt,
+                    succeeded=recorder.done,
+                    exit_code=128 - code if code < 0 else code,
+                    state=None if recorder.done else child.state or (State.EXITED_EARLY if code == 0 else None),
+                    progress=recorder.progress(),
+                    log="" if recorder.done else recorder.log(),
+                    machine=machine(),
+                )
+            )
+
+    def _look(self) -> None:
+        usages = usage_of_trees(list(self._children)) if self._children else {}
+        for pid, child in self._children.items():
+            recorder, usage = child.recorder, usages.get(pid)
+            limit = min(filter(None, (self._job.rank_timeout, child.start.timeout)), default=None)
+            recorder.peak_memory = max(recorder.peak_memory, usage.memory if usage else 0)
+            self._owner.send(
+                Heartbeat(child.start.rank, child.start.attempt, recorder.progress(), recorder.log(HEARTBEAT_LOG_BYTES))
+            )
+            if child.state:
+                continue
+            if limit and recorder.seconds >= limit:
+                child.state = State.TIMEOUT
+            elif usage and child.stall and child.stall.stalled(recorder.seconds, recorder.activity, usage.cpu_seconds):
+                child.state = State.STALLED
+            else:
+                continue
+            os.kill(pid, rank.DUMP_SIGNAL)
+            child.kill_at = time.monotonic() + _DUMP_SECONDS
+
+
+def _kill(pid: int) -> None:
+    """By its id as well as its group's, since a child forked a moment ago has no group yet."""
+    for kill in (os.kill, os.killpg):
+        with suppress(OSError):
+            kill(pid, signal.SIGKILL)
+
+
+def main() -> None:
+    owner: Connection[object, object] = Connection(int(sys.argv[1]))
+    job = owner.recv()
+    assert isinstance(job, Job)
+    preload(job.preload, job.step_classes)
+    _Server(owner, job).serve()

@@ -1,0 +1,1 @@
+"""Cleans, redacts and phrases text."""

@@ -1,0 +1,29 @@
+"""Sets of ranks as people write them: `0-3, 7, 10-12`."""
+
+from collections.abc import Iterable
+
+
+def spans(ranks: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and last rank of each unbroken run."""
+    found: list[tuple[int, int]] = []
+    for rank in sorted(set(ranks)):
+        if found and found[-1][1] == rank - 1:
+            found[-1] = (found[-1][0], rank)
+        else:
+            found.append((rank, rank))
+    return found
+
+
+def format_ranks(ranks: Iterable[int], limit: int | None = None, separator: str = ", ") -> str:
+    """Write ranks as ranges. Past `limit` ranges, count the ranks left out."""
+    found = spans(ranks)
+    text = separator.join(str(first) if first == last else f"{first}-{last}" for first, last in found[:limit])
+    if limit is not None and len(found) > limit:
+        text += f" and {sum(last - first + 1 for first, last in found[limit:]):,} more"
+    return text
+
+
+def name_ranks(ranks: Iterable[int], limit: int | None = 20) -> str:
+    """`rank 7`, or `ranks 1, 3-5`."""
+    unique = set(ranks)
+    return f"{'rank' if len(unique) == 1 else 'ranks'} {format_ranks(unique, limit)}"

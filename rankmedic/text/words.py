@@ -1,0 +1,33 @@
+"""Numbers in sentences."""
+
+from collections.abc import Iterable
+
+from rankmedic.model.events import Resources
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{round(seconds, 1):g} s"
+    if seconds < 119.5:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return " ".join(part for part in (hours and f"{hours} h", minutes and f"{minutes} min") if part)
+
+
+def some(names: Iterable[str], limit: int = 10) -> str:
+    """The first names of a list, and how many follow."""
+    every = list(names)
+    return ", ".join(every[:limit]) + (f" and {len(every) - limit:,} more" if len(every) > limit else "")
+
+
+def describe_resources(given: Resources) -> str:
+    parts = [
+        given.together and ("no other rank beside it" if given.together == 1 else f"{given.together} ranks at once"),
+        given.memory_gb and f"mem_per_cpu_gb={given.memory_gb:g}",
+        given.minutes and f"a time limit of {duration(given.minutes * 60)}",
+    ]
+    return " and ".join(part for part in parts if isinstance(part, str))

@@ -1,0 +1,1 @@
+"""Turns the log of a failed attempt into a verdict."""

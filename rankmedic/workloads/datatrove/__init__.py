@@ -1,0 +1,1 @@
+"""The datatrove workload. Only this package imports datatrove."""
