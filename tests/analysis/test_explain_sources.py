@@ -2,16 +2,20 @@
 
 import gzip
 import json
+import subprocess
+import sys
 from datetime import datetime, timedelta
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankmedic.analysis.explain import sheet, spelling
-from rankmedic.analysis.explain.objects import json_records
+from rankmedic.analysis.explain import sheet, sources, spelling
+from rankmedic.analysis.explain.database import open_database
+from rankmedic.analysis.explain.json_table import json_records
 from rankmedic.analysis.explain.slurm import expand_nodes
 from rankmedic.cli import main
+from rankmedic.errors import RankmedicError
 from tests.support.night import Finished, rankmedic
 
 FAILED = ("--failed", "status=failed")
@@ -60,6 +64,15 @@ SPELLINGS = {
     "a unit": table(number="{} mb".format),
     "a spreadsheet's error": table().replace("8192.5", "#DIV/0!", 1),
     "a repeated header": table().replace("ok\n", "ok\nhost,memory,status\n", 1),
+    "aligned quotes": table(",   ", cell='"{}"'.format),
+    "separators after the last field": table().replace("ok\n", "ok,, \n"),
+    "quotes that are part of a value": table("\t").replace("nœud3", '"a b" --fast'),
+    "quotes behind backslashes": table(cell='"{}"'.format).replace("nœud3", r"a \"b\" c"),
+    "a value of two lines": table().replace("nœud3", '"a,\nb"'),
+    "two files in one": table().replace("ok\n", "ok\n\ufeffhost,memory,status\n", 1),
+    "two JSON lists": json.dumps(list(jobs())[:50], indent=2) + json.dumps(list(jobs())[50:], indent=2),
+    "a comma after the last record": json.dumps(list(jobs()))[:-1] + ",\n]",
+    "half a surrogate pair": json.dumps(list(jobs())).replace(r"\u0153", r"\ud83d"),
     "JSON Lines": "".join(json.dumps(job) + "\n\n" for job in jobs()),
     "a JSON list": json.dumps(list(jobs()), indent=2),
 }
@@ -75,6 +88,8 @@ def test_every_spelling_of_a_table_gives_one_result(explain, text):
 def test_compressed_piped_and_otherwise_encoded_tables(explain, tmp_path):
     assert best(explain(gzip.compress(table().encode()), *FAILED, "--json", name="a.csv.gz"))[0] == SMALL_MEMORY
     assert best(explain(table().encode("cp1252"), *FAILED, "--json", "--encoding", "cp1252"))[0] == SMALL_MEMORY
+    excel = table("\t").replace("\n", "\r\n").encode("utf-16")
+    assert best(explain(excel, *FAILED, "--json", "--encoding", "utf-16"))[0] == SMALL_MEMORY
     (tmp_path / "in.csv").write_text(table())
     with (tmp_path / "in.csv").open() as file:
         assert best(rankmedic("explain", "-", *FAILED, "--json", stdin=file))[0] == SMALL_MEMORY
@@ -116,14 +131,20 @@ def test_ways_to_say_what_failed(explain, values, tests, failed, total):
         (table(), (*FAILED, "--limit", "0"), "--limit"),
         (table(), (*FAILED, "--encoding", "klingon"), "no known text encoding"),
         (table().encode("utf-16"), FAILED, "--encoding"),
-        (table() + "a,b,c,d\n", FAILED, "line 122 has 4 fields"),
+        (table() + "a,b,c,d\n", FAILED, "line 122 has more fields than the header's 3"),
         (table().replace("nœud3", '"nœud3', 1), FAILED, "line 5 opens a quote"),
+        (table().replace("nœud3", '"', 2), FAILED, "the line above 'nœud4,4096.5,ok' opens a quote"),
+        ('a,status\n"two\nlines",ok\n\n1,2,3\n', FAILED, "line 5 has more fields"),
+        (table().encode("utf-16-le"), FAILED, "--encoding"),
+        (table() + "x" * (17 << 20), FAILED, "line 122 is longer than 16 MB"),
+        (json.dumps({"status": "x" * (40 << 20)}), FAILED, "larger than 16 MB"),
+        ("".join(f'{{"status": "ok", "c{n}": 1}}\n' for n in range(1001)), FAILED, "more than 1,000 columns"),
         ("size;status\n1.024;ok\n512;failed\n", FAILED, "1.024 may be a fraction"),
-        ('{"status": "ok"}\n{"status": oops}\n{"status": "ok"}\n', FAILED, "line 2 is not valid JSON"),
-        ('{"status": "ok"}\n7\n', FAILED, "line 2 is no JSON object"),
+        ('{"status": "ok"}\n{"status": oops}\n{"status": "ok"}\n', FAILED, "not valid JSON, near line 2"),
+        ('{"status": "ok"}\n7\n', FAILED, "record 2 is no JSON object"),
         ('[{"status": "failed"},\n', FAILED, "cut short"),
         ('{"jobs": [{"status": "ok"}]}', FAILED, "jq .jobs"),
-        ('{"a":' * 100_000, FAILED, "nested too deeply"),
+        ('{"a":' * 100_000 + "1" + "}" * 100_000, FAILED, "nested too deeply"),
         ("[]", (), "no jobs"),
         ("JobID   State\n------ ------\n1 FAILED\n", (), "--parsable2"),
         (",".join(f"c{n}" for n in range(1001)) + ",status\n", FAILED, "more than 1,000 columns"),
@@ -138,7 +159,10 @@ def test_a_missing_a_damaged_and_an_overlong_file_are_refused(explain, tmp_path,
     assert "does not exist" in explain(tmp_path / "absent.csv").refusal()
     assert "cannot read" in explain(gzip.compress(table().encode())[:-20], *FAILED, name="a.csv.gz").refusal()
     monkeypatch.setattr(sheet, "MAX_ROWS", 100)
-    assert "more than 100 rows" in explain(table(), *FAILED).refusal()
+    for text in (table(), SPELLINGS["JSON Lines"]):
+        assert "more than 100 rows" in explain(text, *FAILED).refusal()
+    monkeypatch.setattr(sources, "MAX_BYTES", 1000)
+    assert "is larger than" in explain(gzip.compress(table().encode()), *FAILED, name="a.csv.gz").refusal()
 
 
 def test_dates_are_read_unless_day_and_month_are_in_doubt(explain):
@@ -163,14 +187,40 @@ def test_values_are_redacted_and_shown_as_text(explain, column, value, secret, a
     assert ("[bold]" in out) == ("[bold]" in value)
 
 
-@given(
-    st.lists(st.dictionaries(st.text(max_size=3), st.none() | st.booleans() | st.text(max_size=5))),
-    st.sampled_from([None, 1]),
-    st.integers(1, 20),
-)
-def test_json_reads_alike_wherever_its_chunks_end(records, indent, size):
-    text = json.dumps(records, indent=indent)
-    assert list(json_records(text[at : at + size] for at in range(0, len(text), size))) == records
+TEXTS = st.text(st.characters(exclude_characters="\0", codec="utf-8"), max_size=4)
+
+
+@settings(deadline=None, max_examples=40)
+@given(st.lists(st.dictionaries(TEXTS, TEXTS, min_size=1), min_size=1), st.sampled_from([None, 1]))
+def test_json_keeps_any_name_and_value(records, indent):
+    blank = {name: "" for record in records for name in record}
+    assert list(json_records([json.dumps(records, indent=indent)])) == [blank | record for record in records]
+
+
+def test_json_gives_nested_columns_and_keeps_versions_as_written():
+    text = '{"python": 3.10, "machine": {"os": {"name": "a"}, "gpu": true}, "tags": {}}\n{"machine": "none"}\n{}'
+    first, second, third = json_records([text])
+    assert first == {"python": "3.10", "machine.os.name": "a", "machine.gpu": "true", "machine": ""}
+    assert (second["machine"], set(third.values())) == ("none", {""})
+
+
+@pytest.mark.parametrize("query", ["FROM read_csv('{other}')", "LOAD httpfs"])
+def test_the_database_reaches_only_its_copy_of_the_table_and_removes_it(tmp_path, query):
+    (other := tmp_path / "other.csv").write_text(table())
+    with open_database(["a"]) as (database, path):
+        assert database.execute("SELECT content FROM read_text(?)", [str(path)]).fetchall() == [("a",)]
+        for setting in ("enable_external_access", "autoinstall_known_extensions", "autoload_known_extensions"):
+            assert database.execute("SELECT current_setting(?)", [setting]).fetchall() == [(False,)]
+    assert not path.parent.exists()
+    with pytest.raises(RankmedicError, match="Permission Error"), open_database(["a"]) as (database, _):
+        database.execute(query.format(other=other))
+
+
+def test_duckdb_is_imported_only_for_a_table(data):
+    code = "import sys, rankmedic.cli as c; c.main(sys.argv[1:]); print('duckdb' in sys.modules)"
+    for source, imported in (("htcondor/five/events.log", "False"), ("explain/condor_history.json", "True")):
+        done = subprocess.run([sys.executable, "-c", code, "explain", data / source], capture_output=True, text=True)
+        assert done.stdout.split()[-1] == imported
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ from rankmedic.analysis.explain.experiments import Experiments
 from rankmedic.analysis.explain.mining import findings
 from rankmedic.analysis.explain.options import MAX_FINDINGS, Options
 from rankmedic.analysis.explain.records import Explanation, shown
-from rankmedic.analysis.explain.sheet import Source
+from rankmedic.analysis.explain.sheet import AttemptTable
 from rankmedic.analysis.explain.table import build_table
 
 
-def analyse(source: Source, options: Options | None = None, limit: int = MAX_FINDINGS) -> Explanation:
+def analyse(source: AttemptTable, options: Options | None = None, limit: int = MAX_FINDINGS) -> Explanation:
     table = build_table(source, options or Options())
     found = list(islice(findings(table), limit + 1))
     more = [f"There are more findings than these {limit}; --limit shows them."] if found[limit:] else []

@@ -57,8 +57,8 @@ class Scan:
     axis: Axis
     cost: float
     """That of the whole axis, of which only the most promising equalities are kept."""
-    bad_bins: Ints
-    good_bins: Ints
+    bins: Ints
+    """This holds twice each row's bin, plus 1 if the row failed."""
     failed: Ints
     total: Ints
     """For each condition."""
@@ -97,7 +97,7 @@ def scan(axis: Axis, bad: Mask, good: Mask) -> Scan:
         table = np.zeros(len(column.values) + 1, np.uint8)
         table[axis.codes] = np.arange(1, len(best) + 1)
         bins = column.recoded(table)
-    return Scan(axis, cost, bins[bad], bins[good], failed, failed + passed)
+    return Scan(axis, cost, np.concatenate((2 * bins[bad] + 1, 2 * bins[good])), failed, failed + passed)
 
 
 def _cuts(uses: Ints, present: Ints) -> Ints:

@@ -30,15 +30,12 @@ def log_p(failed: int, total: int, all_failed: int, everyone: int) -> float:
 def gain(failed: ArrayLike, total: ArrayLike, all_failed: int, everyone: int) -> Floats:
     """The log-likelihood gained by giving each group a rate of its own; negative where it fails less than others."""
     inside, size = np.asarray(failed, float), np.asarray(total, float)
-    split = _fit(inside, size) + _fit(all_failed - inside, everyone - size)
-    result: Floats = (split - _fit(np.array(float(all_failed)), np.array(float(everyone)))) * np.sign(
-        inside * everyone - size * all_failed
-    )
+    outside, rest = all_failed - inside, everyone - size
+    terms = _x_log_x(np.array([inside, size - inside, size, outside, rest - outside, rest]))
+    pooled = _x_log_x(np.array([all_failed, everyone - all_failed, everyone], float))
+    split = (terms[0] + terms[1] - terms[2]) + (terms[3] + terms[4] - terms[5])
+    result: Floats = (split - (pooled[0] + pooled[1] - pooled[2])) * np.sign(inside * everyone - size * all_failed)
     return result
-
-
-def _fit(failed: Floats, total: Floats) -> Floats:
-    return _x_log_x(failed) + _x_log_x(total - failed) - _x_log_x(total)
 
 
 def _x_log_x(x: Floats) -> Floats:

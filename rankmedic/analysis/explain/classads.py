@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from typing import Any
 
 from rankmedic.analysis.explain.options import Options
-from rankmedic.analysis.explain.outcome import Test
+from rankmedic.analysis.explain.outcome import FailureFilter
 from rankmedic.analysis.explain.records import Reason
-from rankmedic.analysis.explain.sheet import Sheet, Source, key
+from rankmedic.analysis.explain.sheet import AttemptTable, Sheet, key
+from rankmedic.errors import RankmedicError
 from rankmedic.text.words import count
+
+ATTRIBUTE = re.compile(r"([A-Za-z_][\w.]*) = (.*)")
 
 _REMOVED, _COMPLETED, _HELD = "3", "4", "5"
 _HOLDS_ON_REQUEST = ("", "0", "1", "15", "16")
@@ -39,14 +41,32 @@ _JUDGED_BY = (
 _NEEDED = (*_JUDGED_BY, "LastRemoteHost", "LastRemoteWallClockTime", "RemoteWallClockTime")
 
 
-def is_job_ad(record: Mapping[str, Any]) -> bool:
+def long_records(lines: Iterable[str]) -> Iterator[dict[str, str]]:
+    """Reads ads of `Name = value` lines. An empty line ends an ad, and so does a history file's `***` line."""
+    ad: dict[str, str] = {}
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if match := ATTRIBUTE.fullmatch(line):
+            name, value = match.groups()
+            if name in ad:
+                raise RankmedicError(f"line {number} gives {name} a second time; an empty line must end each job")
+            ad[name] = value[1:-1].replace('\\"', '"') if value[:1] == '"' == value[-1:] else value
+        elif line and not line.startswith(("***", "--", "#")):
+            raise RankmedicError(f"line {number} is no ClassAd attribute of the form Name = value")
+        elif ad:
+            yield ad
+            ad = {}
+    if ad:
+        yield ad
+
+
+def is_job_ad(record: Mapping[str, str]) -> bool:
     keys = set(map(key, record))
     is_condors = keys & {"clusterid", "procid", "globaljobid", "exitbysignal", "lastremotehost"}
     return bool(is_condors) and ("jobstatus" in keys or "ExitCode" in record or "ExitBySignal" in record)
 
 
-def history_source(ads: Iterable[Mapping[str, Any]], options: Options) -> Source:
-    named = (*(Test.parse(text).column for text in options.failed), options.job, options.host, options.seconds)
+def history_source(ads: Iterable[Mapping[str, str]], options: Options) -> AttemptTable:
+    named = (*(FailureFilter.parse(text).column for text in options.failed), options.job, options.host, options.seconds)
     needed = {key(name) for name in (*_NEEDED, *options.keep, *options.ignore, *named) if name}
     left_out: dict[str, Reason] = {}
 
@@ -58,11 +78,7 @@ def history_source(ads: Iterable[Mapping[str, Any]], options: Options) -> Source
             left_out[name] = Reason.OUTCOME
         return name not in left_out or key(name) in needed
 
-    def trimmed() -> Iterator[dict[str, Any]]:
-        for ad in ads:
-            yield {name: value for name, value in ad.items() if is_stored(name)}
-
-    sheet = Sheet.of(trimmed())
+    sheet = Sheet.of({name: value for name, value in ad.items() if is_stored(name)} for ad in ads)
     endings = list(map(cache(_ending), *(sheet.cells(sheet.find(name)) for name in _JUDGED_BY)))
     unjudged = f"Left out {count(endings.count(None), 'job')} that had not ended, or that a user removed or held."
     notes = []
@@ -76,7 +92,7 @@ def history_source(ads: Iterable[Mapping[str, Any]], options: Options) -> Source
         if key(name).startswith("request"):
             # A request may be a formula, whose value the ad does not keep.
             sheet.put(name, [cell if cell[:1].isdigit() else "" for cell in sheet.cells(name)])
-    return Source(
+    return AttemptTable(
         sheet=sheet,
         failed=[None if ending is None else ending != "exit 0" for ending in endings],
         host=host,

@@ -5,7 +5,7 @@ from typing import Any
 
 from rankmedic.analysis.explain.journal import attempt_rows, ranks_source
 from rankmedic.analysis.explain.records import shown
-from rankmedic.analysis.explain.sheet import Source
+from rankmedic.analysis.explain.sheet import AttemptTable
 from rankmedic.diagnosis.build import Failure
 from rankmedic.diagnosis.foreign import ForeignRanks
 from rankmedic.diagnosis.reader import open_launch
@@ -26,7 +26,7 @@ HEAD_BYTES = 16 << 10
 _CLOCK_SLACK = 10
 
 
-def folder_source(url: str, storage_options: Mapping[str, Any] | None = None) -> Source:
+def folder_source(url: str, storage_options: Mapping[str, Any] | None = None) -> AttemptTable:
     root, folders = open_stages(url, storage_options)
     notes: list[str] = []
 

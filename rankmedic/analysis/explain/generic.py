@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from rankmedic.analysis.explain import names
 from rankmedic.analysis.explain.options import Options
-from rankmedic.analysis.explain.outcome import outcome_by
+from rankmedic.analysis.explain.outcome import label_failures
 from rankmedic.analysis.explain.records import Reason, shown
-from rankmedic.analysis.explain.sheet import Sheet, Source
+from rankmedic.analysis.explain.sheet import AttemptTable, Sheet
 
 _MOST_ATTEMPTS = 25
 """Where a value has more rows than this on average, it names a kind of job and not a job."""
 
 
-def table_source(sheet: Sheet, options: Options, decimal: str | None = ".") -> Source:
-    outcome = outcome_by(sheet, options.failed)
+def table_source(sheet: Sheet, options: Options, decimal: str | None = ".") -> AttemptTable:
+    outcome = label_failures(sheet, options.failed)
     attempt = sheet.find(*names.ATTEMPTS)
     job = None if options.job else _job_column(sheet, outcome.failed, attempt)
     durations = sorted(filter(names.is_duration, sheet.names), key=lambda name: "cpu" in name.lower())
@@ -23,7 +23,7 @@ def table_source(sheet: Sheet, options: Options, decimal: str | None = ".") -> S
         [f"Rows with the same {shown(job)} count as attempts of one job; --job names another column."] if job else []
     )
     left_out: dict[str, Reason | None] = dict.fromkeys(outcome.columns)
-    source = Source(
+    source = AttemptTable(
         sheet=sheet,
         failed=outcome.failed,
         job=job,
@@ -37,19 +37,19 @@ def table_source(sheet: Sheet, options: Options, decimal: str | None = ".") -> S
         outcome_notes=tuple(outcome.notes),
         notes=tuple(notes),
     )
-    return with_parts(source, options)
+    return _with_roles(source, options)
 
 
-def overridden(source: Source, options: Options) -> Source:
+def with_options(source: AttemptTable, options: Options) -> AttemptTable:
     """A scheduler's table, with the user's word on what failed and on the parts of its columns."""
     if options.failed:
-        outcome = outcome_by(source.sheet, options.failed)
+        outcome = label_failures(source.sheet, options.failed)
         left_out = {**source.left_out, **dict.fromkeys(outcome.columns)}
         source = replace(source, failed=outcome.failed, left_out=left_out, outcome_notes=tuple(outcome.notes))
-    return with_parts(source, options)
+    return _with_roles(source, options)
 
 
-def with_parts(source: Source, options: Options) -> Source:
+def _with_roles(source: AttemptTable, options: Options) -> AttemptTable:
     sheet, left_out = source.sheet, dict(source.left_out)
     if options.job:
         source = replace(source, job=(job := sheet.named(options.job, "--job")))

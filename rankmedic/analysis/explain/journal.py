@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from rankmedic.analysis.explain import wording
-from rankmedic.analysis.explain.sheet import MEMBERS, Kind, Sheet, Source
+from rankmedic.analysis.explain.sheet import MEMBERS, AttemptTable, Kind, Sheet
 from rankmedic.journal.ledger import Attempt, Ledger
 from rankmedic.journal.pins import Pin
 from rankmedic.model.events import Result
@@ -54,10 +54,10 @@ def _could_stand_out(ledger: Ledger, runs: Set[str]) -> bool:
     return len(failed) >= 3 or len(hosts - {None}) > 1
 
 
-def ranks_source(rows: Iterator[dict[str, Any]], notes: Sequence[str] = ()) -> Source:
+def ranks_source(rows: Iterator[dict[str, Any]], notes: Sequence[str] = ()) -> AttemptTable:
     """`notes` may grow while the rows are read."""
     sheet = Sheet.of(rows)
-    return Source(
+    return AttemptTable(
         sheet=sheet,
         failed=[cell == "true" for cell in sheet.cells(sheet.find("failed"))],
         noun="rank",

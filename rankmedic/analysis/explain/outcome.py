@@ -18,13 +18,13 @@ _UNFINISHED = frozenset(("running", "pending", "queued", "waiting", "idle", "sch
 
 
 @dataclass(frozen=True, slots=True)
-class Test:
+class FailureFilter:
     column: str
     value: str
     negated: bool
 
     @classmethod
-    def parse(cls, text: str) -> "Test":
+    def parse(cls, text: str) -> "FailureFilter":
         match = re.fullmatch(r"(?s)\s*(.*?[^\s!=])\s*(!=|==?)(.*)", text)
         if not match:
             raise RankmedicError(f"--failed takes COLUMN=VALUE or COLUMN!=VALUE, as in status=failed, not {text!r}")
@@ -32,16 +32,16 @@ class Test:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class FailureLabels:
     failed: list[bool | None]
     columns: list[str]
     notes: list[str]
 
 
-def outcome_by(sheet: Sheet, texts: Sequence[str]) -> Outcome:
+def label_failures(sheet: Sheet, texts: Sequence[str]) -> FailureLabels:
     """A row failed if any test says so."""
-    tests: dict[str, list[Test]] = {}
-    for test in map(Test.parse, texts):
+    tests: dict[str, list[FailureFilter]] = {}
+    for test in map(FailureFilter.parse, texts):
         tests.setdefault(sheet.named(test.column, "--failed"), []).append(test)
     verdicts, notes = [], []
     for name, own in tests.items():
@@ -56,10 +56,10 @@ def outcome_by(sheet: Sheet, texts: Sequence[str]) -> Outcome:
             notes.append(f"Counted as successes: the rows whose {shown(name)} is {_list(passing)}.")
     if len(verdicts) > 1:
         verdicts = [[True in row or (False if False in row else None) for row in zip(*verdicts, strict=True)]]
-    return Outcome(verdicts[0], list(tests), notes)
+    return FailureLabels(verdicts[0], list(tests), notes)
 
 
-def _meanings(name: str, uses: Counter[str], tests: list[Test], *, alone: bool) -> dict[str, bool | None]:
+def _meanings(name: str, uses: Counter[str], tests: list[FailureFilter], *, alone: bool) -> dict[str, bool | None]:
     values = {cell: _canonical(cell) for cell in uses}
     wanted = {_canonical(test.value) for test in tests if not test.negated}
     spared = {_canonical(test.value) for test in tests if test.negated}

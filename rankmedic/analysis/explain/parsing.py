@@ -102,7 +102,10 @@ class Parser:
 def _plain_numbers(cells: Sequence[str]) -> Floats | None:
     """The quick way, for a column that a program wrote."""
     with suppress(ValueError):
-        values = np.fromiter((nan if cell in _BLANKS else float(cell) for cell in cells), float, len(cells))
+        try:
+            values = np.array(cells, float)
+        except ValueError:
+            values = np.fromiter((nan if cell in _BLANKS else float(cell) for cell in cells), float, len(cells))
         # Beyond 2**53 whole numbers run together, and they are ids in any case.
         if not (np.abs(values) >= 2**53).any():
             return values

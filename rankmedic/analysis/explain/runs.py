@@ -5,17 +5,17 @@ from itertools import compress
 
 from rankmedic.analysis.condor.table import rows
 from rankmedic.analysis.explain.records import Reason
-from rankmedic.analysis.explain.sheet import Kind, Sheet, Source
+from rankmedic.analysis.explain.sheet import AttemptTable, Kind, Sheet
 
 _KINDS = {"start": Kind.CLOCK, "cluster": Kind.TEXT}
 _LOPSIDED = 0.1
 
 
-def logs_source(paths: Sequence[str]) -> Source:
+def logs_source(paths: Sequence[str]) -> AttemptTable:
     sheet = Sheet.of(rows(paths))
-    failed = [cell == "true" for cell in sheet.cells(sheet.find("failed"))]
+    failed = [cell == "True" for cell in sheet.cells(sheet.find("failed"))]
     lopsided = [name for name in sheet.names if name != "host" and _follows_failure(sheet.cells(name), failed)]
-    return Source(
+    return AttemptTable(
         sheet=sheet,
         failed=failed,
         job=sheet.find("job"),

@@ -48,6 +48,10 @@ class Search:
         self._all = int(self._bad.sum()), int(rows.sum())
         self._scans = [scan(axis, self._bad, self._good) for axis in axes]
         self._axis_cost = log(len(axes))
+        # No group within three standard deviations can pass, and logarithms are dear. This is by size of group.
+        rate, sizes = self._all[0] / self._all[1], np.arange(self._all[1] + 1)
+        deviations = np.sqrt(rate * (1 - rate) * sizes * (1 - sizes / self._all[1]))
+        self._chance_limit = (sizes * rate + 3 * deviations).astype(np.int32)
 
     def singles(self) -> Iterator[Rule]:
         """The best condition of each axis, where it is beyond chance."""
@@ -92,14 +96,9 @@ class Search:
         return replace(term, code=code) if 1 < code <= len(term.column.values) else term
 
     def _pair(self, a: Scan, b: Scan) -> Rule | None:
-        failed = _crossed(a.axis, a.bad_bins, b.axis, b.bad_bins).ravel()
-        total = failed + _crossed(a.axis, a.good_bins, b.axis, b.good_bins).ravel()
-        rate = self._all[0] / self._all[1]
-        # Nothing within three standard deviations can pass, and logarithms are dear.
-        excess = failed - total * rate
-        hopeful = np.flatnonzero(
-            (excess > 0) & (excess**2 > 9 * rate * (1 - rate) * total * (1 - total / self._all[1]))
-        )
+        passed, failed = _crossed(a, b)
+        total = failed + passed
+        hopeful = np.flatnonzero(failed > self._chance_limit[total])
         if not len(hopeful):
             return None
         gains = gain(failed[hopeful], total[hopeful], *self._all)
@@ -114,10 +113,11 @@ class Search:
         return Rule(terms[::-1] if a is b and terms[0].op is Op.BELOW else terms, costs, float(gains.max()), corrected)
 
 
-def _crossed(a: Axis, a_bins: Ints, b: Axis, b_bins: Ints) -> Ints:
-    cells = a_bins.astype(np.uint16) * np.uint16(b.size) + b_bins
-    counts = np.bincount(cells, minlength=a.size * b.size).reshape(a.size, b.size)
-    return b.spread(a.spread(counts).T).T
+def _crossed(a: Scan, b: Scan) -> Ints:
+    """Counts the successes and the failures for each pair of conditions."""
+    cells = (a.bins & 0xFE).astype(np.uint16) * np.uint16(b.axis.size) + b.bins
+    counts = np.bincount(cells, minlength=2 * a.axis.size * b.axis.size).reshape(a.axis.size, b.axis.size, 2)
+    return b.axis.spread(a.axis.spread(counts).swapaxes(0, 1)).T.reshape(2, -1)
 
 
 def _both_matter(together: tuple[int, int], alone: Sequence[tuple[int, int]], costs: Sequence[float]) -> bool:

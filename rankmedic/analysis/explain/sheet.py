@@ -1,12 +1,12 @@
-"""A source as it was read: columns of text, before anything is known of their types."""
+"""Holds a source as it was read: columns of text, before anything is known of their types."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import lru_cache
 from itertools import chain, compress, islice
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from rankmedic.analysis.explain.records import Reason, shown
 from rankmedic.errors import RankmedicError
@@ -16,10 +16,8 @@ MAX_ROWS = 2_000_000
 MAX_COLUMNS = 1000
 MAX_CELLS = 100_000_000
 MEMBERS = "\x1f"
-"""Separates the members of a cell that holds a set."""
-
-_BATCH = 2000
-_NEXT = "\0"
+"""This separates the members of a cell that holds a set."""
+CELL_END = "\0"
 
 T = TypeVar("T")
 
@@ -35,19 +33,14 @@ class Kind(Enum):
     """The same, on a clock whose time zone is unknown."""
 
 
+@lru_cache(maxsize=1 << 14)
 def key(name: str) -> str:
     """`Exit Code`, `exit_code` and `ExitCode` are one name."""
     return re.sub(r"[\s_-]+", "", name.casefold())
 
 
-def batches(items: Iterable[T]) -> Iterator[list[T]]:
-    rest = iter(items)
-    while batch := list(islice(rest, _BATCH)):
-        yield batch
-
-
 class Sheet:
-    """Each batch of a column is one string, so that a table takes no more memory than its file."""
+    """Stores each batch of a column as one string, so that a table takes no more memory than its file."""
 
     def __init__(self) -> None:
         self.rows = 0
@@ -55,12 +48,21 @@ class Sheet:
         self._spellings: dict[str, str] = {}
 
     @classmethod
-    def of(cls, records: Iterable[Mapping[str, Any]]) -> "Sheet":
+    def of(cls, records: Iterable[Mapping[str, Any]]) -> Self:
         sheet = cls()
-        for batch in batches(records):
+        for batch in _batches(records):
             names = dict.fromkeys(chain.from_iterable(batch))
-            _check(sheet.rows, len(names))
+            check_size(sheet.rows, len(names))
             sheet.extend({name: [record.get(name, "") for record in batch] for name in names}, len(batch))
+        return sheet
+
+    @classmethod
+    def of_rows(cls, names: Sequence[str], rows: Iterable[str]) -> Self:
+        """Splits rows at CELL_END. A column with no name, such as an index, is skipped."""
+        sheet = cls()
+        for batch in chain([[]], _batches(rows)):
+            cells = CELL_END.join(batch).split(CELL_END)
+            sheet.extend({name: cells[place :: len(names)] for place, name in enumerate(names) if name}, len(batch))
         return sheet
 
     @property
@@ -74,11 +76,11 @@ class Sheet:
             earlier = merged.get(name)
             merged[name] = [b if a == "" else a for a, b in zip(earlier, cells, strict=True)] if earlier else cells
             if name not in self._columns:
-                self._columns[name] = [_NEXT * (self.rows - 1)] if self.rows else []
+                self._columns[name] = [CELL_END * (self.rows - 1)] if self.rows else []
         self.rows += rows
-        _check(self.rows, len(self._columns))
+        check_size(self.rows, len(self._columns))
         for name, packed in self._columns.items() if rows else ():
-            packed.append(_pack(merged[name]) if name in merged else _NEXT * (rows - 1))
+            packed.append(_pack(merged[name]) if name in merged else CELL_END * (rows - 1))
 
     def put(self, name: str, cells: Sequence[Any]) -> str:
         """Adds a column or replaces it, and returns its name."""
@@ -97,7 +99,9 @@ class Sheet:
         """A column that is not there is empty."""
         if name is None or not self.rows:
             return [""] * self.rows
-        return list(map(str.strip, _NEXT.join(self._columns[name]).split(_NEXT)))
+        text = CELL_END.join(self._columns[name])
+        cells = text.split(CELL_END)
+        return cells if text.split(maxsplit=1) == [text] else list(map(str.strip, cells))
 
     def find(self, *names: str) -> str | None:
         """The sheet's own spelling of the first of these that it has."""
@@ -110,7 +114,7 @@ class Sheet:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class AttemptTable:
     """One row for each attempt, and the names of the columns that play a part of their own."""
 
     sheet: Sheet
@@ -134,7 +138,7 @@ class Source:
     notes: tuple[str, ...] = ()
 
 
-def _check(rows: int, columns: int) -> None:
+def check_size(rows: int, columns: int) -> None:
     for size, limit, what in ((rows, MAX_ROWS, "rows"), (columns, MAX_COLUMNS, "columns")):
         if size > limit:
             raise RankmedicError(f"the source has more than {limit:,} {what}; give a part of it")
@@ -142,17 +146,17 @@ def _check(rows: int, columns: int) -> None:
         raise RankmedicError(f"the source has more than {MAX_CELLS:,} cells; give fewer rows or columns")
 
 
+def _batches(items: Iterable[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, 2000)):
+        yield batch
+
+
 def _pack(cells: Sequence[Any]) -> str:
     try:
-        packed = _NEXT.join(cells)
-        if packed.count(_NEXT) == len(cells) - 1:
+        packed = CELL_END.join(cells)
+        if packed.count(CELL_END) == len(cells) - 1:
             return packed
     except TypeError:
         pass
-    return _NEXT.join(_text(cell).replace(_NEXT, "") for cell in cells)
-
-
-def _text(cell: object) -> str:
-    if cell is None:
-        return ""
-    return json.dumps(cell) if isinstance(cell, bool | list | dict) else str(cell)
+    return CELL_END.join("" if cell is None else str(cell).replace(CELL_END, "") for cell in cells)

@@ -6,8 +6,9 @@ from functools import cache
 from math import isnan
 
 from rankmedic.analysis.explain import spelling
+from rankmedic.analysis.explain.csv_table import Header
 from rankmedic.analysis.explain.records import Reason, shown
-from rankmedic.analysis.explain.sheet import MEMBERS, Kind, Sheet, Source, key
+from rankmedic.analysis.explain.sheet import MEMBERS, AttemptTable, Kind, Sheet, key
 from rankmedic.text.words import count, some
 
 MAX_NODES = 20_000
@@ -26,7 +27,14 @@ _NODE_GROUP = re.compile(r"(?:[^,\[]|\[[^\[\]]*\])+")
 _RANGES = re.compile(r"\[(\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*)\]")
 
 
-def slurm_source(sheet: Sheet, broken_rows: int) -> Source:
+def is_sacct(header: Header) -> bool:
+    """Tells whether a header is sacct's. Any table may have a job id and a state, but not in this spelling."""
+    if not (header.has("JobID", "State") or header.has("JobIDRaw", "State")):
+        return False
+    return header.separator == "|" or bool({"JobID", "JobIDRaw"} & set(header.names))
+
+
+def slurm_source(sheet: Sheet, broken_rows: int) -> AttemptTable:
     job, state = sheet.find("JobID", "JobIDRaw"), sheet.find("State")
     sheet = sheet.only([not _STEP.fullmatch(cell) for cell in sheet.cells(job)])  # a step repeats its job
     states = [cell.upper().partition(" ")[0].rstrip("+") for cell in sheet.cells(state)]
@@ -49,7 +57,7 @@ def slurm_source(sheet: Sheet, broken_rows: int) -> Source:
         sheet.put(limit, list(map(cache(_minutes), sheet.cells(limit))))
     for name in filter(None, map(sheet.find, ("Start", "Submit", "Eligible"))):
         sheet.put(name, ["" if cell in ("Unknown", "None") else cell for cell in sheet.cells(name)])
-    return Source(
+    return AttemptTable(
         sheet=sheet,
         failed=list(map(_VERDICTS.get, states)),
         job=job,

@@ -11,7 +11,7 @@ from rankmedic.analysis.explain.options import Options
 from rankmedic.analysis.explain.parsing import Parser
 from rankmedic.analysis.explain.records import Reason, shown
 from rankmedic.analysis.explain.screening import objection
-from rankmedic.analysis.explain.sheet import Kind, Source
+from rankmedic.analysis.explain.sheet import AttemptTable, Kind
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,13 +33,13 @@ class Table:
     notes: tuple[str, ...]
 
 
-def build_table(source: Source, options: Options) -> Table:
+def build_table(source: AttemptTable, options: Options) -> Table:
     sheet, parser = source.sheet, Parser(options.decimal or source.decimal)
     ended = [verdict is not None for verdict in source.failed]
     failed = np.array(list(compress(source.failed, ended)), bool)
 
     def cells(name: str | None) -> list[str]:
-        return list(compress(sheet.cells(name), ended))
+        return sheet.cells(name) if len(failed) == sheet.rows else list(compress(sheet.cells(name), ended))
 
     def labels(name: str | None) -> Column:
         if name is None:
