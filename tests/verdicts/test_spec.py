@@ -43,6 +43,26 @@ def test_a_users_entry_goes_first(load):
     assert classify(Evidence("KeyError: 'url'"), spec).phrase == "CODE_BUG"
 
 
+@pytest.mark.parametrize("space", [" ", "\u00a0"], ids=["plain log", "copied log"])
+@pytest.mark.parametrize("key", ["message", "log"])
+@pytest.mark.parametrize(
+    "value",
+    [
+        " still\u00a0loading",
+        " still\u202floa\u00adding\u200b",
+        "\u00a0still loading\u00a0",
+        r' "still\u00a0loading"',
+        r" still\x{a0}loading",
+        " >\n      still loading",
+    ],
+    ids=ascii,
+)
+def test_characters_that_cannot_be_seen_do_not_disable_a_rule(load, key, value, space):
+    spec = load(f"- code: 900\n\u00a0\u00a0phrase: WARMING\n  pattern:\n    {key}:{value}\n")
+    assert classify(Evidence("RuntimeError: model is still loading".replace(" ", space)), spec).phrase == "WARMING"
+    assert classify(Evidence("RuntimeError: model is still there"), spec).phrase == "UNKNOWN"
+
+
 def test_a_namesake_without_a_pattern_amends_the_built_in_entry(load):
     spec = load("- {code: 900, phrase: KILLED, reaction: NEVER_RETRY}")
     assert classify(Evidence(exit_code=137), spec).reaction == "NEVER_RETRY"

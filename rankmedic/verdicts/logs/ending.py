@@ -7,6 +7,7 @@ from datetime import datetime
 
 from rankmedic.text.clean import Line, clean_lines
 from rankmedic.verdicts.logs.records import RECORD, first_time, last_input_file
+from rankmedic.verdicts.logs.spaces import plain_spaces
 from rankmedic.verdicts.logs.tracebacks import Chain, Raised, parse
 
 MAX_ENDING_LINES = 300
@@ -55,7 +56,7 @@ class Ending:
 
 def find_ending(text: str, *, killed: bool = False) -> Ending:
     """`killed` says that a signal ended the process, so that only a traceback of the rank itself can count."""
-    lines = clean_lines(_last_stretch(text))
+    lines = clean_lines(plain_spaces(_last_stretch(text)))
     parsed = parse(lines)
     records = {i: match for i, line in enumerate(lines) if " | " in line.text and (match := RECORD.search(line.text))}
     progress = max((i for i, record in records.items() if record["level"] in _PROGRESS_LEVELS), default=-1)

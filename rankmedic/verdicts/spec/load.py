@@ -10,6 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from rankmedic.errors import SpecError
+from rankmedic.verdicts.logs.spaces import plain_spaces
 from rankmedic.verdicts.spec.model import Entry, Spec, SpecFile
 
 MAX_BYTES = 1_000_000
@@ -61,6 +62,11 @@ def _openpai() -> Spec:
 
 class _Loader(yaml.SafeLoader):
     """Refuses a repeated key, of which PyYAML would silently keep the last."""
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        # To YAML a no-break space is a letter, which would join an indentation to a key or stay at a value's end.
+        self.buffer = plain_spaces(self.buffer)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

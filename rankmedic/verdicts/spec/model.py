@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import re
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,12 +14,14 @@ import re2
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from rankmedic.model.kinds import BEHAVIOR_OF, Behavior, ExitStage, ExitType, Need, Reaction
+from rankmedic.verdicts.logs.spaces import plain_spaces
 
 # Logs come from Linux machines, wherever they are read.
 _LINUX_ERRNOS = {"EAGAIN": 11, "EADDRINUSE": 98, "ENETDOWN": 100, "ENETUNREACH": 101, "ECONNABORTED": 103}
 _LINUX_ERRNOS |= {"ECONNRESET": 104, "ETIMEDOUT": 110, "ECONNREFUSED": 111, "EHOSTUNREACH": 113, "ESTALE": 116}
 _LINUX_ERRNOS |= {"ENOLCK": 37, "ECOMM": 70, "EADDRNOTAVAIL": 99, "ENOTCONN": 107, "ESHUTDOWN": 108}
 _LINUX_ERRNOS |= {"EREMOTEIO": 121, "EDQUOT": 122}
+_CODE_POINT = re.compile(r"(?i)(?<![-\\])\\x(?:\{([\da-f]{1,4})\}|([\da-f]{2}))(?!-)")
 
 
 @cache
@@ -30,12 +33,21 @@ def compiled(regex: str) -> Any:
 
 
 def _regex(text: str) -> str:
+    """Checks a pattern. Logs are matched with plain spaces, so the pattern gets them too, however it spells them."""
+    text = _CODE_POINT.sub(_plain_code_point, plain_spaces(text)).rstrip("\n")  # YAML's | and > end with a newline
+    if not text:
+        raise ValueError("an empty pattern would match every failure")
     try:
         compiled(text)
     except re2.error as error:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error.args[0]
         raise ValueError(f"not an RE2 pattern (which has no look-around or back-references): {reason}") from None
     return text
+
+
+def _plain_code_point(escape: re.Match[str]) -> str:
+    character = chr(int(escape[1] or escape[2], 16))
+    return escape[0] if plain_spaces(character) == character else plain_spaces(character)
 
 
 def _listed(value: object) -> object:
