@@ -17,15 +17,17 @@ DATA = Path(__file__).parents[1].joinpath("data")
 LABELLED = [
     (labels.parent, json.loads(line)) for labels in sorted(DATA.glob("*/labels.jsonl")) for line in labels.open()
 ]
-# Their logs do not show the labelled cause: a bare SIGKILL, or a name that only resolves inside one cloud.
-# In gpu-ort-vocal-split it is in another thread, which could as well have been survived.
-MISSED = {
-    "gpu-ort-vocal-split.log",
-    "gcs-no-credentials-off-cloud.log",
-    "gpu-darknet-no-algo.log",
-    "gpu-deepspeed-minus9.log",
-    "gpu-torchrun-sigkill.log",
+# These logs get a class other than their label's, because they do not show the labelled cause: they hold a bare
+# SIGKILL, or a name that only resolves inside one cloud. Each is retried, so the miss costs time and loses no rank.
+RETRIED_MISSES = {
+    "gcs-no-credentials-off-cloud.log": ("DNS_FAILURE", "ALWAYS_RETRY"),
+    "gpu-darknet-no-algo.log": ("UNKNOWN", "RETRY_TO_MAX"),
+    "gpu-deepspeed-minus9.log": ("KILLED", "ALWAYS_RETRY"),
+    "gpu-torchrun-sigkill.log": ("KILLED", "ALWAYS_RETRY"),
 }
+# Here the labelled cause is in another thread, which the process could as well have survived.
+STOPPED_MISS = "gpu-ort-vocal-split.log"
+LABELS = {label["file"]: (folder / label["file"], label) for folder, label in LABELLED}
 
 
 def verdict(log="", **evidence):
@@ -50,14 +52,34 @@ CAUSED = "\nThe above exception was the direct cause of the following exception:
 RESET = "ConnectionResetError: [Errno 104] Connection reset by peer"
 
 
-@pytest.mark.parametrize(("folder", "label"), LABELLED, ids=[label["file"] for _, label in LABELLED])
-def test_labelled_logs(folder, label):
-    if label["file"] in MISSED:
-        pytest.xfail("a known miss")
-    found = verdict((folder / label["file"]).read_text())
+@pytest.mark.parametrize("name", [name for name in LABELS if name not in {*RETRIED_MISSES, STOPPED_MISS}])
+def test_labelled_logs(name):
+    path, label = LABELS[name]
+    found = verdict(path.read_text())
     assert kind(found) == label["verdict"], found.phrase
     assert label["key_line"] in found.excerpt
     assert len(found.excerpt.splitlines()) <= 30
+
+
+@pytest.mark.parametrize("name", RETRIED_MISSES)
+def test_a_log_that_hides_its_cause_is_retried_and_shows_its_key_line(name):
+    path, label = LABELS[name]
+    found = verdict(path.read_text())
+    assert (found.phrase, found.reaction) == RETRIED_MISSES[name]
+    assert label["key_line"] in found.excerpt
+    assert kind(found) != label["verdict"], "this is a miss no longer: update docs/benchmarks.md"
+
+
+def test_a_cause_in_another_thread_is_missed_for_the_main_threads_assertion():
+    path, label = LABELS[STOPPED_MISS]
+    found = verdict(path.read_text())
+    assert (label["verdict"], found.phrase, found.reaction) == ("resource", "CODE_BUG", "NEVER_RETRY")
+    assert "please reduce batch size" in found.excerpt
+    assert label["key_line"] not in found.excerpt, "this is a miss no longer: update docs/benchmarks.md"
+
+
+def test_no_two_labelled_logs_share_a_name():
+    assert len(LABELS) == len(LABELLED)
 
 
 @pytest.mark.parametrize(
