@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from rankmedic.analysis.condor import files, trails
 from rankmedic.analysis.condor.logs import Logs
 from rankmedic.analysis.condor.summary import job_dict
+from rankmedic.analysis.condor.table import is_condor_log
 from rankmedic.errors import RankmedicError
 from tests.analysis.test_condor import DATA, EXECUTING, GOOD_END, TRUTH, events, verdict
 
@@ -65,6 +66,26 @@ def test_both_kinds_of_log_in_one_stream(read):
 def test_windows_line_ends_a_bom_and_undecodable_bytes(read, name):
     damaged = LOGS[name].replace("\n", "\r\n").encode().replace(b"noUDP", b"no\xff\xfe\0UDP")
     assert read(b"\xef\xbb\xbf" + damaged) == read(LOGS[name])
+
+
+COPIES = {
+    "no-break spaces": lambda text: text.replace(" ", "\u00a0"),
+    "narrow and zero-width spaces": lambda text: text.replace(" ", "\u202f\u200b"),
+    "coloured lines": lambda text: re.sub(r"(?m)^.+$", "\x1b[32m\\g<0>\x1b[0m", text),
+    "grep's colours": lambda text: re.sub(r"Job|failed|\d+", "\x1b[01;31m\x1b[K\\g<0>\x1b[m\x1b[K", text),
+    "a BOM on each line": lambda text: text.replace("\n", "\n\ufeff"),
+}
+
+
+@pytest.mark.parametrize("copied", COPIES.values(), ids=COPIES)
+@pytest.mark.parametrize("name", ["five/ShadowLog", "five/events.log", "detours/ShadowLog", "detours/events.log"])
+def test_a_log_copied_from_a_terminal_or_a_web_page_reads_the_same(read, monkeypatch, name, copied):
+    text = (DATA / name).read_text()
+    expected = read(text)
+    assert any("held" in job["states"] for job in expected) or "five" not in name
+    monkeypatch.setattr(files, "PIECE", 4999)
+    assert read(copied(text)) == expected
+    assert is_condor_log(copied(text).encode())
 
 
 @pytest.mark.parametrize("name", LOGS)

@@ -24,7 +24,9 @@ _SLOT = re.compile(r"SlotName: (\S+)")
 _REPORTER = re.compile(r"Error from (?:\w+ on )?(\S+)")
 # The lines of a body that are bookkeeping, and no reason.
 _FIGURES = re.compile(r"\(\d\) |Usr \d|[\d.]+ +- |Code \d+ Subcode|Job terminated (?:by|of)|Reason unspecified")
-_ATTRIBUTE = re.compile(r'\n\s+(?!CondorScratchDir)(\w{1,60}) = (?:(-?\d{1,18}(?:\.\d+)?)|"([^"\n]{0,200})")(?=\n|$)')
+_ATTRIBUTE = re.compile(
+    r'\n\s+(?!CondorScratchDir)(\w{1,60}) = (?:(-?\d{1,18}(?:\.\d+)?)|"([^"\n]{0,200})")(?= *(?:\n|$))'
+)
 _RESOURCE = re.compile(r"\n\s+(Cpus|Gpus|GPUs|Memory|Disk)(?: \(\w+\))? *: +(?:[\d.]+ +)?(\d{1,18}) +(\d{1,18})\b")
 _NAMES = {"cpus": "cpus", "gpus": "gpus", "memory": "memory_mb", "disk": "disk_kb"}
 

@@ -12,6 +12,8 @@ from rankmedic.analysis.condor.events import is_event_log
 from rankmedic.analysis.condor.shadow import is_shadow_log
 from rankmedic.errors import StorageError, describe
 from rankmedic.storage.folder import Folder
+from rankmedic.text.clean import printable
+from rankmedic.verdicts.logs.spaces import plain_spaces
 
 PIECE = 1 << 20
 """Characters. A log has to show what it is within its first piece, and a longer line is cut."""
@@ -24,6 +26,14 @@ _LAST_START = re.compile(r"(?s).*\n(?=[\d(])")
 def is_stream(name: str) -> bool:
     """Whether it can be read only once."""
     return name == "-" or (os.path.exists(name) and not os.path.isfile(name) and not os.path.isdir(name))
+
+
+def plain(text: str) -> str:
+    """Undoes what terminals and web pages do to a log: colour codes and odd spaces."""
+    if "\x1b" in text or not text.isascii():
+        # NUL bytes stay, so that a file that is no text is still refused.
+        text = plain_spaces("\0".join(map(printable, text.split("\0"))))
+    return text
 
 
 def head(name: str) -> str:
@@ -51,8 +61,8 @@ def pieces(name: str) -> Iterator[str]:
 def _read(name: str, size: int) -> Iterator[str]:
     try:
         with io.TextIOWrapper(_open(name), encoding="utf-8-sig", errors="replace") as stream:
-            while text := stream.read(size):
-                yield text
+            while text := stream.read(size) + stream.readline(size):  # so that no colour code is cut in two
+                yield plain(text)
     except StorageError:
         raise
     except FileNotFoundError:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from rankmedic.analysis.condor.events import is_event_log
+from rankmedic.analysis.condor.files import plain
 from rankmedic.analysis.condor.kinds import Kind
 from rankmedic.analysis.condor.logs import Logs
 from rankmedic.analysis.condor.model import Owner, Run, State
@@ -15,7 +16,7 @@ _CUT_SHORT = (Kind.HELD_BY_USER, Kind.HELD_OR_REMOVED, Kind.REMOVED, Kind.VACATE
 
 def is_condor_log(head: bytes) -> bool:
     """Whether the first bytes of a file, decompressed, are those of a ShadowLog or a job event log."""
-    text = head.decode("utf-8-sig", errors="replace")
+    text = plain(head.decode("utf-8-sig", errors="replace").replace("\r", "\n"))
     return is_event_log(text) or is_shadow_log(text)
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import IO, Any
 
+from rankmedic.analysis.condor.files import plain
 from rankmedic.analysis.condor.table import is_condor_log
 from rankmedic.analysis.explain.classads import ATTRIBUTE, history_source, is_job_ad, long_records
 from rankmedic.analysis.explain.csv_table import possible_headers, read_csv
@@ -130,8 +131,8 @@ def _read_text(chunks: Iterator[str], options: Options) -> AttemptTable:
         raise RankmedicError("it is empty")
     if _JSON.match(start):
         return _read_records(json_records(chunks), options)
-    if sum(bool(ATTRIBUTE.fullmatch(line)) for line in filled) > 0.7 * len(filled):
-        return _read_records(long_records(chain.from_iterable(map(io.StringIO, chunks))), options)
+    if sum(bool(ATTRIBUTE.fullmatch(plain(line))) for line in filled) > 0.7 * len(filled):
+        return _read_records(long_records(chain.from_iterable(io.StringIO(plain(chunk)) for chunk in chunks)), options)
     if is_condor_log(start[:_HEAD].encode()):
         raise RankmedicError("an HTCondor log cannot come through a pipe; name its file")
     headers = possible_headers(head)
