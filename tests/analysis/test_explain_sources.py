@@ -283,6 +283,48 @@ def test_sacct_with_duplicates_gives_retries(explain):
     assert (result["total"], result["blamed_hosts"][0]["recovered_elsewhere"]) == (30, 8)
 
 
+def accounting(fields, separator="|", steps=False):
+    """Jobs with little memory fail early, and so do a few others. What failed used little energy."""
+    rows = []
+    for n in range(200):
+        failed = n < 30 or n % 10 == 0
+        used = n % 40 if failed else 30 + n
+        job = {"JobName": "dedup", "Partition": "cpu", "ReqMem": "2000M" if n < 30 else "4000M", "NCPUS": 2}
+        job |= {"State": "FAILED" if failed else "COMPLETED", "ExitCode": f"{int(failed)}:0", "job_id": n}
+        job |= dict.fromkeys(("ConsumedEnergyRaw", "CPUTimeRAW", "AveDiskRead", "TotalCPU"), used * 10)
+        rows += [job, job | {"JobName": "batch", "Partition": ""}][: 1 + steps]
+    lines = [fields, *([row.get(field, "x") for field in fields] for row in rows)]
+    return "".join(separator.join(map(str, line)) + "\n" for line in lines)
+
+
+USAGE = ["ConsumedEnergyRaw", "CPUTimeRAW", "AveDiskRead"]
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments"),
+    [
+        (accounting([*USAGE, "TotalCPU", "ReqMem", "NCPUS", "State"]), ()),
+        (accounting([*USAGE, "TotalCPU", "ReqMem", "State"], ","), ("--failed", "State!=COMPLETED")),
+        (accounting([*USAGE, "Partition", "ReqMem", "State"], ";", steps=True).lower(), ()),
+        (accounting([*USAGE, "JobName", "ReqMem", "State"], steps=True), ()),
+        (accounting([*USAGE, "TotalCPU", "ReqMem", "ExitCode"]), ("--failed", "ExitCode!=0:0")),
+        (accounting([*USAGE, "job_id", "team", "site", "ReqMem", "State"], ","), ("--failed", "State=FAILED")),
+    ],
+    ids=["bars", "commas", "steps by partition", "steps by name", "no state", "joined with other data"],
+)
+def test_what_slurm_measured_is_no_cause_whichever_columns_an_export_has(explain, text, arguments):
+    result = explain(text, *arguments, "--json").json
+    assert (result["failed"], result["total"]) == (47, 200)
+    assert [name.lower() for name in result["properties"]] == ["reqmem"]
+    assert {name.lower() for name, why in result["left_out"].items() if why == "outcome"} >= set(map(str.lower, USAGE))
+
+
+def test_a_table_with_a_state_and_names_of_its_own_is_not_taken_for_sacct(explain):
+    text = table().replace("status", "state").replace("ok", "COMPLETED").replace("memory", "max_length")
+    assert "say which rows failed" in explain(text).refusal()
+    assert explain(text, "--failed", "state=failed", "--json").json["properties"] == ["host", "max_length"]
+
+
 def test_a_real_condor_history_and_queue(explain, data):
     result = explain(data / "explain/condor_history.json", "--json").json
     # The vacated job has a stale ExitSignal, and succeeded. Only the arguments differed before the jobs ran.

@@ -9,6 +9,7 @@ from rankmedic.analysis.explain.options import Options
 from rankmedic.analysis.explain.outcome import label_failures
 from rankmedic.analysis.explain.records import Reason, shown
 from rankmedic.analysis.explain.sheet import AttemptTable, Sheet
+from rankmedic.analysis.explain.slurm import result_columns
 
 _MOST_ATTEMPTS = 25
 """Where a value has more rows than this on average, it names a kind of job and not a job."""
@@ -22,7 +23,8 @@ def table_source(sheet: Sheet, options: Options, decimal: str | None = ".") -> A
     notes = (
         [f"Rows with the same {shown(job)} count as attempts of one job; --job names another column."] if job else []
     )
-    left_out: dict[str, Reason | None] = dict.fromkeys(outcome.columns)
+    left_out: dict[str, Reason | None] = dict.fromkeys(result_columns(sheet.names), Reason.OUTCOME)
+    left_out |= dict.fromkeys(outcome.columns)
     source = AttemptTable(
         sheet=sheet,
         failed=outcome.failed,

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import cache
 from math import isnan
 
@@ -21,6 +22,18 @@ _RESULTS = re.compile(
     r"(ave|max|mincpu|tresusage|consumed|cputime|elapsed|resv|planned).*|(derived)?exitcode|state|end|reason|flags"
     r"|(total|user|system)cpu|suspended|reserved|(admin|system)comment|failednode|restarts|ntasks|layout"
 )
+_MEASUREMENTS = re.compile(
+    r"(consumedenergy|tresusage|(ave|max)(rss|vmsize|diskread|diskwrite|pages)|avecpu|(resv|planned)cpu).*"
+    r"|(cputime|elapsed)raw|mincpu(node|task)|derivedexitcode"
+)
+_SETTINGS = re.compile(
+    r"(alloc|req)(cpu|mem|nodes|tres|gres).*|n(cpus|nodes)|nodelist|timelimit(raw)?|jobname|partition|qos|submitline"
+)
+_COMMON_SETTINGS = re.compile(
+    r"account|cluster|comment|constraints|container|eligible|extra|group|licenses|mcslabel|priority|reservation"
+    r"|start|submit|user|wckey|workdir|std(in|out|err)"
+)
+_ONLY_OF_JOBS = ("Partition", "User", "UID", "Group", "GID", "QOS", "Timelimit", "TimelimitRaw", "Priority")
 _STEP = re.compile(r"\d[^.]*\.[\w+]+")
 _MEMORY = re.compile(r"(?i)(\d+(?:\.\d+)?)([KMGT]?)([nc]?)\??")
 _NODE_GROUP = re.compile(r"(?:[^,\[]|\[[^\[\]]*\])+")
@@ -28,20 +41,46 @@ _RANGES = re.compile(r"\[(\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*)\]")
 
 
 def is_sacct(header: Header) -> bool:
-    """Tells whether a header is sacct's. Any table may have a job id and a state, but not in this spelling."""
-    if not (header.has("JobID", "State") or header.has("JobIDRaw", "State")):
-        return False
-    return header.separator == "|" or bool({"JobID", "JobIDRaw"} & set(header.names))
+    """Tells whether a header is that of sacct, with the states of its jobs."""
+    if header.has("JobID") or header.has("JobIDRaw"):
+        # Any table may have a job id and a state, but not with bars or in this spelling.
+        return header.has("State") and (header.separator == "|" or bool({"JobID", "JobIDRaw"} & set(header.names)))
+    return header.has("State") and _has_sacct_fields(header.names)
+
+
+def result_columns(names: Sequence[str]) -> list[str]:
+    """Finds Slurm's results of running in a table that is not read as sacct's, such as one joined with other data."""
+    pattern = _RESULTS if _has_sacct_fields(names) else _MEASUREMENTS
+    return [name for name in names if pattern.fullmatch(key(name))]
+
+
+def _has_sacct_fields(names: Sequence[str]) -> bool:
+    keys = [key(name) for name in names if name]
+    known = [name for name in keys if any(p.fullmatch(name) for p in (_IDS, _RESULTS, _SETTINGS, _COMMON_SETTINGS))]
+    is_slurms = any(_SETTINGS.fullmatch(name) or _MEASUREMENTS.fullmatch(name) for name in keys)
+    return is_slurms and len(known) >= 0.75 * len(keys)
+
+
+def _steps(sheet: Sheet, job: str | None) -> list[bool] | None:
+    """Marks the rows that are steps, which repeat their job, or returns None if no column tells."""
+    if job:
+        return [bool(_STEP.fullmatch(cell)) for cell in sheet.cells(job)]
+    if filled := [cells for name in _ONLY_OF_JOBS if any(cells := sheet.cells(sheet.find(name)))]:
+        return [not any(row) for row in zip(*filled, strict=True)]
+    return None
 
 
 def slurm_source(sheet: Sheet, broken_rows: int) -> AttemptTable:
     job, state = sheet.find("JobID", "JobIDRaw"), sheet.find("State")
-    sheet = sheet.only([not _STEP.fullmatch(cell) for cell in sheet.cells(job)])  # a step repeats its job
+    notes = []
+    if (steps := _steps(sheet, job)) is None:
+        steps = [cell in ("batch", "extern") for cell in sheet.cells(sheet.find("JobName"))]
+        notes.append("Steps may count as jobs here. Add JobID to `sacct --format`, or run `sacct -X`.")
+    sheet = sheet.only([not is_step for is_step in steps])
     states = [cell.upper().partition(" ")[0].rstrip("+") for cell in sheet.cells(state)]
     others = Counter(word for word in states if word not in _VERDICTS)
     listed = some(f"{number:,} {shown(word) or 'with no state'}" for word, number in others.most_common())
     unjudged = f"Left out {count(others.total(), 'job')} that neither failed nor completed: {listed}."
-    notes = []
     if broken_rows:
         notes.append(f"Left out {count(broken_rows, 'row')} with a | in a value; try `sacct --delimiter=';'`.")
     if not (host := sheet.find("NodeList")):
