@@ -7,9 +7,9 @@ import tempfile
 from dataclasses import dataclass
 from functools import cache
 
-from rankmedic.analysis.history.outcomes import FOLDER, Outcomes, Tally, outcomes_of
 from rankmedic.analysis.history.record import History
 from rankmedic.journal.ledger import Ledger
+from rankmedic.journal.outcomes import FOLDER, Outcomes, Tally, outcomes_of
 from rankmedic.journal.store import encode
 from rankmedic.model.events import Ended, Judged, Result, Started
 from rankmedic.model.policy import Policy
@@ -51,7 +51,7 @@ def night(luck, history, score):
                 completed.add(rank)
                 break
             score.wasted += number > 1
-            decision = decide(verdict, ledger.attempts[rank], policy, None, chance, history and history.of(verdict))
+            decision = decide(verdict, ledger.attempts[rank], policy, None, chance, history)
             ledger.apply("run", "one", Judged(rank=rank, attempt=number, verdict=verdict, decision=decision))
             if not decision.retry:
                 break

@@ -14,9 +14,10 @@ from rankmedic.engines.slurm.engine import SlurmEngine, World
 from rankmedic.journal.ledger import Ledger
 from rankmedic.journal.store import Journal
 from rankmedic.model.events import Resources
-from rankmedic.model.messages import Job, PipelineSource, Start
+from rankmedic.model.messages import Job, Start
 from rankmedic.model.policy import Policy
 from rankmedic.storage.folder import Folder
+from rankmedic.workloads.datatrove.engines import config_of
 
 
 class Controller:
@@ -46,11 +47,11 @@ def simulate(folder, ranks, workers):
     controller = Controller()
     executor = SlurmPipelineExecutor([], ranks, "60", "main", workers=workers, logging_dir=os.fspath(folder))
     job, journal = (
-        Job(b"", 0, PipelineSource("", "", "", ""), False),
+        Job(entry=""),
         Journal(Folder.open(os.fspath(folder)), Ledger(), "run"),
     )
     engine = SlurmEngine(
-        executor, job, journal, Policy(), World(controller.run, lambda: controller.time, controller.sleep)
+        config_of(executor), job, journal, Policy(), World(controller.run, lambda: controller.time, controller.sleep)
     )
     submitted = ended = 0
     while ended < ranks:

@@ -5,11 +5,12 @@ from dataclasses import replace
 from prefect import flow, runtime
 
 from rankmedic.errors import RankmedicError
-from rankmedic.flows.aftermath import tell
-from rankmedic.flows.outcome import RanksIncomplete, flow_run_link
+from rankmedic.flows.links import flow_run_link
 from rankmedic.flows.parameters import date_in
+from rankmedic.flows.silent_runs import send_one_line
 from rankmedic.model.report import Report
 from rankmedic.tasks.reporting import diagnose, notify, publish
+from rankmedic.tasks.supervising import RanksIncomplete
 
 
 @flow(name="diagnose-run", persist_result=False)
@@ -35,8 +36,10 @@ def diagnose_run(
     logging_dir = logging_dir.replace("{scheduled_date}", day.isoformat())
     try:
         report = replace(diagnose(logging_dir, spec, storage_block), link=flow_run_link())
-    except RankmedicError as error:  # a night that left no folder is news too
-        tell({"name": logging_dir, "slack_block": slack_block}, "could not be diagnosed", flow_run_link(), str(error))
+    except RankmedicError as error:  # a night that left no folder is worth a message too
+        send_one_line(
+            {"name": logging_dir, "slack_block": slack_block}, "could not be diagnosed", flow_run_link(), str(error)
+        )
         raise
     publish(report)
     notify(report, slack_block, storage_block)

@@ -24,6 +24,7 @@ def request_of(parameters: Mapping[str, Any], scheduled: datetime) -> Request:
     given |= {
         "policy": {**given.get("policy", {}), **stated},
         "drop_inputs": tuple(given.get("drop_inputs", ())),
+        "redo": tuple([given["redo"]] if isinstance(given.get("redo"), str) else given.get("redo", ())),
         "scheduled_date": date_in(given.get("timezone", "UTC"), scheduled),
     }
     return Request(**{field.name: given[field.name] for field in fields(Request) if field.name in given})

@@ -1,26 +1,54 @@
 """The flow that supervises a pipeline."""
 
 from contextlib import ExitStack
+from datetime import date
+from functools import wraps
+from pathlib import PurePath
 from typing import Any
 
 from prefect import flow, runtime
 from prefect.states import Cancelled, Crashed
 
+from rankmedic.app.request import Prepared, Request
+from rankmedic.blocks import settings as blocks
 from rankmedic.errors import RankmedicError
-from rankmedic.flows.aftermath import after_cancellation, after_crash, tell
-from rankmedic.flows.bridge import bridged
-from rankmedic.flows.handover import handed_over
-from rankmedic.flows.outcome import RanksIncomplete, flow_run_link
-from rankmedic.flows.parameters import request_of
+from rankmedic.flows.connection import connected_to_prefect
+from rankmedic.flows.links import flow_run_link
+from rankmedic.flows.parameters import date_in, request_of
+from rankmedic.flows.silent_runs import after_cancellation, after_crash, send_one_line
 from rankmedic.model.report import Outcome, Report
 from rankmedic.outputs import phrasing
 from rankmedic.supervision.drive import drive
 from rankmedic.supervision.stop import Stop
 from rankmedic.tasks.reporting import publish
-from rankmedic.tasks.supervising import TASKS
+from rankmedic.tasks.supervising import RanksIncomplete, as_task
+from rankmedic.text.redact import redact
+
+_NAME = "run-pipeline"
 
 
-@flow(name="run-pipeline", persist_result=False, on_crashed=[after_crash], on_cancellation=[after_cancellation])
+def _run_name(name: str | None, pipeline: str, day: date) -> str:
+    file, _, executor = pipeline.rpartition(":")
+    own = PurePath(file).name.removesuffix(".py") + ("" if executor == "executor" else f":{executor}")
+    return redact(f"{name or own} {day}")
+
+
+def _scheduled_run_name() -> str:
+    given, moment = runtime.flow_run.parameters, runtime.flow_run.scheduled_start_time
+    try:
+        day = date_in(given.get("timezone") or "UTC", moment)
+    except RankmedicError:  # the flow itself reports that
+        day = moment.date()
+    return _run_name(given.get("name"), str(given.get("pipeline")), day)
+
+
+@flow(
+    name=_NAME,
+    flow_run_name=_scheduled_run_name,
+    persist_result=False,
+    on_crashed=[after_crash],
+    on_cancellation=[after_cancellation],
+)
 def run_pipeline(
     pipeline: str,
     params: dict[str, Any] | None = None,
@@ -32,6 +60,8 @@ def run_pipeline(
     spec: str | None = None,
     ranks: str | None = None,
     drop_inputs: list[str] | None = None,
+    redo: str | list[str] | None = None,
+    strict: bool = False,
     history: str | None = None,
     timezone: str = "UTC",
     name: str | None = None,
@@ -39,7 +69,7 @@ def run_pipeline(
     storage_block: str | None = None,
     policy_block: str | None = None,
 ) -> Report:
-    """Run a datatrove pipeline, retry the ranks that can recover, and report. Fails if ranks stay incomplete.
+    """Run a datatrove pipeline, retry the ranks that can recover, and report. Fails if the night did.
 
     Args:
         pipeline: FILE.py:NAME or package.module:NAME, where NAME is an executor or a function that returns one.
@@ -51,6 +81,8 @@ def run_pipeline(
         spec: A spec file whose entries go before the built-in ones.
         ranks: Run only these, as in 0-3,7.
         drop_inputs: Pinned input files to leave out from now on.
+        redo: Completed ranks to run again, as in 0-3,7, all or 2:all.
+        strict: Fail on any alert, not only on a certain one.
         history: A folder of earlier nights to report on and learn from.
         timezone: That of the date which a function with the parameter `scheduled_date` is given.
         name: What the report calls the pipeline.
@@ -60,20 +92,41 @@ def run_pipeline(
     """
     parameters = dict(locals())
     with ExitStack() as stack:
-        if (prepared := handed_over()) is None:
-            try:
-                prepared = stack.enter_context(request_of(parameters, runtime.flow_run.scheduled_start_time).prepared())
-                prepared.run.belongs_to(runtime.flow_run.id, flow_run_link())
-                stack.enter_context(prepared.run)
-            except RankmedicError as error:
-                tell(parameters, "could not start", flow_run_link(), str(error))
-                raise
-        run = prepared.run
-        run.link = flow_run_link()
-        with bridged(run) as news:
-            report = drive(run, prepared.slack, TASKS)
-        publish(report)
-        news.finished(report)
+        try:
+            prepared = stack.enter_context(
+                request_of(parameters, runtime.flow_run.scheduled_start_time).prepared(blocks)
+            )
+            prepared.run.belongs_to(runtime.flow_run.id, flow_run_link())
+            stack.enter_context(prepared.run)
+        except RankmedicError as error:
+            send_one_line(parameters, "could not start", flow_run_link(), str(error))
+            raise
+        report = _supervise(prepared)
+    return _final_state(prepared, report)
+
+
+def flow_for(prepared: Prepared, request: Request) -> Any:
+    """Return `run_pipeline` for a run that the command line has entered, so that bad input needs no server."""
+
+    @wraps(run_pipeline.fn)
+    def run_prepared(*_: Any, **__: Any) -> Report:
+        return _final_state(prepared, _supervise(prepared))
+
+    name = _run_name(request.name, request.pipeline, request.scheduled_date)
+    return flow(name=_NAME, flow_run_name=lambda: name, persist_result=False)(run_prepared)
+
+
+def _supervise(prepared: Prepared) -> Report:
+    prepared.run.link = flow_run_link()
+    with connected_to_prefect(prepared.run) as events:
+        report = drive(prepared.run, prepared.slack, as_task)
+    publish(report)
+    events.finished(report)
+    return report
+
+
+def _final_state(prepared: Prepared, report: Report) -> Report:
+    run = prepared.run
     if run.error:
         raise run.error
     if report.outcome is Outcome.STOPPED and run.stop.reason is not Stop.TIME_LIMIT:

@@ -11,7 +11,7 @@ from rankmedic.errors import RankmedicError
 if TYPE_CHECKING:
     from rankmedic.model.report import Report
 
-__all__ = ["RankmedicError", "diagnose"]
+__all__ = ["RankmedicError", "diagnose", "verify"]
 
 
 def diagnose(
@@ -27,9 +27,20 @@ def diagnose(
     `slurm_logs` is the folder of Slurm's `.out` files, where `executor.json` does not lead to it.
     Raises `RankmedicError` when it cannot be read.
     """
-    # Imported late: the probe imports this package on machines that have none of our dependencies.
-    from rankmedic.diagnosis.stages import Diagnosis, open_stages
-    from rankmedic.verdicts.spec.load import load_spec
+    # Imported late: the runner imports this package on machines that have none of our dependencies.
+    from rankmedic.app.verify import diagnosis_of
 
-    loaded = load_spec(spec)
-    return Diagnosis(*open_stages(str(url), storage_options), loaded, slurm_logs).read()[0]
+    return diagnosis_of(str(url), spec, storage_options, slurm_logs).read()[0]
+
+
+def verify(
+    url: str | PathLike[str], *, storage_options: Mapping[str, Any] | None = None, strict: bool = False
+) -> Report:
+    """Hold the receipts of a logging folder against its input and its output. Writes nothing.
+
+    The report is not `ok` if a rank is incomplete or an alert is certain. With `strict`, any alert counts.
+    Raises `RankmedicError` when the folder cannot be read.
+    """
+    from rankmedic.app.verify import as_verification, diagnosis_of
+
+    return as_verification(diagnosis_of(str(url), None, storage_options).read()[0], strict=strict)

@@ -1,17 +1,19 @@
 """The public tasks. None is cached: with results persisted, Prefect would skip a repeated diagnosis or post."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
-import rankmedic
+from rankmedic.app.verify import diagnosis_of
 from rankmedic.blocks.slack import slack_settings
 from rankmedic.blocks.storage import s3_access
-from rankmedic.diagnosis.ranks import logs_of_causes
 from rankmedic.errors import RankmedicError, describe
 from rankmedic.model.report import Report
 from rankmedic.outputs import markdown, phrasing
-from rankmedic.outputs.slack.delivery import Delivery
+from rankmedic.outputs.slack.notifier import Notifier
 from rankmedic.storage.folder import Folder
 from rankmedic.text.redact import redact
 
@@ -20,7 +22,7 @@ from rankmedic.text.redact import redact
 def diagnose(logging_dir: str, spec: str | None = None, storage_block: str | None = None) -> Report:
     """Say which ranks of a logging folder are incomplete, and why. Writes nothing to the folder."""
     options = s3_access(storage_block).storage_options() if storage_block else None
-    report = rankmedic.diagnose(logging_dir, spec=spec, storage_options=options)
+    report = diagnosis_of(logging_dir, spec, options).read()[0]
     get_run_logger().info("%s", phrasing.headline(report))
     return report
 
@@ -32,7 +34,7 @@ def notify(report: Report, slack_block: str | None = None, storage_block: str | 
         settings = slack_settings(slack_block)
         if settings is None or not settings.wants(report):
             return False
-        problem = Delivery(settings).send(report, logs=lambda: _logs(report, storage_block))
+        problem = Notifier(settings).send(report, folders=_folders(report, storage_block))
     except RankmedicError as error:
         problem = str(error)
     if problem:
@@ -40,14 +42,10 @@ def notify(report: Report, slack_block: str | None = None, storage_block: str | 
     return problem is None
 
 
-def _logs(report: Report, storage_block: str | None) -> dict[str, str]:
-    try:
+def _folders(report: Report, storage_block: str | None) -> Iterator[Folder]:
+    with suppress(RankmedicError):  # the message goes without its logs
         options = s3_access(storage_block).storage_options() if storage_block else None
-        return logs_of_causes(
-            report, [Folder.open(stage.logging_dir, options) for stage in report.stages if stage.groups]
-        )
-    except RankmedicError:
-        return {}
+        yield from (Folder.open(stage.logging_dir, options) for stage in report.stages if stage.groups)
 
 
 def artifact_key(name: str, kind: str) -> str:

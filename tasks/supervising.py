@@ -1,30 +1,42 @@
-"""The steps of the supervision loop, as Prefect tasks. Their number grows with diagnosis rounds, not with ranks."""
+"""Runs each step of a supervised run as a Prefect task. Their number grows with diagnosis rounds, not with ranks."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from rankmedic.supervision.drive import Steps
+from rankmedic.model.report import Report
+from rankmedic.outputs import phrasing
 
 T = TypeVar("T")
 
 
-def _as_task(name: str, run_name: str, step: Callable[[], T]) -> T:
-    """The step takes no arguments, so that Prefect neither walks nor copies the run's live objects."""
-    return task(name=name, task_run_name=run_name, cache_policy=NO_CACHE, persist_result=False)(lambda: step())()
+class RanksIncomplete(Exception):
+    """Fails a task or a flow whose ranks did not all complete, or whose output is wrong. `report` says why."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return phrasing.headline(self.report)
+
+    def __repr__(self) -> str:
+        return f"RanksIncomplete({str(self)!r})"
 
 
-def _stage(url: str) -> str:
-    # Prefect formats a run's name, so braces must go.
-    return url.rstrip("/").rpartition("/")[2].replace("{", "(").replace("}", ")")
+def as_task(kind: str, title: str, step: Callable[..., T], *arguments: Any) -> T:
+    """Run a step as a task. The one that returns the report fails if the night did, and the flow goes on to notify."""
 
+    def run_step(*records: Any) -> T:
+        result = step(*records)
+        if isinstance(result, Report) and not result.ok:
+            raise RanksIncomplete(result)
+        return result
 
-TASKS = Steps(
-    launch=lambda run, site: _as_task("launch", f"launch {_stage(site.folder.url)}", lambda: run.launch(site)),
-    wait=lambda loop: _as_task("wait", f"wait for ranks, round {loop.rounds + 1}", loop.wait),
-    diagnose=lambda loop: _as_task("diagnose", f"diagnose failures, round {loop.rounds + 1}", loop.diagnose),
-    resubmit=lambda loop: _as_task("resubmit", f"resubmit, round {loop.rounds}", loop.resubmit),
-    notify=lambda notifier, report: _as_task("notify", "notify", lambda: notifier.summarise(report)),
-)
+    name = title.replace("{", "(").replace("}", ")")  # Prefect formats a run's name
+    try:
+        return task(name=kind, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)(run_step)(*arguments)
+    except RanksIncomplete as error:
+        return error.report  # type: ignore[return-value]

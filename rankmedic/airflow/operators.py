@@ -82,6 +82,8 @@ class _CommandOperator(BaseOperator):  # type: ignore[misc]
         report: dict[str, Any] = json.loads(printed)
         for group in (group for stage in report["stages"] for group in stage["groups"][:30]):
             self.log.error("%s\n%s\n%s", group["phrase"], group["excerpt"], group["solution"])
+        for alert in report.get("alerts", ())[:30]:
+            (self.log.error if alert["certain"] else self.log.warning)("%s: %s", alert["logging_dir"], alert["text"])
         context["ti"].xcom_push("summary", summary_of(report))
         return report
 
@@ -95,7 +97,16 @@ class RunPipelineOperator(_CommandOperator):
     `pipeline_params` are the factory's arguments, and `policy` takes the fields of the retry policy.
     """
 
-    template_fields = ("pipeline", "pipeline_params", "scheduled_date", "policy", "ranks", "report_name", *_SHARED)
+    template_fields = (
+        "pipeline",
+        "pipeline_params",
+        "scheduled_date",
+        "policy",
+        "ranks",
+        "redo",
+        "report_name",
+        *_SHARED,
+    )
 
     def __init__(
         self,
@@ -106,17 +117,23 @@ class RunPipelineOperator(_CommandOperator):
         policy: Mapping[str, object] | None = None,
         ranks: str | None = None,
         report_name: str | None = None,
+        redo: str | None = None,
+        strict: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.pipeline, self.pipeline_params, self.scheduled_date = pipeline, pipeline_params, scheduled_date
         self.policy, self.ranks, self.report_name = policy, ranks, report_name
+        self.redo, self.strict = redo, strict
 
     def execute(self, context: Any) -> dict[str, Any]:
         params = [f"--param={key}={value}" for key, value in (self.pipeline_params or {}).items()]
         options = {"scheduled_date": self.scheduled_date, "ranks": self.ranks, "name": self.report_name}
+        options["redo"] = self.redo or None
         report = self._report(
-            context, ["run", self.pipeline, "--no-prefect", *params], {**options, **(self.policy or {})}
+            context,
+            ["run", self.pipeline, "--no-prefect", *params, *["--strict"] * self.strict],
+            {**options, **(self.policy or {})},
         )
         summary = summary_of(report)
         if report["outcome"] != "complete":
@@ -143,4 +160,5 @@ class DiagnoseOperator(_CommandOperator):
 
 def _words(summary: dict[str, Any]) -> str:
     causes = "".join(f"; {cause['phrase']}: {cause['ranks'][:100]}" for cause in summary["causes"][:5])
-    return f"{summary['completed']:,} of {summary['world_size']:,} ranks complete{causes}"
+    alerts = "".join(f"; {alert['text'][:300]}" for alert in summary["alerts"][:3])
+    return f"{summary['completed']:,} of {summary['world_size']:,} ranks complete{causes}{alerts}"

@@ -5,6 +5,7 @@ from typing import Any
 from rankmedic.text.ranges import format_ranks
 
 MAX_CAUSES = 50
+_OF_ALERT = ("kind", "certain", "logging_dir", "text")
 
 
 def summary_of(report: dict[str, Any]) -> dict[str, Any]:
@@ -26,11 +27,14 @@ def summary_of(report: dict[str, Any]) -> dict[str, Any]:
         "world_size": sum(stage["world_size"] for stage in stages),
         "recovered": sum(len(stage["recovered"]) for stage in stages),
         "causes": sorted(causes, key=lambda cause: -cause["count"])[:MAX_CAUSES],
+        "alerts": [{key: alert[key] for key in _OF_ALERT} for alert in report.get("alerts", ())[:MAX_CAUSES]],
+        "documents": [stage.get("documents") for stage in stages],
         "warnings": [*report["warnings"], *(text for stage in stages for text in stage["warnings"])][:MAX_CAUSES],
     }
 
 
 def is_permanent(report: dict[str, Any]) -> bool:
-    """Whether running again, with nothing changed, would complete no further rank."""
+    """Say whether running again, with nothing changed, would complete no further rank."""
     groups = [group for stage in report["stages"] for group in stage["groups"]]
-    return report["outcome"] == "incomplete" and bool(groups) and all(g["reaction"] == "NEVER_RETRY" for g in groups)
+    has_cause = bool(groups or report.get("alerts"))
+    return report["outcome"] == "incomplete" and has_cause and all(g["reaction"] == "NEVER_RETRY" for g in groups)

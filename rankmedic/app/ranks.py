@@ -4,6 +4,7 @@ import re
 
 from rankmedic.errors import RankmedicError
 from rankmedic.model.limits import MAX_WORLD_SIZE
+from rankmedic.supervision.settings import Redo
 
 
 def parse_ranks(text: str) -> frozenset[int]:
@@ -14,3 +15,9 @@ def parse_ranks(text: str) -> frozenset[int]:
             raise RankmedicError(f"{part!r} is no rank or range of ranks; write them as in 0-3,7")
         ranks.update(range(int(match[1]), int(match[2] or match[1]) + 1))
     return frozenset(ranks)
+
+
+def parse_redo(text: str) -> Redo:
+    """Read `RANKS`, `all`, or either after `STAGE:`."""
+    stage, _, ranks = (part.strip() for part in text.rpartition(":"))
+    return Redo(text.strip(), stage or None, None if ranks.lower() == "all" else parse_ranks(ranks))

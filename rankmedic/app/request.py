@@ -2,21 +2,24 @@
 
 import logging
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
+from rankmedic.analysis.explain.journal import insights
 from rankmedic.analysis.history.load import load_history
 from rankmedic.analysis.history.record import History
-from rankmedic.app.ranks import parse_ranks
+from rankmedic.app.engines import engine_for
+from rankmedic.app.ranks import parse_ranks, parse_redo
 from rankmedic.diagnosis.stages import open_stages
 from rankmedic.errors import StorageError
 from rankmedic.model.policy import Policy
 from rankmedic.outputs.slack.settings import SlackSettings
-from rankmedic.storage.renewal import s3_credentials
+from rankmedic.storage.access import S3Access
+from rankmedic.storage.renewal import forget_clients, s3_credentials
 from rankmedic.supervision.policy import make_policy
 from rankmedic.supervision.run import Run
 from rankmedic.supervision.settings import Settings
@@ -25,6 +28,16 @@ from rankmedic.verdicts.spec.load import load_spec
 from rankmedic.workloads.datatrove.load import load_plan
 
 log = logging.getLogger(__name__)
+
+
+class Blocks(Protocol):
+    """Reads stored settings by name. The module `rankmedic.blocks.settings` does so from Prefect."""
+
+    def retry_policy(self, block: str) -> Policy: ...
+
+    def s3_access(self, block: str) -> S3Access: ...
+
+    def slack_settings(self, block: str | None) -> SlackSettings | None: ...
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,8 @@ class Request:
     spec: str | None = None
     ranks: str | None = None
     drop_inputs: tuple[str, ...] = ()
+    redo: tuple[str, ...] = ()
+    strict: bool = False
     history: str | None = None
     scheduled_date: date = field(default_factory=date.today)
     """For a factory that has a parameter of this name."""
@@ -55,7 +70,7 @@ class Request:
         return bool(self.slack_block or self.storage_block or self.policy_block)
 
     def command(self) -> str:
-        """The command that runs the same pipeline in the same way."""
+        """Return the command that runs the same pipeline in the same way."""
         words = ["rankmedic", "run", self.pipeline]
         for key, value in self.params.items():
             words += ["--param", f"{key}={value}"]
@@ -63,37 +78,33 @@ class Request:
         for option, value in {**self.policy, **{name: getattr(self, name) for name in named}}.items():
             if value is not None:
                 words += [f"--{option.replace('_', '-')}", f"{value:g}" if isinstance(value, float) else str(value)]
-        return redact(shlex.join(words))
+        return redact(shlex.join([*words, *["--strict"] * self.strict]))
 
     @contextmanager
-    def prepared(self) -> Iterator[Prepared]:
-        """Loads the pipeline and checks its folders. The run is not yet entered."""
+    def prepared(self, blocks: Blocks | None = None) -> Iterator[Prepared]:
+        """Load the pipeline and check its folders. A request that names a block needs `blocks`."""
         with ExitStack() as stack:
-            # Prefect is imported only for a block.
-            policy, s3 = Policy(), Settings().s3
-            if self.policy_block:
-                from rankmedic.blocks.policy import retry_policy
-
-                policy = retry_policy(self.policy_block)
-            if self.storage_block:
-                from rankmedic.blocks.storage import s3_access
-
-                s3 = stack.enter_context(s3_credentials(self.storage_block, partial(s3_access, self.storage_block)))
-                _forget_clients()
-                stack.callback(_forget_clients)
-            if self.slack_block:
-                from rankmedic.blocks.slack import slack_settings
-
-                slack = slack_settings(self.slack_block)
-            else:
-                slack = SlackSettings.from_environment()
+            policy = Policy()
+            credentials: Callable[[], Mapping[str, str | None]] = dict
+            if blocks and self.policy_block:
+                policy = blocks.retry_policy(self.policy_block)
+            if blocks and self.storage_block:
+                fetch = partial(blocks.s3_access, self.storage_block)
+                credentials = stack.enter_context(s3_credentials(self.storage_block, fetch))
+                forget_clients()
+                stack.callback(forget_clients)
+            slack = blocks.slack_settings(self.slack_block) if blocks else SlackSettings.from_environment()
+            policy = make_policy(policy, self.policy)
             settings = Settings(
-                policy=make_policy(policy, self.policy),
+                engine_for=partial(engine_for, policy=policy, credentials=credentials),
+                policy=policy,
                 spec=load_spec(self.spec),
                 ranks=None if self.ranks is None else parse_ranks(self.ranks),
                 drop_inputs=self.drop_inputs,
+                redo=tuple(map(parse_redo, self.redo)),
+                strict=self.strict,
+                find_patterns=insights,
                 name=self.name,
-                s3=s3,
             )
             plan = load_plan(self.pipeline, self.params, self.scheduled_date)
             command, history = replace(self, params=plan.params).command(), _history(self.history)
@@ -101,18 +112,9 @@ class Request:
 
 
 def _history(root: str | None) -> History | None:
-    """The first night has none, and no night is lost for want of one."""
+    """Load the earlier nights. The first night has none, and no night is lost for want of them."""
     try:
         return load_history(open_stages(root)[1]) if root else None
     except StorageError as error:
         log.warning("Going on without a history: %s", error)
         return None
-
-
-def _forget_clients() -> None:
-    """fsspec reuses clients, and each keeps the credentials of the environment that it was made in."""
-    from datatrove.io import DataFolder
-    from s3fs import S3FileSystem
-
-    S3FileSystem.clear_instance_cache()
-    DataFolder.clear_instance_cache()

@@ -5,14 +5,16 @@ import importlib
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 from rankmedic.cli.arguments import parser
 from rankmedic.errors import RankmedicError
+from rankmedic.text.redact import redact
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit status: 0 complete or answered, 1 some rank incomplete, 2 could not do the job."""
+    """Run a command. It exits 0 if complete or answered, 1 if incomplete or wrong, and 2 if it could not do the job."""
     gc.set_threshold(50_000)  # the default has the collector walk each freshly imported library again and again
     logger = logging.getLogger("rankmedic")
     if not logger.handlers:
@@ -39,3 +41,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain again on exit
         return 141
+    except Exception:  # Python's own status, 1, would pass for an incomplete run
+        print(f"{redact(traceback.format_exc())}rankmedic: stopped by a fault of its own", file=sys.stderr)
+        return 2

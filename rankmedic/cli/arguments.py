@@ -45,7 +45,7 @@ def parser() -> argparse.ArgumentParser:
     root = _Parser(
         prog="rankmedic",
         description="Supervises sharded datatrove pipelines: retries the ranks that can recover and explains the rest.",
-        epilog="Exit status: 0 complete or answered, 1 some rank incomplete, 2 could not do the job.",
+        epilog="Exit status: 0 complete or answered, 1 incomplete or wrong output, 2 could not do the job.",
     )
     root.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -81,6 +81,13 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--name", help="what the report calls the pipeline")
     run.add_argument("--ranks", metavar="0-3,7", help="run only these ranks")
     run.add_argument("--drop-input", action="append", default=[], metavar="FILE", help="leave a pinned input file out")
+    run.add_argument(
+        "--redo",
+        action="append",
+        default=[],
+        metavar="RANKS",
+        help="run completed ranks again: 0-3,7 or all. Name a stage by its number or folder, as in 2:all",
+    )
     run.add_argument("--dry-run", action="store_true", help="show what would run, and write nothing")
     run.add_argument("--no-prefect", action="store_true", help="supervise without a Prefect flow")
     limits = run.add_argument_group("policy")
@@ -98,7 +105,10 @@ def parser() -> argparse.ArgumentParser:
     )
     diagnose.add_argument("--html", metavar="FILE", help="also write the report as one self-contained page")
     diagnose.add_argument("--notify", action="store_true", help="also post the report to Slack")
-    for sub in (run, diagnose):
+    verify = command("verify", "diagnose:verify", "check a run's output against its receipts", "folder", "json")
+    for sub in (run, verify):
+        sub.add_argument("--strict", action="store_true", help="exit 1 on any alert, not only on a certain one")
+    for sub in (run, diagnose, verify):
         sub.add_argument("--history", metavar="ROOT", help="a folder of earlier nights to report on and learn from")
 
     watch = command("watch", "watch:watch", "follow a run, with its step table", "folder", "slurm", "spec", "json")

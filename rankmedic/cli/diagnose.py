@@ -1,23 +1,23 @@
-"""`rankmedic diagnose`."""
+"""`rankmedic diagnose` and `rankmedic verify`."""
 
 from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from rankmedic.app.verify import as_verification, diagnosis_of
 from rankmedic.cli.output import print_report
 from rankmedic.cli.prefect import storage_options
-from rankmedic.diagnosis.stages import Diagnosis, open_stages
+from rankmedic.diagnosis.stages import open_stages
+from rankmedic.diagnosis.view import StageView
+from rankmedic.model.report import Report
 from rankmedic.storage.folder import Folder
-from rankmedic.verdicts.spec.load import load_spec
 
 
 def diagnose(arguments: Namespace) -> int:
-    spec, options = load_spec(arguments.spec), storage_options(arguments.storage_block)
-    root, folders = open_stages(arguments.logging_dir, options)
-    report, views = Diagnosis(root, folders, spec, arguments.slurm_logs, in_detail=bool(arguments.html)).read()
-    if arguments.history:
-        from rankmedic.analysis.history.load import load_history
-
-        own_runs = {run for view in views for run in view.runs}
-        report = load_history(open_stages(arguments.history, options)[1], without=own_runs).annotate(report)
+    options, in_detail = storage_options(arguments.storage_block), bool(arguments.html)
+    diagnosis = diagnosis_of(arguments.logging_dir, arguments.spec, options, arguments.slurm_logs, in_detail=in_detail)
+    report, views = diagnosis.read()
+    report = _with_history(report, views, arguments.history, options)
     if arguments.html:
         from rankmedic.outputs import page
 
@@ -25,5 +25,22 @@ def diagnose(arguments: Namespace) -> int:
     if arguments.notify or arguments.slack_block:
         from rankmedic.cli.slack import post
 
-        report = post(report, folders, arguments.slack_block)
+        report = post(report, diagnosis.all_folders, arguments.slack_block)
     return print_report(report, as_json=arguments.json)
+
+
+def verify(arguments: Namespace) -> int:
+    options = storage_options(arguments.storage_block)
+    report = _with_history(*diagnosis_of(arguments.logging_dir, None, options).read(), arguments.history, options)
+    return print_report(as_verification(report, strict=arguments.strict), as_json=arguments.json)
+
+
+def _with_history(
+    report: Report, views: Sequence[StageView], root: str | None, options: Mapping[str, Any] | None
+) -> Report:
+    if not root:
+        return report
+    from rankmedic.analysis.history.load import load_history
+
+    own_runs = {run for view in views for run in view.runs}
+    return load_history(open_stages(root, options)[1], without=own_runs).annotate(report, views)

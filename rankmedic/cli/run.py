@@ -9,7 +9,7 @@ from datetime import date
 
 from rich.text import Text
 
-from rankmedic.app.request import Prepared, Request
+from rankmedic.app.request import Blocks, Prepared, Request
 from rankmedic.cli.arguments import POLICY_OPTIONS
 from rankmedic.cli.output import print_json, print_report, stdout_to_stderr
 from rankmedic.cli.prefect import prefect_api
@@ -29,9 +29,13 @@ def run(arguments: Namespace) -> int:
     with ExitStack() as whole:
         # Prefect stops before the run is closed, so that a kill during its slow shutdown still finds the run open.
         with stdout_to_stderr(), ExitStack() as prefect:
+            blocks: Blocks | None = None
             if request.uses_blocks:
                 prefect.enter_context(prefect_api())
-            prepared = whole.enter_context(request.prepared())
+                from rankmedic.blocks import settings
+
+                blocks = settings
+            prepared = whole.enter_context(request.prepared(blocks))
             if arguments.dry_run:
                 previews = preview(prepared.run)
             elif arguments.no_prefect:
@@ -61,6 +65,8 @@ def _request(arguments: Namespace) -> Request:
         spec=arguments.spec,
         ranks=arguments.ranks,
         drop_inputs=tuple(arguments.drop_input),
+        redo=tuple(arguments.redo),
+        strict=arguments.strict,
         history=arguments.history,
         scheduled_date=arguments.scheduled_date or date.today(),
         name=arguments.name,
@@ -71,16 +77,14 @@ def _request(arguments: Namespace) -> Request:
 
 
 def _in_flow(request: Request, prepared: Prepared) -> None:
-    from rankmedic.flows.handover import hand_over
-    from rankmedic.flows.pipeline import run_pipeline
+    from rankmedic.flows.pipeline import flow_for
     from rankmedic.flows.server import settle
 
-    # The flow runs what is handed over. Its parameters are only the record, so they can be redacted.
+    # The flow runs what is already prepared. Its parameters are only the record, so they can be redacted.
     params = {key: redact(f"{key}={value}").partition("=")[2] for key, value in request.params.items()}
-    hand_over(prepared)
     try:
         parameters = {key: value for key, value in asdict(request).items() if key != "scheduled_date"}
-        state = run_pipeline(**parameters | {"params": params}, return_state=True)
+        state = flow_for(prepared, request)(**parameters | {"params": params}, return_state=True)
         problem = state.message
         if state.state_details.flow_run_id and prepared.run.reported:
             settle(state.state_details.flow_run_id)

@@ -2,18 +2,16 @@
 
 from argparse import Namespace
 from dataclasses import replace
-from functools import partial
 
 from rankmedic.cli.prefect import prefect_api, storage_options
-from rankmedic.diagnosis.ranks import logs_of_causes
 from rankmedic.diagnosis.stages import open_stages
 from rankmedic.errors import RankmedicError
 from rankmedic.journal.store import Journal, read_ledger
 from rankmedic.model.events import Sent
 from rankmedic.model.report import Report
 from rankmedic.outputs.archive import stored_report
-from rankmedic.outputs.slack.delivery import Delivery
 from rankmedic.outputs.slack.message import Remark
+from rankmedic.outputs.slack.notifier import Notifier
 from rankmedic.outputs.slack.settings import SlackSettings
 from rankmedic.outputs.terminal import line, show
 from rankmedic.storage.folder import Folder
@@ -21,7 +19,7 @@ from rankmedic.storage.folder import Folder
 
 def test(arguments: Namespace) -> int:
     settings = _settings(arguments.slack_block)
-    if error := Delivery(settings).test():
+    if error := Notifier(settings).test():
         raise RankmedicError(f"Slack refused the test: {error}")
     show([line(f"Posted a test message{' and a file' if settings.uses_bot else ''}.")])
     return 0
@@ -38,7 +36,7 @@ def resend(arguments: Namespace) -> int:
             if not is_due or (report := stored_report(folder, run)) is None:
                 continue
             remark = Remark(f"The summary of run {run}, sent again.")
-            if error := Delivery(settings).send(report, remark, partial(logs_of_causes, report, folders)):
+            if error := Notifier(settings).send(report, remark, folders):
                 raise RankmedicError(f"Slack did not get the summary: {error}")
             journal = Journal(folder, ledger, run)
             journal.record(Sent(summary=log.last_summary or "resent"))
@@ -53,7 +51,7 @@ def resend(arguments: Namespace) -> int:
 def post(report: Report, folders: list[Folder], block: str | None) -> Report:
     """Returns the report, with a warning if Slack did not get it."""
     settings = _settings(block)
-    error = settings.wants(report) and Delivery(settings).send(report, logs=partial(logs_of_causes, report, folders))
+    error = settings.wants(report) and Notifier(settings).send(report, folders=folders)
     return replace(report, warnings=(*report.warnings, f"Slack did not get the summary: {error}")) if error else report
 
 

@@ -10,18 +10,17 @@ from dataclasses import asdict
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 
+from rankmedic.app.verify import diagnosis_of
 from rankmedic.cli.output import print_json
 from rankmedic.cli.prefect import storage_options
-from rankmedic.diagnosis.stages import Diagnosis, open_stages
 from rankmedic.diagnosis.view import StageView, tempo
 from rankmedic.errors import RankmedicError, StorageError
 from rankmedic.model.report import RankState, Report
 from rankmedic.outputs import phrasing
 from rankmedic.outputs.table import step_table
-from rankmedic.outputs.terminal import headline, line
+from rankmedic.outputs.terminal import alert_lines, headline, line
 from rankmedic.storage.discover import find_stages
 from rankmedic.text.words import count, duration
-from rankmedic.verdicts.spec.load import load_spec
 
 _CAUSES = 5
 _REDISCOVER_SECONDS = 60
@@ -30,8 +29,8 @@ _REDISCOVER_SECONDS = 60
 def watch(arguments: Namespace) -> int:
     if not arguments.interval >= 0.1:
         raise RankmedicError("--interval must be 0.1 s or more")
-    root, folders = open_stages(arguments.logging_dir, storage_options(arguments.storage_block))
-    diagnosis = Diagnosis(root, folders, load_spec(arguments.spec), arguments.slurm_logs, in_detail=True)
+    options = storage_options(arguments.storage_block)
+    diagnosis = diagnosis_of(arguments.logging_dir, arguments.spec, options, arguments.slurm_logs, in_detail=True)
     console, discovered = Console(), time.monotonic()
     report, views = diagnosis.read()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
@@ -52,7 +51,7 @@ def watch(arguments: Namespace) -> int:
             try:
                 (report, views), problem = diagnosis.read(), None
                 if report.ok or time.monotonic() - discovered > _REDISCOVER_SECONDS:  # a later stage may have begun
-                    diagnosis.folders, discovered = find_stages(root), time.monotonic()
+                    diagnosis.folders, discovered = find_stages(diagnosis.root), time.monotonic()
                     report, views = diagnosis.read()
             except StorageError as error:
                 problem = str(error)
@@ -68,15 +67,19 @@ def _as_json(report: Report, views: list[StageView]) -> object:
 
 def _screen(report: Report, views: list[StageView], problem: str | None) -> RenderableType:
     stale = [line(f"This may be out of date: {problem}", "yellow")] if problem else []
-    return Group(headline(report), *stale, *(part for view in views for part in _stage(view)))
+    return Group(
+        headline(report), *stale, *alert_lines(report), *(part for view in views for part in _stage(view, report))
+    )
 
 
-def _stage(view: StageView) -> Iterator[RenderableType]:
+def _stage(view: StageView, report: Report) -> Iterator[RenderableType]:
     stage, pace = view.report, tempo(view, time.time())
     states = {"failed": stage.failed, **{state.replace("_", " "): len(stage.ranks_in(state)) for state in RankState}}
     yield line(f"\n{stage.logging_dir}", "bold")
     others = "".join(f", {number:,} {state}" for state, number in states.items() if number)
     yield line(f"Ranks       {stage.completed:,} of {stage.world_size:,} complete{others}")
+    if documents := phrasing.documents_line(stage):
+        yield line(f"Documents   {documents}")
     if pace.ranks_per_minute:
         left = f", about {duration(pace.seconds_remaining)} to go" if pace.seconds_remaining else ""
         yield line(f"Rate        {pace.ranks_per_minute:,.1f} ranks a minute{left}")
@@ -93,4 +96,4 @@ def _stage(view: StageView) -> Iterator[RenderableType]:
     if stage.steps:
         yield line()
         yield step_table(stage.steps)
-    yield from (line(f"Warning: {warning}", "yellow") for warning in stage.warnings)
+    yield from (line(f"Warning: {warning}", "yellow") for warning in phrasing.warnings_of(stage, report))

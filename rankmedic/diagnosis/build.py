@@ -1,48 +1,20 @@
 """Adds up what is known of each rank into a stage's report. Pure."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from rankmedic.diagnosis.state import Failure, RankStatus
 from rankmedic.diagnosis.steps import steps_in_journal
 from rankmedic.journal.ledger import Attempt, Ledger, failures
-from rankmedic.model.events import Result
 from rankmedic.model.messages import Heartbeat
 from rankmedic.model.report import Group, RankDecision, RankState, Recovery, StageReport
-from rankmedic.model.verdict import Verdict
+from rankmedic.storage.layout import SET_ASIDE
 from rankmedic.text.ranges import name_ranks
-from rankmedic.text.words import count, describe_resources, some
+from rankmedic.text.words import count, describe_resources
 
 MAX_INPUT_FILES = 20
 _LIVE = (RankState.RUNNING, RankState.WAITING, RankState.LEFT_WITH_SCHEDULER)
-
-
-@dataclass(frozen=True, slots=True)
-class Failure:
-    verdict: Verdict
-    input_file: str | None = None
-    attempts: int | None = None
-    decision: str | None = None
-
-
-RankStatus = Failure | RankState
-"""Where an incomplete rank stands."""
-
-
-def status_in_journal(attempts: Sequence[Attempt], *, live: bool) -> RankStatus:
-    """By a rank's attempts in one run. `live` says whether a supervisor is still at work on it."""
-    last, failed = attempts[-1], failures(attempts)
-    if last.judged and not (live and last.judged.decision.retry):
-        decision = last.judged.decision
-        return Failure(
-            last.judged.verdict,
-            last.ended.progress.input_file if last.ended and last.ended.progress else None,
-            len(failed),
-            "The run stopped before its next attempt." if decision.retry else decision.reason,
-        )
-    if live:
-        return RankState.WAITING if last.ended else RankState.RUNNING
-    return RankState.INTERRUPTED
 
 
 def build_stage(
@@ -67,7 +39,10 @@ def build_stage(
     }
     recovered = {rank: attempts for rank, attempts in history.items() if rank in completed and failures(attempts)}
     logs = [log for run, log in ledger.runs.items() if run in runs]
-    every_warning = [*(text for log in logs for text in log.warnings), *_skipped_input(ledger, completed)]
+    decisions = [text for log in logs for text in log.decisions]
+    if moved := sum((log.set_aside for log in logs), Counter[int]()):
+        left = f"{count(moved.total(), 'file')} that earlier attempts of {name_ranks(moved)} left"
+        decisions.append(f"Moved {left} to {logging_dir}/{SET_ASIDE}/.")
     stage = StageReport(
         logging_dir=logging_dir,
         world_size=world_size,
@@ -75,8 +50,8 @@ def build_stage(
         groups=groups.largest_first(),
         recovered=tuple(recovered),
         recoveries=_recoveries(recovered),
-        warnings=tuple(dict.fromkeys(every_warning)),
-        decisions=tuple(dict.fromkeys(text for log in logs for text in log.decisions)),
+        warnings=tuple(dict.fromkeys(text for log in logs for text in log.warnings)),
+        decisions=tuple(dict.fromkeys(decisions)),
         findings=tuple(text for log in logs for text in log.findings),
         steps=steps_in_journal(ledger, world_size, completed, heartbeats, live=not states.keys().isdisjoint(_LIVE)),
         rank_decisions=tuple(
@@ -139,21 +114,3 @@ def _recoveries(recovered: Mapping[int, Sequence[Attempt]]) -> tuple[Recovery, .
         for (phrase, setting), attempts in kinds.items()
     )
     return tuple(sorted(found, key=lambda recovery: -len(recovery.ranks)))
-
-
-def _skipped_input(ledger: Ledger, completed: Set[int]) -> list[str]:
-    skipped = {
-        rank: last.ended.progress.skipped
-        for rank in ledger.attempts.keys() & completed
-        if (last := ledger.attempts[rank][-1]).result is Result.SUCCEEDED
-        and last.ended
-        and last.ended.progress
-        and last.ended.progress.skipped
-    }
-    if not skipped:
-        return []
-    files = [file for rank in sorted(skipped) for file in skipped[rank]]
-    return [
-        f"The reader skipped corrupt input in {count(len(files), 'file')}, so {name_ranks(skipped)} completed without "
-        f"some documents: {some(files)}."
-    ]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
 
-from rankmedic.diagnosis.build import Failure, RankStatus
 from rankmedic.diagnosis.slurm_logs import OutFile, locate, out_files
+from rankmedic.diagnosis.state import Failure, RankStatus
 from rankmedic.model.messages import State
 from rankmedic.model.report import RankState
 from rankmedic.storage.files import Tail

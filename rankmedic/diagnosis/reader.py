@@ -4,13 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from rankmedic.diagnosis.build import Failure, RankStatus, build_stage, status_in_journal
+from rankmedic.audit.records import StageRecords
+from rankmedic.diagnosis.build import build_stage
 from rankmedic.diagnosis.foreign import ForeignRanks
+from rankmedic.diagnosis.state import Failure, RankStatus, rank_status
 from rankmedic.diagnosis.stats import WHAT_IS_MISSING, StatsReader
 from rankmedic.diagnosis.view import StageView
 from rankmedic.errors import StorageError
 from rankmedic.journal.lease import Holder, live_holders
 from rankmedic.journal.ledger import Ledger
+from rankmedic.journal.plan import StoredPlan, read_plan
+from rankmedic.journal.receipts import ReceiptStore
 from rankmedic.journal.store import JournalReader, read_heartbeats, stored_evidence
 from rankmedic.model.events import Result
 from rankmedic.model.messages import Heartbeat, StepStatus
@@ -25,10 +29,14 @@ from rankmedic.verdicts.spec.model import Spec
 BULK_FROM = 100
 """The world size from which the lighter S3 client repays its own start."""
 MAX_EXCERPTS = 2000
+NEVER = -1.0
+"""The launch time of a stage that is only planned."""
 
 
-def open_launch(folder: Folder) -> tuple[Folder, Launch]:
+def open_launch(folder: Folder, plan: StoredPlan | None = None) -> tuple[Folder, Launch]:
     launch = read_launch(folder)
+    if launch is None and plan:
+        return folder, Launch(plan.stages[plan.own].world_size, NEVER, is_local_pool=False)
     if launch is None:
         raise StorageError(f"{folder.url} has no {EXECUTOR}, so its world_size is unknown")
     return folder.for_bulk_reads(EXECUTOR) if launch.world_size >= BULK_FROM else folder, launch
@@ -37,15 +45,19 @@ def open_launch(folder: Folder) -> tuple[Folder, Launch]:
 class StageReader:
     def __init__(self, folder: Folder, spec: Spec, slurm_logs: str | None = None, *, in_detail: bool = False) -> None:
         """`in_detail` adds what only `watch` and the page show: the stats of a foreign run, and each rank's excerpt."""
-        self._folder, launch = open_launch(folder)
+        self.plan = read_plan(folder)
+        self.folder, launch = open_launch(folder, self.plan)
+        self._receipts = ReceiptStore()
         self._launch, self._spec, self._in_detail = launch, spec, in_detail
-        self._journal, self._stats = JournalReader(self._folder), StatsReader(self._folder)
-        self._foreign = ForeignRanks(self._folder, launch, spec, slurm_logs, remember=in_detail)
+        self._journal, self._stats = JournalReader(self.folder), StatsReader(self.folder)
+        self._foreign = ForeignRanks(self.folder, launch, spec, slurm_logs, remember=in_detail)
         self._markers: dict[int, float] = {}
         self._was_supervised = False
 
     def read(self) -> StageView:
-        folder, size = self._folder, self._launch.world_size
+        if self._launch.at == NEVER:
+            self.folder, self._launch = open_launch(self.folder, self.plan)
+        folder, size = self.folder, self._launch.world_size
         ledger = self._journal.refresh()
         holders = live_holders(folder) if ledger.runs else []
         if holders and self._was_supervised:
@@ -60,6 +72,8 @@ class StageReader:
             folder, [last for rank in incomplete if (last := ledger.last(rank)) and not last.ended]
         )
         ours = dict(self._supervised(ledger, incomplete, holders, heartbeats)) if ledger.runs and incomplete else {}
+        if self._launch.at == NEVER:
+            ours = dict.fromkeys(incomplete, RankState.WAITING if holders else RankState.NEVER_STARTED)
         excerpts: dict[int, str] = {}
 
         def others() -> Iterator[tuple[int, RankStatus]]:
@@ -73,35 +87,47 @@ class StageReader:
             redact(folder.url), size, completed, chain(ours.items(), others()), ledger, runs, heartbeats
         )
         stage = replace(stage, warnings=(*self._foreign.warnings, *stage.warnings))
-        if self._in_detail and not ledger.runs:
+        if self._in_detail and not (ledger.runs or self.plan):
             steps = self._stats.steps(completed, StepStatus.RUNNING if stage.running else StepStatus.SUCCESS)
             stage = replace(stage, steps=steps, warnings=(*stage.warnings, WHAT_IS_MISSING))
         return StageView(stage, ledger, runs, {rank: self._markers[rank] for rank in completed}, heartbeats, excerpts)
 
+    def records(self, view: StageView) -> StageRecords:
+        """Return what the audit needs of the stage, as it was when `view` was read."""
+        size, markers = self._launch.world_size, view.completed
+        return StageRecords(self.folder, size, view.ledger, markers, markers.keys(), self._receipts)
+
+    @property
+    def is_supervised_now(self) -> bool:
+        return self._was_supervised
+
     def _supervised(
         self, ledger: Ledger, incomplete: list[int], holders: Sequence[Holder], heartbeats: Mapping[int, Heartbeat]
     ) -> Iterator[tuple[int, RankStatus]]:
-        """The ranks that the journal speaks for: not those that someone has run without a supervisor since."""
+        """Yield the ranks that the journal speaks for: not those that someone has run without a supervisor since."""
         held = {rank for rank in incomplete if any(holder.first <= rank <= holder.last for holder in holders)}
-        logs = list_logs(self._folder, self._launch.world_size) if len(held) < len(incomplete) else {}
+        logs = list_logs(self.folder, self._launch.world_size) if len(held) < len(incomplete) else {}
         relaunched, shares = self._launch.at > max(ledger.written.values()) + 1, ledger.latest_runs()
         for rank in incomplete:
             live, last = rank in held, ledger.last(rank)
-            if last is None:
-                covered = any(first <= rank <= end for first, end in shares)
-                if live or (covered and rank not in logs and not relaunched):
-                    yield rank, RankState.WAITING if live else RankState.NEVER_STARTED
-            elif live and last.run not in shares.values():
-                yield rank, RankState.WAITING
-            elif last.ended is None and ledger.spools and not (live or relaunched):
-                if logs.get(rank, 0) < last.started.at - 1:  # else its own log tells how it went on
-                    yield rank, RankState.LEFT_WITH_SCHEDULER
-            elif live or ledger.has_last_word(last, logs.get(rank, 0)):
-                status = status_in_journal(ledger.of_run(rank, last.run), live=live)
-                if status is RankState.INTERRUPTED and last.ended is None:
-                    status = RankState.DIED_WITHOUT_LOG
-                elif status is RankState.RUNNING and ledger.runs[last.run].opened.queues and rank not in heartbeats:
-                    status = RankState.WAITING
-                elif isinstance(status, Failure) and self._spec is not load_spec():
-                    status = replace(status, verdict=classify(stored_evidence(self._folder, last), self._spec))
-                yield rank, status
+            is_current = last is not None and (not live or last.run in shares.values())
+            attempts = ledger.of_run(rank, last.run) if last and is_current else []
+            if ledger.reopened_since(rank, last) or (last and last.result is Result.SUCCEEDED):
+                attempts = []  # its marker was removed, so it is to run again
+            elif live:
+                pass
+            elif last is None:
+                if relaunched or rank in logs or not any(first <= rank <= end for first, end in shares):
+                    continue
+            elif last.ended is None and ledger.spools and not relaunched:
+                if logs.get(rank, 0) >= last.started.at - 1:  # its own log tells how it went on
+                    continue
+            elif not ledger.has_last_word(last, logs.get(rank, 0)):
+                continue
+            queued = bool(last and ledger.runs[last.run].opened.queues) and rank not in heartbeats
+            status = rank_status(
+                attempts, supervised=live, queued=queued, outlives=bool(ledger.spools) and not relaunched
+            )
+            if last and isinstance(status, Failure) and self._spec is not load_spec():
+                status = replace(status, verdict=classify(stored_evidence(self.folder, last), self._spec))
+            yield rank, status

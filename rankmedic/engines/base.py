@@ -1,14 +1,15 @@
 """What the supervisor asks of an engine. No call waits for a rank."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from rankmedic.journal.ledger import Attempt
+from rankmedic.journal.store import Journal
 from rankmedic.model.events import Resources
 from rankmedic.model.kinds import Need
-from rankmedic.model.messages import Exit, Heartbeat, Start
+from rankmedic.model.messages import Exit, Heartbeat, Job, Start
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +26,7 @@ class Engine(ABC):
 
     @abstractmethod
     def submit(self, submissions: Sequence[Submission]) -> None:
-        """Each order ends in exactly one exit, also when it cannot be started."""
+        """Each submission ends in exactly one exit, also when it cannot be started."""
 
     @abstractmethod
     def poll(self, timeout: float) -> list[Exit]:
@@ -61,3 +62,6 @@ class Engine(ABC):
     def remedy(self, need: Need, attempts: Sequence[Attempt], *, last_try: bool) -> Resources | str:
         """What to give a rank whose last attempt lacked something, or why nothing can be given."""
         return f"It needs more {need.replace('_', ' ')}, which the {self.name} engine cannot give."
+
+
+EngineMaker = Callable[[Job, Journal], Engine]

@@ -1,4 +1,4 @@
-"""The probe as one file that any Python runs, for nodes that have datatrove and nothing of ours."""
+"""The runner as one file that any Python runs, for nodes that have datatrove and nothing of ours."""
 
 import io
 import os

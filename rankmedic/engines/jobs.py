@@ -19,25 +19,29 @@ class Backlog:
         self._ranks_per_job = ranks_per_job
         self.submissions: list[Submission] = []
 
-    def take(self, jobs: int, kind: Callable[[Submission], Hashable] = lambda order: None) -> list[list[Submission]]:
-        """At most so many jobs, all like the oldest order. A rank that was given more has a job to itself."""
+    def take(
+        self, jobs: int, kind: Callable[[Submission], Hashable] = lambda submission: None
+    ) -> list[list[Submission]]:
+        """At most so many jobs, all like the oldest submission. A rank that was given more has a job to itself."""
         if jobs <= 0 or not self.submissions:
             return []
         first = self.submissions[0]
         size, wanted = self._ranks_per_job if first.resources == Resources() else 1, (first.resources, kind(first))
         taken: list[Submission] = []
         left: list[Submission] = []
-        for order in self.submissions:
-            (taken if len(taken) < jobs * size and (order.resources, kind(order)) == wanted else left).append(order)
+        for submission in self.submissions:
+            (taken if len(taken) < jobs * size and (submission.resources, kind(submission)) == wanted else left).append(
+                submission
+            )
         self.submissions = left
         return [taken[at : at + size] for at in range(0, len(taken), size)]
 
     def put_back(self, jobs: Sequence[Sequence[Submission]]) -> None:
-        self.submissions[:0] = [order for job in jobs for order in job]
+        self.submissions[:0] = [submission for job in jobs for submission in job]
 
     def withdraw(self) -> list[Exit]:
         submissions, self.submissions = self.submissions, []
-        return exits_for((order.start for order in submissions), State.WITHDRAWN)
+        return exits_for((submission.start for submission in submissions), State.WITHDRAWN)
 
 
 def exits_for(starts: Iterable[Start], state: State, log: str = "") -> list[Exit]:

@@ -25,8 +25,8 @@ class LocalEngine(Engine):
             self._keeper.close()
             self._left_over += self._keeper.exits(0)
             self._keeper = ForkServer(self._job)
-        for order in submissions:
-            self._keeper.start(order.start)
+        for submission in submissions:
+            self._keeper.start(submission.start)
 
     def poll(self, timeout: float) -> list[Exit]:
         left_over, self._left_over = self._left_over, []

@@ -1,12 +1,17 @@
 """The state that a journal's events add up to."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from rankmedic.model import events
+from rankmedic.model.alerts import Alert
 from rankmedic.model.events import Ended, Event, Judged, Opened, Result, Started
 from rankmedic.model.kinds import Behavior
 from rankmedic.model.messages import State
+from rankmedic.text.ranges import is_in_spans
+from rankmedic.text.sealing import digest
 
 NOTICE = "notice: "
 """Begins the name of a message on a run that goes on."""
@@ -21,6 +26,9 @@ class Attempt:
     judged: Judged | None = None
     machine: Mapping[str, str | int] | None = None
     """The properties of its host when it ended."""
+    configured: events.Configured | None = None
+    reopenings: int = 0
+    """How often ranks of the stage had been reopened when it started."""
 
     @property
     def host(self) -> str | None:
@@ -40,6 +48,10 @@ class RunLog:
     warnings: list[str] = field(default_factory=list)
     """Those of its latest invocation, which looks at everything again."""
     findings: list[str] = field(default_factory=list)
+    alerts: list[Alert] = field(default_factory=list)
+    set_aside: Counter[int] = field(default_factory=Counter)
+    """How many files were moved, by rank."""
+    redo_requests: set[str | None] = field(default_factory=set)
     posted: events.Posted | None = None
     last_summary: str | None = None
     """That its latest invocation set out to send."""
@@ -62,6 +74,11 @@ class Ledger:
     files: Mapping[int, int] = field(default_factory=dict)
     spools: list[str] = field(default_factory=list)
     dropped: set[str] = field(default_factory=set)
+    dropped_keys: set[str] = field(default_factory=set)
+    pins: tuple[str, ...] = ()
+    configured: events.Configured | None = None
+    reopenings: list[events.Reopened] = field(default_factory=list)
+    must_pin_anew: bool = False
     replaced: dict[str, str] = field(default_factory=dict)
     written: dict[str, float] = field(default_factory=dict)
     """When each invocation last wrote, by the storage's clock."""
@@ -71,9 +88,10 @@ class Ledger:
             case Opened():
                 log = self.runs[run] = self.runs.pop(run, RunLog(event))
                 log.opened = replace(event, at=log.opened.at)
-                log.warnings, log.findings, log.last_summary = [], [], None
+                log.warnings, log.findings, log.alerts, log.last_summary = [], [], [], None
             case Started():
-                self.attempts.setdefault(event.rank, []).append(Attempt(run, invocation, event))
+                attempt = Attempt(run, invocation, event, configured=self.configured, reopenings=len(self.reopenings))
+                self.attempts.setdefault(event.rank, []).append(attempt)
             case Ended() | Judged():
                 attempts = self.attempts.get(event.rank, [])
                 if attempts and attempts[-1].started.attempt == event.attempt:
@@ -93,6 +111,17 @@ class Ledger:
                 self.hosts[event.host] = event.machine
             case events.InputDropped():
                 self.dropped.add(event.url)
+                self.dropped_keys.add(event.key or digest(event.url))
+            case events.Configured():
+                self.configured = event
+            case events.Reopened():
+                self.reopenings.append(event)
+                self.must_pin_anew |= event.whole
+                self.runs[run].redo_requests.add(event.request)
+            case events.SetAside():
+                self.runs[run].set_aside[event.rank] += event.files
+            case events.Alerted():
+                self.runs[run].alerts.append(event.alert)
             case events.InputReplaced():
                 self.replaced[event.url] = event.stamp
             case events.Decided():
@@ -108,7 +137,7 @@ class Ledger:
             case events.Found():
                 self.runs[run].findings.append(event.text)
             case events.Pinned():
-                self.files = event.files
+                self.files, self.pins, self.must_pin_anew = event.files, event.pins, False
             case events.Closed():
                 self.runs[run].closed = True
 
@@ -122,19 +151,30 @@ class Ledger:
         """The latest run of each machine's share of the ranks."""
         return {(log.opened.first, log.opened.last): run for run, log in self.runs.items()}
 
-    def has_last_word(self, attempt: Attempt, log_time: float) -> bool:
-        """False if the rank's log was written after the journal, by a run without a supervisor."""
-        return log_time <= self.written[attempt.invocation] + 1
+    def has_last_word(self, attempt: Attempt, file_time: float) -> bool:
+        """Return False if a rank's log or marker was written after the journal, by a run without a supervisor."""
+        return file_time <= self.written.get(attempt.invocation, math.inf) + 1
 
     def completed(self, markers: Mapping[int, float]) -> set[int]:
-        """The marked ranks, less those whose output a later attempt began to overwrite and did not finish."""
-        return {rank for rank, time in markers.items() if not self._outdated(self.last(rank), time)}
+        """Return the marked ranks, less those that were reopened or that a later attempt began to overwrite."""
+        return {rank for rank, time in markers.items() if not self._is_outdated(rank, time)}
 
-    @staticmethod
-    def _outdated(attempt: Attempt | None, marker_time: float) -> bool:
-        if attempt is None or attempt.started.old_marker is None or attempt.result is Result.SUCCEEDED:
-            return False
-        return is_old_marker(attempt.started, marker_time)
+    def completing_attempt(self, rank: int, marker_time: float) -> Attempt | None:
+        """Return the attempt that wrote a rank's marker, unless a run without a supervisor did."""
+        last = self.last(rank)
+        if last and (last.ended is None or (last.result is Result.SUCCEEDED and self.has_last_word(last, marker_time))):
+            return last
+        return None
+
+    def reopened_since(self, rank: int, attempt: Attempt | None) -> list[events.Reopened]:
+        later = self.reopenings[attempt.reopenings if attempt else 0 :]
+        return [each for each in later if is_in_spans(rank, each.spans)]
+
+    def _is_outdated(self, rank: int, marker_time: float) -> bool:
+        last = self.last(rank)
+        if any(marker_time <= each.marked_until for each in self.reopened_since(rank, last)):
+            return True
+        return last is not None and last.result is not Result.SUCCEEDED and is_old_marker(last.started, marker_time)
 
 
 def is_old_marker(started: Started, marker_time: float) -> bool:

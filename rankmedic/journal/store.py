@@ -46,12 +46,12 @@ def load(folder: Folder, name: str, cls: type[T]) -> T | None:
     if data is None:
         return None
     try:
-        return adapter(cls).validate_python(_versioned(data, f"{folder.url}/{name}"))
+        return adapter(cls).validate_python(versioned(data, f"{folder.url}/{name}"))
     except ValueError as error:
         raise StorageError(f"the journal file {folder.url}/{name} is damaged: {error}") from None
 
 
-def _versioned(data: bytes, where: str) -> dict[str, Any]:
+def versioned(data: bytes, where: str) -> dict[str, Any]:
     fields = json.loads(data)
     if not isinstance(fields, dict) or not isinstance(fields.get("version"), int):
         raise ValueError("it has no version")
@@ -118,7 +118,7 @@ class JournalReader:
             lines, invocation = (data or b"").splitlines(), name.partition(".")[0]
             where = f"{self._folder.url}/rankmedic/events/{name}"
             try:
-                run = _versioned(lines[0], where)["run"]
+                run = versioned(lines[0], where)["run"]
                 for event in _events(lines[self._taken.get(name, (0, 1))[1] :]):
                     self.ledger.apply(run, invocation, event)
             except (ValueError, LookupError, TypeError) as error:

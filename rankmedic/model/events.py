@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from rankmedic.model.alerts import Alert
 from rankmedic.model.messages import Progress
 from rankmedic.model.verdict import Verdict
 
@@ -41,6 +42,17 @@ class StepName:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Setup:
+    """What a stage was set to do. Two setups are compared by digest, never by their redacted text."""
+
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    """Sealed URLs."""
+    arguments: dict[str, str] = field(default_factory=dict)
+    """A digest of each argument's value, by a name such as `step 2 (LengthFilter): min_chars`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Event:
     at: float = field(default_factory=lambda: round(time.time(), 3))
 
@@ -65,6 +77,31 @@ class Opened(Event):
 class Pinned(Event):
     files: dict[int, int]
     """How many each reader has, by its place in the pipeline."""
+    pins: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Configured(Event):
+    """What the attempts from here on do, and what they build on."""
+
+    setup: Setup
+    series: str = ""
+    """The same for this stage on every night of the pipeline."""
+    ancestors: dict[str, str] = field(default_factory=dict)
+    """The version of each earlier stage's output, by the digest of its location in the plan."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reopened(Event):
+    """Completed ranks are to run again. It is recorded before their markers are removed."""
+
+    spans: tuple[tuple[int, int], ...]
+    marked_until: float
+    """Their markers up to this time no longer count."""
+    whole: bool = False
+    """The stage starts over, and pins its input anew."""
+    request: str | None = None
+    """The `--redo` that asked for it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,6 +111,8 @@ class Started(Event):
     resources: Resources = Resources()
     old_marker: float | None = None
     """The time of a marker that was there already, and so says nothing of this attempt."""
+    keeps_output: bool = False
+    """What the rank completed before stays in place, as it does when a pipeline sets `skip_completed=False`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -133,11 +172,29 @@ class Found(Event):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class InputDropped(Event):
     url: str
+    """Redacted."""
+    key: str | None = None
+    """The digest of the real URL."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SetAside(Event):
+    """Files of a rank's earlier attempts were moved to the logging folder."""
+
+    rank: int
+    files: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Alerted(Event):
+    """An alert that a later audit could not find again, since it took the pipeline or its history to see."""
+
+    alert: Alert
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class InputReplaced(Event):
-    """A pinned file changed before its rank completed, which is how a repair looks."""
+    """A pinned file changed before its rank completed. Receipts now say so, and only earlier journals hold this."""
 
     url: str
     stamp: str
@@ -173,6 +230,10 @@ class Closed(Event):
 EVENTS: dict[str, type[Event]] = {
     "opened": Opened,
     "pinned": Pinned,
+    "configured": Configured,
+    "reopened": Reopened,
+    "set_aside": SetAside,
+    "alerted": Alerted,
     "started": Started,
     "ended": Ended,
     "judged": Judged,

@@ -1,4 +1,4 @@
-"""What a server is told, and what it reports."""
+"""What the runner is told, and what it reports."""
 
 import sys
 from collections.abc import Mapping
@@ -8,32 +8,23 @@ from enum import StrEnum
 HEARTBEAT_SECONDS = 5.0
 
 
-@dataclass(frozen=True, slots=True)
-class PipelineSource:
-    """Where a pipeline was defined."""
-
-    module: str
-    path: str
-    name: str
-    search_path: str
-    """The folder that its own imports are found in."""
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
     """What all attempts of a stage share."""
 
-    executor: bytes = field(repr=False)
-    steps: int
-    source: PipelineSource
-    import_source: bool
-    """Import the pipeline's file in each rank first, as the workers of datatrove's own pool do."""
-    preload: tuple[str, ...] = ()
-    step_classes: tuple[str, ...] = ()
+    entry: str
+    """The workload's module that runs an attempt. `runner.entry` says what it offers."""
+    payload: object = field(default=None, repr=False)
+    """Whatever that module needs."""
+    stage: str = ""
+    """The digest of the logging folder, which marks the processes of the stage's attempts."""
+    steps: int = 0
+    dropped: frozenset[str] = frozenset()
+    """The keys of the input files to leave out."""
     stall_timeout: float | None = None
     rank_timeout: float | None = None
     start_delay: float = 0
-    """The longest that `randomize_start_duration` lets a healthy rank sleep."""
+    """The longest that a healthy rank may sleep before it begins."""
     requeue_signals: tuple[int, ...] = ()
     """By these a scheduler asks the rank to make way."""
     environment: Mapping[str, str | None] = field(default_factory=dict, repr=False)
@@ -47,8 +38,8 @@ class Start:
     attempt: int
     tag: str
     """Logged by the rank, to tell its log from any other attempt's."""
-    shards: Mapping[int, tuple[str, ...] | None] = field(default_factory=dict)
-    """The pinned files of each reader, by its place in the pipeline. None where the reader found no file at all."""
+    watched: tuple[str, ...] = ()
+    """The keys of files and folders that earlier attempts left. The receipt says which of them this one looked at."""
     node_rank: int = -1
     timeout: float | None = None
 
@@ -70,7 +61,7 @@ class StepCount:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Progress:
-    """What the probe knows of an attempt. Its text is redacted."""
+    """What the runner knows of an attempt. Its text is redacted."""
 
     host: str
     pid: int
@@ -78,12 +69,11 @@ class Progress:
     seconds: float
     input_file: str | None = None
     files_opened: int = 0
-    files_total: int | None = None
     steps: tuple[StepCount, ...] = ()
     peak_memory: int = 0
     outputs: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
-    """Input files of which the reader dropped corrupt parts."""
+    """Attempts that left no receipt have their output and their corrupt input files here."""
 
     @property
     def documents(self) -> int:
@@ -111,7 +101,7 @@ class State(StrEnum):
     REJECTED = "REJECTED"
     REQUEUED = "REQUEUED"
     NOT_STARTED = "NOT_STARTED"
-    """The job ran, and ended before the probe could begin a rank."""
+    """The job ran, and ended before the runner could begin a rank."""
     WITHDRAWN = "WITHDRAWN"
     """It never began, through no fault of its own, and so does not count as an attempt."""
 

@@ -1,5 +1,6 @@
 """The budgets, waits and limits of a run."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -43,3 +44,9 @@ class PolicyFields(BaseModel):
 
 class Policy(PolicyFields):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+@dataclass(frozen=True, slots=True)
+class LearnedBudget:
+    budget: int
+    why: str

@@ -1,10 +1,13 @@
 """The report. `to_dict` is what `--json` prints."""
 
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, fields, replace
 from enum import StrEnum
 from typing import Any
 
+from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.messages import StepStatus
+from rankmedic.model.receipts import Documents
 from rankmedic.model.verdict import Verdict
 
 
@@ -113,6 +116,12 @@ class StageReport:
     findings: tuple[str, ...] = ()
     """What the failures have in common."""
     steps: tuple[StepRow, ...] = ()
+    documents: Documents = Documents()
+    """Over the completed ranks."""
+    usual_documents: Documents = Documents()
+    """The median of the earlier nights."""
+    checked: int = 0
+    """How many of the completed ranks have a receipt that the audit checked."""
 
     def ranks_in(self, state: RankState) -> tuple[int, ...]:
         ranks: tuple[int, ...] = getattr(self, state.value)
@@ -133,6 +142,8 @@ class Report:
     name: str
     outcome: Outcome
     stages: tuple[StageReport, ...]
+    alerts: tuple[Alert, ...] = ()
+    """The certain ones come first."""
     stopped_because: str | None = None
     warnings: tuple[str, ...] = ()
     seconds: float | None = None
@@ -154,6 +165,16 @@ class Report:
     @property
     def world_size(self) -> int:
         return sum(stage.world_size for stage in self.stages)
+
+    def with_alerts(self, alerts: Iterable[Alert], *, strict: bool = False) -> "Report":
+        """Add alerts. A certain one, or with `strict` any, keeps the run from being complete."""
+        unique: dict[tuple[str, str], Alert] = {}
+        for alert in (*self.alerts, *alerts):
+            # Stages that share a pin would each tell of the same late file.
+            unique.setdefault((alert.text, "" if alert.kind is AlertKind.INPUT_LATE else alert.logging_dir), alert)
+        every = tuple(sorted(unique.values(), key=lambda alert: not alert.certain))
+        fails = self.ok and any(alert.certain or strict for alert in every)
+        return replace(self, alerts=every, outcome=Outcome.INCOMPLETE if fails else self.outcome)
 
     def to_dict(self) -> dict[str, Any]:
         data: dict[str, Any] = _lists(asdict(self))

@@ -12,15 +12,16 @@ MAX_GROUPS = 50
 
 def render(report: Report) -> str:
     blocks = [f"## {_text(phrasing.headline(report))}"]
+    blocks += [f"**{_text(title)}:** {_text(text)}" for title, text in phrasing.alert_lines(report)]
     for stage in report.stages:
-        blocks += _stage(stage)
+        blocks += _stage(stage, report)
     blocks += [f"**Warning:** {_text(warning)}" for warning in report.warnings]
     if report.command and not report.ok:
         blocks += ["To go on:", _code(report.command)]
     return "\n\n".join(blocks) + "\n"
 
 
-def _stage(stage: StageReport) -> Iterator[str]:
+def _stage(stage: StageReport, report: Report) -> Iterator[str]:
     yield f"### {_text(phrasing.stage_line(stage))}"
     for group in stage.groups[:MAX_GROUPS]:
         yield f"#### {_text(phrasing.group_title(group))}"
@@ -32,7 +33,7 @@ def _stage(stage: StageReport) -> Iterator[str]:
         yield f"{len(rest):,} smaller groups are left out."
     notes = [
         *map(_text, phrasing.state_lines(stage)),
-        *(f"**{title}:** {_text(text)}" for title, text in phrasing.notes(stage)),
+        *(f"**{title}:** {_text(text)}" for title, text in phrasing.notes(stage, report)),
     ]
     if notes:
         yield "\n".join(f"- {note}" for note in notes)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from rankmedic.model.alerts import AlertKind
 from rankmedic.model.kinds import ExitType, Reaction
 from rankmedic.model.report import Group, Outcome, RankState, Recovery, Report, StageReport
 from rankmedic.text.ranges import name_ranks
-from rankmedic.text.words import count, duration
+from rankmedic.text.words import change, count, duration, some
 
 STATES = {
     RankState.RUNNING: "Still running",
@@ -34,30 +35,83 @@ _OWNERS = {
 _OWNERS_BY_TYPE = {ExitType.USER_FAILURE: "the pipeline's owner", ExitType.PLATFORM_FAILURE: "the platform's owner"}
 
 
+_ALERTS = {
+    AlertKind.OUTPUT_MISSING: "output is missing",
+    AlertKind.OUTPUT_CHANGED: "output has changed",
+    AlertKind.OUTPUT_SHARED: "ranks overwrote each other",
+    AlertKind.OUTPUT_LEFT_OVER: "a failed attempt left output",
+    AlertKind.OUTPUT_APPENDED: "a retry appended to its output",
+    AlertKind.DOCUMENTS_LOST: "documents were lost",
+    AlertKind.INPUT_UNREAD: "input was not read",
+    AlertKind.INPUT_DOUBLED: "input was read twice",
+    AlertKind.POSITIONS_DIFFER: "deduplication dropped the wrong documents",
+    AlertKind.STALE: "output is out of date",
+    AlertKind.INPUT_LATE: "input arrived late",
+    AlertKind.INPUT_CHANGED: "input changed",
+    AlertKind.INPUT_REPLACED: "input changed",
+    AlertKind.INPUT_SKIPPED: "corrupt input was skipped",
+    AlertKind.INPUT_UNPINNED: "input may have changed rank",
+    AlertKind.SETUP_CHANGED: "the pipeline changed mid-run",
+    AlertKind.NOTHING_WRITTEN: "nothing was written",
+    AlertKind.RANK_OUTLIER: "a rank is unlike the others",
+    AlertKind.VOLUME: "the document count is unusual",
+    AlertKind.KEEP_RATE: "the share of documents kept is unusual",
+    AlertKind.NOT_CHECKED: "not all could be checked",
+}
+
+
 def headline(report: Report) -> str:
-    """Which pipeline, what happened, and whether anyone must act."""
+    """Say which pipeline it is, what happened, and whether anyone must act. Alerts come first."""
+    if not report.stages:
+        return f"{report.name} {report.stopped_because}. Action needed."
     tally = f"{report.completed:,} of {count(report.world_size, 'rank')} complete"
     failed = sum(stage.failed for stage in report.stages)
     recovered = sum(len(stage.recovered) for stage in report.stages)
     parts = [tally, failed and f"{failed:,} failed", recovered and f"{recovered:,} recovered"]
-    facts = ", ".join(part for part in parts if isinstance(part, str))
-    if not report.stages:
-        return f"{report.name} {report.stopped_because}. Action needed."
+    facts, lead = ", ".join(part for part in parts if isinstance(part, str)), f"{report.name}:"
+    if report.alerts:
+        certain = report.alerts[0].certain
+        titles = dict.fromkeys(_ALERTS[alert.kind] for alert in report.alerts if alert.certain == certain)
+        lead += f" {'WRONG OUTPUT' if certain else 'ALERT'}, {some(titles, 3)};"
     if report.outcome is Outcome.STOPPED:
-        return f"{report.name}: stopped {report.stopped_because}, {facts}. Action needed."
+        return f"{lead} stopped {report.stopped_because}, {facts}. Action needed."
     if report.outcome is Outcome.RUNNING:
-        return f"{report.name}: still running, {facts}."
+        return f"{lead} still running, {facts}."
     if not report.ok:
-        return f"{report.name}: {facts}. Action needed."
+        return f"{lead} {facts}. Action needed."
     warnings = sum(len(stage.warnings) for stage in report.stages) + len(report.warnings)
     took = f" in {duration(report.seconds)}" if report.seconds else ""
-    return f"{report.name}: {facts}{took}. " + (
-        f"{count(warnings, 'warning')} to read." if warnings else "No action needed."
-    )
+    closing = f"{count(warnings, 'warning')} to read." if warnings else "No action needed."
+    return f"{lead} {facts}{took}. {'Check the output.' if report.alerts else closing}"
+
+
+def alert_lines(report: Report) -> Iterator[tuple[str, str]]:
+    """Yield each alert with a title, which names the stage where there are several."""
+    for alert in report.alerts:
+        where = f" in {alert.logging_dir.rpartition('/')[2]}" if len(report.stages) > 1 else ""
+        yield f"{'Wrong output' if alert.certain else 'Alert'}{where}", alert.text
+
+
+def warnings_of(stage: StageReport, report: Report) -> list[str]:
+    """Return a stage's warnings, less those that an alert already gives."""
+    alerts = {alert.text for alert in report.alerts}
+    return [text for text in stage.warnings if text not in alerts]
 
 
 def stage_line(stage: StageReport) -> str:
     return f"{stage.logging_dir}: {stage.completed:,} of {stage.world_size:,} complete"
+
+
+def documents_line(stage: StageReport) -> str | None:
+    """Return, for one, `1,403 read (+2% from usual), 703 written (-50% from usual)`."""
+    is_whole, parts = stage.completed == stage.world_size, []
+    for verb in ("read", "written"):
+        number, usual = getattr(stage.documents, verb), getattr(stage.usual_documents, verb)
+        if number is not None:
+            parts.append(
+                f"{number:,} {verb}" + (f" ({change(number, usual)} from usual)" if usual and is_whole else "")
+            )
+    return ", ".join(parts) or None
 
 
 def group_title(group: Group, limit: int | None = 20) -> str:
@@ -96,9 +150,10 @@ def state_lines(stage: StageReport, limit: int | None = 20) -> Iterator[str]:
             yield f"{words}: {name_ranks(ranks, limit)}"
 
 
-def notes(stage: StageReport, limit: int | None = 20) -> Iterator[tuple[str, str]]:
-    """All that a stage's report says besides its causes and unfinished ranks, each with a title."""
+def notes(stage: StageReport, report: Report, limit: int | None = 20) -> Iterator[tuple[str, str]]:
+    """Yield all that a stage's report says besides its causes and unfinished ranks, each with a title."""
+    yield from (("Documents", text) for text in filter(None, [documents_line(stage)]))
     yield from (("Pattern", text) for text in stage.findings)
     yield from (("Recovered", recovery_line(recovery, limit)) for recovery in stage.recoveries)
     yield from (("Decided", text) for text in stage.decisions)
-    yield from (("Warning", text) for text in stage.warnings)
+    yield from (("Warning", text) for text in warnings_of(stage, report))

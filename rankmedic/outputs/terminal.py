@@ -26,13 +26,20 @@ def show(lines: Iterator[Text] | list[Text], console: Console | None = None) -> 
 
 
 def headline(report: Report) -> Text:
-    return line(phrasing.headline(report), f"bold {_COLOURS.get(report.outcome, 'red')}")
+    colour = "yellow" if report.ok and report.alerts else _COLOURS.get(report.outcome, "red")
+    return line(phrasing.headline(report), f"bold {colour}")
+
+
+def alert_lines(report: Report) -> Iterator[Text]:
+    for alert, (title, text) in zip(report.alerts, phrasing.alert_lines(report), strict=True):
+        yield line(f"{title}: {text}", "red" if alert.certain else "yellow")
 
 
 def report_lines(report: Report) -> Iterator[Text]:
     yield headline(report)
+    yield from alert_lines(report)
     for stage in report.stages:
-        yield from _stage_lines(stage)
+        yield from _stage_lines(stage, report)
     for warning in report.warnings:
         yield line(f"Warning: {warning}", "yellow")
     if report.page:
@@ -56,7 +63,7 @@ def excerpt_lines(excerpt: str) -> Iterator[Text]:
         yield Text.assemble(("  | ", "dim"), line(text))
 
 
-def _stage_lines(stage: StageReport) -> Iterator[Text]:
+def _stage_lines(stage: StageReport, report: Report) -> Iterator[Text]:
     yield line(f"\n{phrasing.stage_line(stage)}", "bold")
     for group in stage.groups[:MAX_GROUPS]:
         yield line()
@@ -65,7 +72,7 @@ def _stage_lines(stage: StageReport) -> Iterator[Text]:
         yield line(f"\n{len(rest):,} smaller groups are left out; `rankmedic triage` and --json have them all.")
     notes = [
         *(line(text) for text in phrasing.state_lines(stage)),
-        *(line(f"{title}: {text}", _NOTE_COLOURS.get(title, "")) for title, text in phrasing.notes(stage)),
+        *(line(f"{title}: {text}", _NOTE_COLOURS.get(title, "")) for title, text in phrasing.notes(stage, report)),
         *map(line, filter(None, [bottleneck_line(stage.steps)])),
     ]
     if notes and stage.groups:

@@ -1,5 +1,5 @@
-"""The part that runs where the ranks do. It needs only the standard library and what datatrove brings.
+"""The code that runs beside each attempt. It needs only the standard library and fsspec.
 
-A *server* process forks one child for each attempt. The child counts documents into memory that it shares with the
-server, and the server reads its output, so what is known of a rank outlives the rank, and no rank waits on a record.
+A fork server starts one child for each attempt. The child counts documents in memory that it shares with the server,
+and the server reads its output, so what is known of an attempt outlives it.
 """

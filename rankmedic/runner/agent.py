@@ -53,7 +53,9 @@ def _for_ray() -> bool:
         os._exit(1)  # the server sees its connection close, and kills the ranks
 
     threading.Thread(target=end_with_worker, daemon=True).start()
-    return run_ranks(job, starts, lambda news: print(json.dumps({type(news).__name__: asdict(news)})), at_once=True)
+    return run_ranks(
+        job, starts, lambda update: print(json.dumps({type(update).__name__: asdict(update)})), at_once=True
+    )
 
 
 def _for_slurm(spool: Path, batch: str) -> bool:
@@ -68,27 +70,26 @@ def _for_slurm(spool: Path, batch: str) -> bool:
         return False
     record.write(json.dumps(os.environ["SLURM_ARRAY_JOB_ID"]) + "\n")
     manifest = json.loads((spool / f"{batch}.json").read_bytes())
-    starts = [
-        Start(**fields | {"shards": {int(place): files for place, files in fields["shards"].items()}})
-        for fields in manifest["jobs"][index]
-    ]
+    starts = [Start(**fields) for fields in manifest["jobs"][index]]
     if int(os.environ.get("SLURM_JOB_NUM_NODES", 1)) > 1:
         starts = [replace(start, node_rank=node) for start in starts]
     heartbeats: dict[int, Heartbeat] = {}
 
-    def report(news: Heartbeat | Exit) -> None:
-        if isinstance(news, Exit):
-            print(f"rankmedic: rank {news.rank} {'succeeded' if news.succeeded else 'failed'}\n{news.log}".rstrip())
-            record.write(json.dumps(asdict(news)) + "\n")
-        if news.progress:
-            heartbeats[news.rank] = (
-                news if isinstance(news, Heartbeat) else Heartbeat(news.rank, news.attempt, news.progress, "")
+    def report(update: Heartbeat | Exit) -> None:
+        if isinstance(update, Exit):
+            print(
+                f"rankmedic: rank {update.rank} {'succeeded' if update.succeeded else 'failed'}\n{update.log}".rstrip()
+            )
+            record.write(json.dumps(asdict(update)) + "\n")
+        if update.progress:
+            heartbeats[update.rank] = (
+                update if isinstance(update, Heartbeat) else Heartbeat(update.rank, update.attempt, update.progress, "")
             )
         try:
             (spool / f"{name}.tmp").write_text(json.dumps(list(map(asdict, heartbeats.values()))))
             os.replace(spool / f"{name}.tmp", spool / f"{name}.beats")
         except OSError:
-            pass  # a probe that cannot write fails no rank
+            pass  # a runner that cannot write fails no rank
 
     with record:
         done = run_ranks(pickle.loads((spool / "job.pickle").read_bytes()), starts, report, at_once=False)

@@ -1,4 +1,4 @@
-"""Starts a server and talks to it."""
+"""Starts a fork server and talks to it."""
 
 import json
 import os
@@ -35,7 +35,7 @@ class ForkServer:
         self._running: dict[int, Start] = {}
         self._beats: dict[int, Heartbeat] = {}
         self._exits: queue.SimpleQueue[Exit] = queue.SimpleQueue()
-        # Always listening, so that an owner who waits for storage never holds up the ranks.
+        # Always listening, so that a supervisor that waits for storage never holds up the ranks.
         self._listener = threading.Thread(target=self._listen, name="rankmedic-server", daemon=True)
         self._listener.start()
         self._send(job)

@@ -1,4 +1,4 @@
-"""Counts and times each step from outside it, in memory that the rank shares with its server."""
+"""Counts and times each step from outside it, in memory that the rank shares with the fork server."""
 
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -19,6 +19,14 @@ class Meter:
     def __init__(self, steps: int) -> None:
         cells = memoryview(mmap.mmap(-1, 8 * _CELLS * max(steps, 1))).cast("d")
         self._steps = [cells[step * _CELLS : (step + 1) * _CELLS] for step in range(steps)]
+        self.at_next_document: list[Callable[[], None]] = []
+        """Each is called once, when some step next passes a document on."""
+
+    def position(self) -> tuple[int, int]:
+        """Return the step that is at work, and how many documents it has received."""
+        active = (place for place, cells in enumerate(self._steps) if cells[_CALL_SINCE] or cells[_PULL_SINCE])
+        place = next(active, max(0, len(self._steps) - 1))
+        return place, int(self._steps[place - 1][_YIELDED]) if place else 0
 
     def wrap(self, pipeline: Iterable[Any], on_start: Callable[[], None]) -> list[Any]:
         """The steps, metered. `on_start` is called before the first, once datatrove has opened the rank's log."""
@@ -92,12 +100,15 @@ class _Metered:
     def _pull(self, documents: Iterator[Any]) -> Iterator[Any]:
         # This runs for each document of each step, so it keeps to local names.
         cells, clock, yielded, seconds = self._cells, monotonic, 0, 0.0
+        callbacks = self._meter.at_next_document
         cells[_PULL_SINCE] = began = clock()
         try:
             for document in documents:
                 cells[_PULL_SINCE] = 0
                 cells[_PULL] = seconds = seconds + clock() - began
                 cells[_YIELDED] = yielded = yielded + 1
+                while callbacks:
+                    callbacks.pop()()
                 yield document
                 cells[_PULL_SINCE] = began = clock()
             cells[_STATUS] = _SUCCESS

@@ -1,36 +1,29 @@
-"""In the server: what is known of one running attempt."""
+"""Collects, in the fork server, what is known of one running attempt."""
 
-import json
 import re
 import time
-from contextlib import suppress
 
-from rankmedic.model.messages import Progress, Start
+from rankmedic.model.messages import Progress
 from rankmedic.runner.machine import host
 from rankmedic.runner.meter import Meter
 from rankmedic.text.clean import clean, from_whole_line, without_progress_bars
 from rankmedic.text.redact import redact
-from rankmedic.verdicts.logs.records import READING, SKIPPED_INPUT
+from rankmedic.verdicts.logs.records import READING
 
 LOG_BYTES = 128 << 10
-MAX_OUTPUTS = 500
-MAX_SKIPPED = 20
 
 
 class Recorder:
-    def __init__(self, start: Start, pid: int, meter: Meter) -> None:
+    def __init__(self, pid: int, meter: Meter) -> None:
         self.done = False
         self.peak_memory = 0
         self._pid, self._meter = pid, meter
         self._started, self._began = time.time(), time.monotonic()
-        self._log, self._open_line, self._open_note = "", b"", b""
+        self._log, self._open_line = "", b""
         self._cut = False
         self._bytes_logged = 0
         self._input_file: str | None = None
         self._files_opened = 0
-        self._files_total = sum(len(shard or ()) for shard in start.shards.values()) if start.shards else None
-        self._outputs: dict[str, None] = {}
-        self._skipped: dict[str, None] = {}
 
     @property
     def seconds(self) -> float:
@@ -50,9 +43,6 @@ class Recorder:
         text, self._open_line = data[:end].decode(errors="replace"), data[end:]
         for reading in READING.finditer(text):
             self._input_file, self._files_opened = reading["file"], self._files_opened + 1
-        for skipped in SKIPPED_INPUT.finditer(text):
-            if len(self._skipped) < MAX_SKIPPED:
-                self._skipped[skipped[1] or skipped[2]] = None
         self._log += text
         if len(self._log) > 2 * LOG_BYTES:
             self._log = re.sub(r"\n{3,}", "\n\n", without_progress_bars(self._log))
@@ -60,13 +50,7 @@ class Recorder:
             self._log = self._log[-LOG_BYTES:]
 
     def on_note(self, data: bytes) -> None:
-        *lines, self._open_note = (self._open_note + data).split(b"\n")
-        for line in lines:
-            with suppress(ValueError):
-                note = json.loads(line)
-                self.done |= "done" in note
-                if "output" in note and len(self._outputs) < MAX_OUTPUTS:
-                    self._outputs[note["output"]] = None
+        self.done = True
 
     def on_failure(self) -> None:
         self._meter.blame_the_active()
@@ -79,11 +63,8 @@ class Recorder:
             seconds=round(self.seconds, 3),
             input_file=self._input_file and redact(self._input_file),
             files_opened=self._files_opened,
-            files_total=self._files_total,
             steps=self._meter.read(succeeded=self.done),
             peak_memory=self.peak_memory,
-            outputs=tuple(map(redact, self._outputs)),
-            skipped=tuple(map(redact, self._skipped)),
         )
 
     def log(self, size: int = 2 * LOG_BYTES) -> str:

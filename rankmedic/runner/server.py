@@ -1,15 +1,17 @@
-"""The process that forks, watches and reaps attempts. It has one thread and opens no storage, so forking is safe.
+"""The fork server, which starts, watches and reaps attempts. It has one thread and no storage client, so it can fork.
 
 It takes a `Job`, then `Start`s, from the connection named in its arguments; None means "stop them all". It sends back
 `Heartbeat`s and `Exit`s. When the connection closes, as when its client is killed, it kills every rank and exits.
 """
 
-import ctypes
+import faulthandler
+import gc
 import os
 import selectors
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,16 +19,17 @@ from multiprocessing.connection import Connection
 from typing import NoReturn
 
 from rankmedic.model.messages import HEARTBEAT_SECONDS, Exit, Heartbeat, Job, Start, State
+from rankmedic.runner import processes
+from rankmedic.runner.entry import entry_of
 from rankmedic.runner.machine import machine
 from rankmedic.runner.meter import Meter
 from rankmedic.runner.recorder import Recorder
-from rankmedic.runner.stall import StallWatch, usage_of_trees
-from rankmedic.workloads.datatrove import attempt as rank
-from rankmedic.workloads.datatrove.preload import preload
+from rankmedic.runner.stall import StallWatch
 
 HEARTBEAT_LOG_BYTES = 4096
 _DUMP_SECONDS = 0.2
-_PR_SET_PDEATHSIG = 1
+_DUMP_SIGNAL = signal.SIGUSR2
+"""Makes a rank print its stack."""
 
 
 @dataclass
@@ -40,11 +43,14 @@ class _Child:
 
 
 class _Server:
-    def __init__(self, owner: "Connection[object, object]", job: Job) -> None:
-        self._owner, self._job = owner, job
+    def __init__(self, client: "Connection[object, object]", job: Job) -> None:
+        self._client, self._job = client, job
         self._children: dict[int, _Child] = {}
+        self._spared: set[int] = set()
+        """Processes that successful attempts left running, such as a server that later ranks share."""
+        processes.adopt_orphans()
         self._selector = selectors.DefaultSelector()
-        self._selector.register(owner, selectors.EVENT_READ)
+        self._selector.register(client, selectors.EVENT_READ)
         woken, self._wake = os.pipe()
         os.set_blocking(self._wake, False)
         self._selector.register(woken, selectors.EVENT_READ, lambda _: None)
@@ -65,7 +71,7 @@ class _Server:
                     if key.data:
                         self._drain(key.fd, key.data)
                     else:
-                        self._obey(self._owner.recv())
+                        self._handle(self._client.recv())
                 self._reap()
                 if time.monotonic() >= next_look:
                     self._look()
@@ -79,33 +85,38 @@ class _Server:
         finally:
             for pid in self._children:
                 _kill(pid)
+            processes.kill_trees(lambda table: set(table.children[os.getpid()]) - self._spared)
 
-    def _obey(self, order: object) -> None:
-        if not isinstance(order, Start):
+    def _handle(self, request: object) -> None:
+        if not isinstance(request, Start):
             for pid, child in self._children.items():
                 child.state = child.state or State.STOPPED
                 _kill(pid)
             return
+        if request.attempt > 1:
+            rank = self._job.stage, request.rank, request.attempt
+            processes.kill_trees(lambda table: processes.of_earlier_attempts(table, *rank))
         meter, server = Meter(self._job.steps), os.getpid()
         (output, output_end), (notes, notes_end) = os.pipe(), os.pipe()
         if (pid := os.fork()) == 0:
-            self._become_rank(order, meter, server, output_end, notes_end)
+            self._become_rank(request, meter, server, output_end, notes_end)
         os.close(output_end)
         os.close(notes_end)
-        recorder = Recorder(order, pid, meter)
+        recorder = Recorder(pid, meter)
         for pipe, sink in ((output, recorder.on_output), (notes, recorder.on_note)):
             os.set_blocking(pipe, False)
             self._selector.register(pipe, selectors.EVENT_READ, sink)
         stall = StallWatch(self._job.stall_timeout, self._job.start_delay) if self._job.stall_timeout else None
-        self._children[pid] = _Child(order, recorder, (output, notes), stall)
-        self._owner.send(Heartbeat(order.rank, order.attempt, recorder.progress(), ""))
+        self._children[pid] = _Child(request, recorder, (output, notes), stall)
+        self._client.send(Heartbeat(request.rank, request.attempt, recorder.progress(), ""))
 
     def _become_rank(self, start: Start, meter: Meter, server: int, output: int, notes: int) -> NoReturn:
         code = 1
         try:
             os.setpgid(0, 0)
-            if sys.platform == "linux":  # should the server be killed together with its owner
-                ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            processes.die_with_parent()
+            processes.adopt_orphans()
+            processes.mark_attempt(self._job.stage, start.rank, start.attempt)
             signal.set_wakeup_fd(-1)
             for number in self._caught:
                 signal.signal(number, signal.SIG_DFL)
@@ -115,7 +126,7 @@ class _Server:
             os.dup2(output, 1)
             os.dup2(output, 2)
             if os.getppid() == server:
-                code = rank.attempt(self._job, start, meter, notes)
+                code = _attempt(self._job, start, meter, notes)
             sys.stdout.flush()
             sys.stderr.flush()
         finally:
@@ -139,9 +150,10 @@ class _Server:
             if pid == 0:
                 return
             if (child := self._children.pop(pid, None)) is None:
+                self._spared.discard(pid)
                 continue
             with suppress(OSError):
-                os.killpg(pid, signal.SIGKILL)  # whatever it left running
+                os.killpg(pid, signal.SIGKILL)
             for pipe in child.pipes:
                 for _ in range(32):  # a pipe holds less than this, unless a process that escaped still writes
                     if not ((key := self._selector.get_map().get(pipe)) and self._drain(pipe, key.data)):
@@ -151,9 +163,10 @@ class _Server:
                 os.close(pipe)
             recorder, code = child.recorder, os.waitstatus_to_exitcode(status)
             recorder.peak_memory = max(recorder.peak_memory, usage.ru_maxrss * (1024 if sys.platform == "linux" else 1))
+            self._deal_with_orphans(spare=recorder.done)
             if not recorder.done and child.state is not State.STOPPED:
                 recorder.on_failure()
-            self._owner.send(
+            self._client.send(
                 Exit(
                     rank=child.start.rank,
                     attempt=child.start.attempt,
@@ -166,13 +179,27 @@ class _Server:
                 )
             )
 
+    def _deal_with_orphans(self, *, spare: bool) -> None:
+        """A living rank adopts its own orphans, so any other child of the server comes from a rank that has ended."""
+
+        def orphans(table: processes.ProcessTable) -> set[int]:
+            return set(table.children[os.getpid()]) - self._children.keys() - self._spared
+
+        if not spare:
+            processes.kill_trees(orphans)
+        elif not processes.has_only(self._children.keys() | self._spared):
+            table = processes.ProcessTable()
+            # A rank that has died and is not yet reaped may have failed, and the orphans may be its own.
+            if self._children.keys() <= table.usage.keys():
+                self._spared |= orphans(table)
+
     def _look(self) -> None:
-        usages = usage_of_trees(list(self._children)) if self._children else {}
+        table = processes.ProcessTable()
         for pid, child in self._children.items():
-            recorder, usage = child.recorder, usages.get(pid)
+            recorder, usage = child.recorder, table.usage_of_tree(pid)
             limit = min(filter(None, (self._job.rank_timeout, child.start.timeout)), default=None)
             recorder.peak_memory = max(recorder.peak_memory, usage.memory if usage else 0)
-            self._owner.send(
+            self._client.send(
                 Heartbeat(child.start.rank, child.start.attempt, recorder.progress(), recorder.log(HEARTBEAT_LOG_BYTES))
             )
             if child.state:
@@ -183,8 +210,28 @@ class _Server:
                 child.state = State.STALLED
             else:
                 continue
-            os.kill(pid, rank.DUMP_SIGNAL)
+            os.kill(pid, _DUMP_SIGNAL)
             child.kill_at = time.monotonic() + _DUMP_SECONDS
+
+
+def _attempt(job: Job, start: Start, meter: Meter, notes: int) -> int:
+    """Run the attempt and return its exit code. A byte on the pipe `notes` tells the server that it succeeded."""
+
+    def succeeded() -> None:
+        with suppress(OSError):
+            os.write(notes, b"1")
+
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(_DUMP_SIGNAL, all_threads=False)
+    try:
+        entry_of(job).run(job, start, meter, succeeded)
+    except BaseException as error:
+        with open(2, "w", errors="replace", closefd=False) as stderr:
+            stderr.write("\n" + traceback.format_exc())
+        if isinstance(error, SystemExit):
+            return error.code if isinstance(error.code, int) else int(error.code is not None)
+        return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    return 0
 
 
 def _kill(pid: int) -> None:
@@ -195,8 +242,13 @@ def _kill(pid: int) -> None:
 
 
 def main() -> None:
-    owner: Connection[object, object] = Connection(int(sys.argv[1]))
-    job = owner.recv()
+    client: Connection[object, object] = Connection(int(sys.argv[1]))
+    job = client.recv()
     assert isinstance(job, Job)
-    preload(job.preload, job.step_classes)
-    _Server(owner, job).serve()
+    gc.disable()
+    with suppress(Exception):  # each rank will meet the same error, and report it
+        entry_of(job).preload(job)
+    # Ranks then neither scan these objects when they collect garbage, nor copy the pages that hold them.
+    gc.freeze()
+    gc.enable()
+    _Server(client, job).serve()

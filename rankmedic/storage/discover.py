@@ -5,7 +5,7 @@ from glob import has_magic
 
 from rankmedic.errors import StorageError, describe
 from rankmedic.storage.folder import Folder
-from rankmedic.storage.layout import EXECUTOR
+from rankmedic.storage.layout import EXECUTOR, PLAN, SET_ASIDE
 from rankmedic.storage.threads import concurrently
 
 MAX_DEPTH = 8
@@ -54,10 +54,10 @@ def _under(level: list[Folder]) -> list[Folder]:
         for folder, entries in zip(level, concurrently(Folder.entries, level, width=16), strict=True):
             names = {info["name"].rstrip("/").rpartition("/")[2]: info for info in entries}
             # A folder with markers and no executor.json is a broken stage, which must be reported, not passed over.
-            is_stage = EXECUTOR in names or "completions" in names
+            is_stage = EXECUTOR in names or "completions" in names or ("rankmedic" in names and folder.info(PLAN))
             if is_stage:
                 found.append(folder)
-            own = {*_STAGE_PARTS, "logs", "stats", "slurm_logs"} if is_stage else _STAGE_PARTS
+            own = {*_STAGE_PARTS, "logs", "stats", "slurm_logs", SET_ASIDE} if is_stage else _STAGE_PARTS
             below += [folder.child(n) for n, i in names.items() if i["type"] == "directory" and n not in own]
         level = [folder for folder in below if folder.root not in seen]
         seen.update(folder.root for folder in level)

@@ -1,9 +1,15 @@
-"""What storage says of a file."""
+"""Single files on any fsspec file system. Ranks use this too, so it needs nothing but fsspec."""
 
+import os
+import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any
+
+from fsspec.implementations.local import LocalFileSystem
 
 PAGE = 1000
 """The most keys that S3 returns for one listing request."""
@@ -30,3 +36,47 @@ def modified(info: Mapping[str, Any]) -> float:
             value = datetime.fromisoformat(value) if isinstance(value, str) else value
             return value.timestamp() if isinstance(value, datetime) else float(value)
     return 0.0
+
+
+def stamp(info: Mapping[str, Any]) -> str:
+    """Return `SIZE:VERSION`, which changes when the file does. It is empty if storage said nothing of the file."""
+    version = info.get("ETag") or info.get("md5Hash") or info.get("blob_id") or modified(info)
+    return f"{info.get('size')}:{str(version).strip(chr(34))}" if info else ""
+
+
+def stamps_differ(one: str, other: str) -> bool:
+    """Compare what both stamps know: a listing and an open file do not always give the same details."""
+    pairs = zip(one.partition(":")[::2], other.partition(":")[::2], strict=True)
+    return any(a != b and not {a, b} & {"", "None", "0.0"} for a, b in pairs)
+
+
+def url_of(fs: Any, path: str) -> str:
+    """Return the one spelling of a path by which it is known: absolute on a disk, and with its protocol elsewhere."""
+    path = fs._strip_protocol(path)
+    return os.path.abspath(path) if isinstance(fs, LocalFileSystem) else str(fs.unstrip_protocol(path)).rstrip("/")
+
+
+def read_whole(fs: Any, path: str) -> bytes:
+    """Read a small file with one request. By default s3fs first asks for its size."""
+    return bytes(fs.cat_file(path, **{"max_concurrency": 1} if "s3" in fs.protocol else {}))
+
+
+def write_whole(fs: Any, path: str, data: bytes, *, replace: bool = True) -> None:
+    """Write a file so that readers see all of it or none. Without `replace`, a file that is there already stays."""
+    if not isinstance(fs, LocalFileSystem):
+        try:
+            fs.pipe_file(path, data, **{} if replace else {"mode": "create"})
+        except OSError:
+            # Stores report a lost race in different ways (MinIO as errno 22), so look.
+            fs.invalidate_cache(path)
+            if replace or not fs.exists(path):
+                raise
+        return
+    draft = Path(path).with_name(f".{uuid.uuid4().hex}.tmp")
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        draft.write_bytes(data)
+        with suppress(FileExistsError):
+            (os.replace if replace else os.link)(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import logging
-import os
 import time
-import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fsspec.core import url_to_fs
@@ -17,7 +15,7 @@ from fsspec.implementations.local import LocalFileSystem
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential, wait_random
 
 from rankmedic.errors import StorageError, describe
-from rankmedic.storage.files import Tail, modified
+from rankmedic.storage.files import Tail, modified, read_whole, write_whole
 from rankmedic.storage.threads import CONCURRENT_READS
 from rankmedic.text.redact import redact
 from rankmedic.text.words import duration
@@ -86,7 +84,9 @@ class Folder:
 
     def read(self, name: str) -> bytes | None:
         path = self.path(name)
-        return self._call("read", name, lambda: self._either(lambda bulk: bulk.read(path), self.fs.cat_file, path))
+        return self._call(
+            "read", name, lambda: self._either(lambda bulk: bulk.read(path), partial(read_whole, self.fs), path)
+        )
 
     def text(self, name: str) -> str | None:
         data = self.read(name)
@@ -115,6 +115,13 @@ class Folder:
         found = self._call("list", name, lambda: self.fs.ls(path, detail=True)) or []
         return [info for info in found if info["name"].rstrip("/") != path]
 
+    def tree(self, name: str = "") -> dict[str, dict[str, Any]]:
+        """Return the fsspec `info` of every file under a subfolder, by its path from there."""
+        path = self.path(name)
+        self.fs.invalidate_cache()
+        found = self._call("list", name, lambda: self.fs.find(path, detail=True)) or {}
+        return {file.removeprefix(f"{path}/"): info for file, info in found.items() if file != path}
+
     def files(self, name: str, splits: Iterable[str] = ()) -> dict[str, float]:
         """The files directly in a subfolder, with their times. `splits` are names at which to divide the listing."""
         if self.bulk:
@@ -125,29 +132,10 @@ class Folder:
 
     def write(self, name: str, data: bytes, *, replace: bool = True) -> None:
         """Readers see all of the file or none of it. Without `replace`, a file that is there already stays."""
-        self.patiently(f"write {self.url}/{name}", lambda: self._write(self.path(name), data, replace))
+        self.patiently(f"write {self.url}/{name}", lambda: write_whole(self.fs, self.path(name), data, replace=replace))
 
     def remove(self, name: str) -> None:
         self._call("remove", name, lambda: self.fs.rm_file(self.path(name)))
-
-    def _write(self, path: str, data: bytes, replace: bool) -> None:
-        if not self.is_local:
-            try:
-                self.fs.pipe_file(path, data, **{} if replace else {"mode": "create"})
-            except OSError:
-                # Stores report a lost race in different ways (MinIO as errno 22), so look.
-                self.fs.invalidate_cache(path)
-                if replace or not self.fs.exists(path):
-                    raise
-            return
-        draft = Path(path).with_name(f".{uuid.uuid4().hex}.tmp")
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(data)
-            with suppress(FileExistsError):
-                (os.replace if replace else os.link)(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
 
     def _either(self, light: Callable[[BulkReader], T], general: Callable[[str], T], path: str) -> T:
         if self.bulk:

@@ -13,6 +13,8 @@ from rankmedic.storage.files import PAGE
 from rankmedic.storage.folder import Folder
 
 EXECUTOR = "executor.json"
+PLAN = "rankmedic/plan.json"
+SET_ASIDE = "set_aside"
 MAX_EXECUTOR_BYTES = 256 << 20
 FIRST_ANSWER_SECONDS = 15
 _MAX_STRETCHES = 10

@@ -18,6 +18,8 @@ from contextvars import copy_context
 from dataclasses import replace
 from pathlib import Path
 
+from fsspec import AbstractFileSystem
+
 from rankmedic.errors import RankmedicError, describe
 from rankmedic.storage.access import S3Access, environment
 from rankmedic.storage.folder import Folder
@@ -96,3 +98,11 @@ def s3_credentials(name: str, fetch: Callable[[], S3Access]) -> Iterator[Callabl
             yield lambda: access.environment()
     finally:
         over.set()
+
+
+def forget_clients() -> None:
+    """Empty fsspec's caches, since each client keeps the credentials of the environment that it was made in."""
+    classes = [AbstractFileSystem]
+    for cls in classes:
+        classes += cls.__subclasses__()
+        cls.clear_instance_cache()

@@ -1,61 +1,127 @@
-"""The one supervision loop. Prefect passes its steps as tasks; without Prefect they are the plain functions."""
+"""Drives a run through its steps. Prefect makes a task of each step; without Prefect they are plain calls."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeVar
 
 from rankmedic.errors import RankmedicError, describe
 from rankmedic.model.report import Report
 from rankmedic.outputs.slack.settings import SlackSettings
 from rankmedic.supervision.loop import StageLoop
-from rankmedic.supervision.notify import Notifier
+from rankmedic.supervision.narration import Narrator
+from rankmedic.supervision.notify import RunMessages
 from rankmedic.supervision.run import Run
-from rankmedic.supervision.site import Site
+from rankmedic.supervision.stage import Stage
 from rankmedic.supervision.stop import Stop, signals_noted
+from rankmedic.text.ranges import format_ranks, parse_formatted
+from rankmedic.text.redact import redact
+
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Steps:
-    launch: Callable[[Run, Site], StageLoop | None] = Run.launch
-    wait: Callable[[StageLoop], bool] = StageLoop.wait
-    diagnose: Callable[[StageLoop], None] = StageLoop.diagnose
-    resubmit: Callable[[StageLoop], None] = StageLoop.resubmit
-    notify: Callable[[Notifier, Report], str | None] = Notifier.summarise
+class StepRunner(Protocol):
+    def __call__(self, kind: str, title: str, step: Callable[..., T], *arguments: Any) -> T: ...
 
 
-def drive(run: Run, slack: SlackSettings | None, steps: Steps | None = None) -> Report:
+@dataclass(frozen=True, slots=True)
+class Ranks:
+    """Ranks of one stage, written as ranges so that the record stays small."""
+
+    logging_dir: str
+    ranks: str
+
+
+@dataclass(frozen=True, slots=True)
+class Verdicts:
+    """The ranks of one round, by the phrase of their verdict."""
+
+    logging_dir: str
+    to_retry: dict[str, str]
+    given_up: dict[str, str]
+
+
+def call_directly(kind: str, title: str, step: Callable[..., T], *arguments: Any) -> T:
+    return step(*arguments)
+
+
+def drive(run: Run, slack: SlackSettings | None, as_step: StepRunner = call_directly) -> Report:
     """Supervise an entered run to its end and report it, however it ends. `run.error` says if we ourselves failed."""
-    steps = steps or Steps()
-    notifier = Notifier(run, slack)
+    Narrator(run)
+    messages = RunMessages(run, slack)
     with signals_noted(run.stop):
         try:
             run.begin()
-            for site in run.sites:
-                if run.stop.reason is None or site.left_open:  # stopped or not, those must be accounted for
-                    _supervise(run, site, steps)
+            for stage in run.graph:
+                if run.stop.reason is None or stage.left_open:  # stopped or not, those must be accounted for
+                    _supervise(run, stage, as_step)
         except RankmedicError as error:
             run.fail(error)
         except BaseException as error:
-            # A fault of ours, or an orchestrator's way of ending us: whoever is on call must still hear of it.
-            run.fail(RankmedicError(describe(error)))
-            notifier.summarise(run.report())
+            _report_crash(run, messages, error)
             raise
-        report = run.conclude()
-        if problem := steps.notify(notifier, report):
+        try:
+            report = as_step("audit", "diagnose and audit the run", run.conclude)
+        except BaseException as error:
+            _report_crash(run, messages, error)
+            raise
+        if problem := as_step("notify", "notify", lambda: messages.summarise(report)):
             report = replace(report, warnings=(*report.warnings, problem))
     run.reported = report
     return report
 
 
-def _supervise(run: Run, site: Site, steps: Steps) -> None:
+def _report_crash(run: Run, messages: RunMessages, error: BaseException) -> None:
+    """After a fault of ours, or an orchestrator's way of ending us, whoever is on call must still hear of it."""
+    run.fail(RankmedicError(describe(error)))
+    messages.summarise(run.report())
+
+
+class _StageSteps:
+    def __init__(self, run: Run, stage: Stage) -> None:
+        self._run, self._stage = run, stage
+
+    @property
+    def loop(self) -> StageLoop:
+        loop = self._run.executions[self._stage].loop
+        assert loop
+        return loop
+
+    def launch(self, logging_dir: str) -> Ranks | None:
+        loop = self._run.launch(self._stage)
+        return Ranks(logging_dir, format_ranks(self._stage.to_do)) if loop else None
+
+    def wait(self, started: Ranks) -> Ranks | None:
+        failed = self.loop.wait()
+        return Ranks(started.logging_dir, format_ranks(failed)) if failed else None
+
+    def diagnose(self, failed: Ranks) -> Verdicts:
+        ranks: dict[bool, dict[str, list[int]]] = {True: {}, False: {}}
+        for judged in self.loop.diagnose(parse_formatted(failed.ranks)):
+            ranks[judged.decision.retry].setdefault(judged.verdict.phrase, []).append(judged.rank)
+        to_retry, given_up = ({phrase: format_ranks(own) for phrase, own in each.items()} for each in ranks.values())
+        return Verdicts(failed.logging_dir, to_retry, given_up)
+
+    def resubmit(self, verdicts: Verdicts) -> Ranks:
+        ranks = [rank for text in verdicts.to_retry.values() for rank in parse_formatted(text)]
+        self.loop.resubmit(ranks)
+        return Ranks(verdicts.logging_dir, format_ranks(ranks))
+
+
+def _supervise(run: Run, stage: Stage, as_step: StepRunner) -> None:
+    steps, url = _StageSteps(run, stage), redact(stage.folder.url)
     try:
-        loop = steps.launch(run, site)
-        while loop and steps.wait(loop):
-            steps.diagnose(loop)
-            steps.resubmit(loop)
+        started = as_step("launch", f"launch {url.rpartition('/')[2]}", steps.launch, url)
+        while started and (
+            failed := as_step("wait", f"wait for ranks, round {steps.loop.rounds + 1}", steps.wait, started)
+        ):
+            verdicts = as_step("diagnose", f"diagnose ranks {failed.ranks:.40}", steps.diagnose, failed)
+            if verdicts.to_retry:
+                title = f"resubmit ranks {', '.join(verdicts.to_retry.values()):.40}"
+                started = as_step("resubmit", title, steps.resubmit, verdicts)
     except RankmedicError as error:
         run.fail(error)
     except BaseException as error:
         run.stop.ask(Stop.INTERRUPT if isinstance(error, KeyboardInterrupt) else Stop.ERROR)
         raise
     finally:
-        run.finish(site)
+        run.finish(stage)

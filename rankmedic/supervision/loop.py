@@ -1,28 +1,31 @@
-"""The supervision of one stage: launch, then wait, diagnose and resubmit until nothing more can be done.
+"""Supervises one stage: it launches, then waits, diagnoses and resubmits until nothing more can be done.
 
 Each fact goes into the journal before anything acts on it, so a supervisor that dies is resumed from there.
 """
 
 import random
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
+from rankmedic.diagnosis.state import Phase, phase_of
 from rankmedic.engines.base import Engine, Submission
 from rankmedic.journal.ledger import Attempt, failures, is_old_marker
-from rankmedic.journal.store import Journal, evidence_name, stored_evidence
+from rankmedic.journal.store import evidence_name, stored_evidence
 from rankmedic.model.events import Decided, Decision, Ended, Event, HostSeen, Judged, Resources, Result, Started
 from rankmedic.model.kinds import Behavior
 from rankmedic.model.messages import Exit, Start, State
 from rankmedic.model.verdict import Verdict
 from rankmedic.storage.files import modified
 from rankmedic.storage.layout import marker_name
+from rankmedic.storage.lookup import FileLookup
 from rankmedic.supervision.hosts import Hosts
-from rankmedic.supervision.inputs import Inputs
 from rankmedic.supervision.judging import Breaker, verdict_on
 from rankmedic.supervision.policy import decide
 from rankmedic.supervision.resume import attempt_tag, exits_of
 from rankmedic.supervision.schedule import Schedule
+from rankmedic.supervision.set_aside import before_attempt
 from rankmedic.supervision.settings import Settings
+from rankmedic.supervision.stage import Stage
 from rankmedic.text.ranges import name_ranks
 from rankmedic.text.words import count
 
@@ -35,26 +38,23 @@ MAX_ROUND_GAP = 60.0
 class StageLoop:
     def __init__(
         self,
-        journal: Journal,
+        stage: Stage,
         engine: Engine,
-        inputs: Inputs,
         settings: Settings,
-        markers: dict[int, float],
-        completed: set[int],
+        lookup: FileLookup,
         *,
         on_event: Callable[[Event], None],
         keep_going: Callable[[], bool],
     ) -> None:
-        self.completed = completed
+        self.completed = stage.completed
         self.rounds = 0
-        self._journal, self._ledger, self._engine, self._inputs = journal, journal.ledger, engine, inputs
-        self._settings, self._markers = settings, markers
+        self._journal, self._ledger, self._engine = stage.open_journal(), stage.ledger, engine
+        self._stage, self._settings, self._lookup, self._markers = stage, settings, lookup, dict(stage.markers)
         self._on_event, self._keep_going = on_event, keep_going
         self._schedule = Schedule((), engine.capacity, settings.policy.backoff)
         self._breaker = Breaker(0)
         self._hosts = Hosts()
         self._unjudged: list[int] = []
-        self._retries: list[Judged] = []
         self._round_at = 0.0
 
     @property
@@ -76,78 +76,57 @@ class StageLoop:
         ):
             self._record_exit(left, together=self._engine.capacity)
 
-        history = {rank: self._ledger.of_run(rank, run) for rank in ranks if rank not in self.completed}
-        fresh = [rank for rank, attempts in history.items() if not attempts and rank not in adopted]
+        phases = [
+            (rank, phase_of(self._ledger.of_run(rank, run)))
+            for rank in ranks
+            if rank in self._ledger.attempts and rank not in self.completed and rank not in adopted
+        ]
+        begun = {rank for rank, phase in phases if phase is not Phase.NEW} | adopted
+        fresh = (rank for rank in ranks if rank not in begun and rank not in self.completed)
         self._schedule = Schedule(fresh, self._engine.capacity, policy.backoff)
-        self._unjudged = []
+        self._unjudged = [rank for rank, phase in phases if phase is Phase.UNJUDGED]
         for rank in adopted:
             self._schedule.adopt(rank, now)
         for rank in sorted(self.completed & self._ledger.attempts.keys()):
             self._weigh_hosts(rank)
-        for rank, attempts in history.items():
-            if rank in adopted or not attempts:
-                continue
-            if (last := attempts[-1]).result is not Result.FAILED:
-                self._schedule.retry(rank, now, last.started.resources)
-            elif last.judged is None:
-                self._unjudged.append(rank)
-            elif last.judged.decision.retry:
-                self._retries.append(last.judged)
+        for rank in (rank for rank, phase in phases if phase is Phase.INTERRUPTED):
+            self._schedule.retry(rank, now, self._ledger.attempts[rank][-1].started.resources)
         if not self.completed:
-            self._breaker = Breaker(policy.breaker, (each for own in history.values() for each in failures(own)))
-        self.resubmit()
+            judged = (each for rank in sorted(begun) for each in failures(self._ledger.of_run(rank, run)))
+            self._breaker = Breaker(policy.breaker, judged)
+        self.resubmit([rank for rank, phase in phases if phase is Phase.RETRY_DUE])
 
-    def wait(self) -> bool:
-        """Keep the engine full. True when there are failures to diagnose, false when the stage is over."""
+    def wait(self) -> list[int]:
+        """Keep the engine full until there are failed ranks to diagnose. With none, the stage is over."""
+        failed: list[int] = []
         while self._keep_going():
             idle = not self.running and (self.halted or not self._schedule.queued)
             gap = min(MAX_ROUND_GAP, max(0, self.rounds - PROMPT_ROUNDS) * TICK_SECONDS)
-            if self._unjudged and (idle or time.monotonic() - self._round_at >= gap):
-                self._journal.flush()
-                return True
-            if idle:
+            if idle or (self._unjudged and time.monotonic() - self._round_at >= gap):
+                failed = list(self._unjudged)
                 break
             self._start_what_is_due()
             self._take(self._engine.poll(min(TICK_SECONDS, self._schedule.sleep(time.monotonic()))))
         self._journal.flush()
-        return False
+        return failed
 
-    def diagnose(self) -> None:
-        """Classify the attempts that have failed since the last round, and decide on each."""
+    def diagnose(self, ranks: Sequence[int]) -> list[Judged]:
+        """Classify the last attempt of each of these failed ranks, and decide on it."""
         self.rounds, self._round_at = self.rounds + 1, time.monotonic()
-        ranks, self._unjudged = self._unjudged, []
-        for rank in ranks:
-            attempts = self._ledger.of_run(rank, self._journal.run)
-            last = attempts[-1]
-            assert last.ended
-            verdict = verdict_on(stored_evidence(self._journal.folder, last), attempts, self._settings.spec)
-            decision = self._decide_on(verdict, attempts)
-            judged = Judged(rank=rank, attempt=last.started.attempt, verdict=verdict, decision=decision)
-            self._record(judged)
-            if decision.retry:
-                self._retries.append(judged)
-            crowded = verdict.needs and decision.retry and decision.resources.together
-            if verdict.behavior is Behavior.TRANSIENT_CONFLICT or crowded:
-                self._ease_off(verdict.phrase, time.time() - last.started.at, last.ended.together)
-            was_halted = self.halted
-            self._breaker.failed(judged)
-            if self.halted and not was_halted:
-                self._take(self._engine.withdraw())
-            if self.halted and not was_halted and self._schedule.queued:
-                self._decide(
-                    f"The first {self._settings.policy.breaker} ranks all failed with {self._breaker.cause} and none "
-                    f"succeeded, so the breaker starts no more ({count(self._schedule.queued, 'rank')} held back)."
-                )
+        self._unjudged = sorted(set(self._unjudged) - set(ranks))
+        verdicts = list(map(self._judge, ranks))
         self._journal.flush()
+        return verdicts
 
-    def resubmit(self) -> None:
-        """Queue the retries that were decided, each for the end of its wait, and start what is due."""
-        retries, self._retries = self._retries, []
-        for judged in retries:
-            ended = self._ledger.attempts[judged.rank][-1].ended
-            assert ended
-            left = min(judged.decision.wait, ended.at + judged.decision.wait - time.time())
-            self._schedule.retry(judged.rank, time.monotonic() + left, judged.decision.resources)
+    def resubmit(self, ranks: Iterable[int]) -> None:
+        """Queue a retry of each of these ranks for the end of its wait, and start what is due."""
+        for rank in ranks:
+            last = self._ledger.attempts[rank][-1]
+            assert last.ended
+            assert last.judged
+            decision = last.judged.decision
+            left = min(decision.wait, last.ended.at + decision.wait - time.time())
+            self._schedule.retry(rank, time.monotonic() + left, decision.resources)
         if self._keep_going():
             self._start_what_is_due()
 
@@ -156,14 +135,36 @@ class StageLoop:
         if deliberate or not self._engine.outlives_supervisor:
             self._take(self._engine.cancel())
         if self._unjudged:
-            self.diagnose()
+            self.diagnose(self._unjudged)
         self._journal.flush()
+
+    def _judge(self, rank: int) -> Judged:
+        attempts = self._ledger.of_run(rank, self._journal.run)
+        last = attempts[-1]
+        assert last.ended
+        verdict = verdict_on(stored_evidence(self._journal.folder, last), attempts, self._settings.spec)
+        decision = self._decide_on(verdict, attempts)
+        judged = Judged(rank=rank, attempt=last.started.attempt, verdict=verdict, decision=decision)
+        self._record(judged)
+        crowded = verdict.needs and decision.retry and decision.resources.together
+        if verdict.behavior is Behavior.TRANSIENT_CONFLICT or crowded:
+            self._ease_off(verdict.phrase, time.time() - last.started.at, last.ended.together)
+        was_halted = self.halted
+        self._breaker.failed(judged)
+        if self.halted and not was_halted:
+            self._take(self._engine.withdraw())
+            if self._schedule.queued:
+                self._decide(
+                    f"The first {self._settings.policy.breaker} ranks all failed with {self._breaker.cause} and none "
+                    f"succeeded, so the breaker starts no more ({count(self._schedule.queued, 'rank')} held back)."
+                )
+        return judged
 
     def _decide_on(self, verdict: Verdict, attempts: list[Attempt]) -> Decision:
         policy, last = self._settings.policy, attempts[-1]
-        history, is_users = self._settings.history, verdict.phrase in self._settings.spec.own
-        record = history.of(verdict) if history and not is_users else None
-        decision = decide(verdict, attempts, policy, self._engine.remedy, random.random(), record)
+        is_users = verdict.phrase in self._settings.spec.own
+        history = None if is_users else self._settings.history
+        decision = decide(verdict, attempts, policy, self._engine.remedy, random.random(), history)
         is_open = not (decision.retry or is_users) and len(failures(attempts)) < policy.max_retries
         if is_open and self._hosts.may_be_at_fault(verdict, attempts) and self._engine.can_avoid(str(last.host)):
             reason = f"One retry on another node, since {last.host} has completed no rank and others have."
@@ -180,20 +181,21 @@ class StageLoop:
                 )
 
     def _start_what_is_due(self) -> None:
-        submissions = []
-        for rank, resources in () if self.halted else self._schedule.take(time.monotonic()):
-            submissions.append(self._order(rank, resources))
+        due = () if self.halted else self._schedule.take(time.monotonic())
+        submissions = [self._next_attempt(rank, resources) for rank, resources in due]
         self._journal.flush()
         if submissions:
             self._engine.submit(submissions)
 
-    def _order(self, rank: int, resources: Resources) -> Submission:
+    def _next_attempt(self, rank: int, resources: Resources) -> Submission:
         last = self._ledger.last(rank)
         number = last.started.attempt + 1 if last else 1
-        self._record(Started(rank=rank, attempt=number, resources=resources, old_marker=self._markers.get(rank)))
-        return Submission(
-            Start(rank, number, attempt_tag(self._journal.run, number), self._inputs.shards(rank)), resources
-        )
+        is_redone = any(each.request for each in self._ledger.reopened_since(rank, last))
+        keeps = not (self._stage.workload.skips_completed or is_redone)
+        watched = before_attempt(self._stage, rank, number, self._lookup, keeps_output=keeps) if last else ()
+        old_marker = self._markers.get(rank)
+        self._record(Started(rank=rank, attempt=number, resources=resources, old_marker=old_marker, keeps_output=keeps))
+        return Submission(Start(rank, number, attempt_tag(self._journal.run, number), watched), resources)
 
     def _take(self, exits: Iterable[Exit]) -> None:
         for ended in exits:

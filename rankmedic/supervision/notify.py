@@ -8,21 +8,20 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from rankmedic.diagnosis.ranks import logs_of_causes
 from rankmedic.errors import StorageError
 from rankmedic.journal.ledger import NOTICE, RunLog
 from rankmedic.model.events import Event, Posted, Sending, Sent
 from rankmedic.model.report import Report
-from rankmedic.outputs.slack.delivery import Delivery, Place
 from rankmedic.outputs.slack.lateness import late_from
 from rankmedic.outputs.slack.message import Remark
+from rankmedic.outputs.slack.notifier import Notifier, Place
 from rankmedic.outputs.slack.settings import SlackSettings, When
 from rankmedic.supervision.run import Run
-from rankmedic.supervision.site import Site
+from rankmedic.supervision.stage import Stage
 from rankmedic.text.words import duration
 
 HALT_NOTICE_SECONDS = 30
-"""How long the breaker's news may wait for ranks that are still running."""
+"""How long the breaker's notice may wait for ranks that are still running."""
 UPDATE_SECONDS = (5, 60)
 """Between edits of a bot's message: at first, and at most."""
 REPEAT = Remark("Possible repeat: the supervisor died while it was sending this.")
@@ -30,12 +29,12 @@ REPEAT = Remark("Possible repeat: the supervisor died while it was sending this.
 log = logging.getLogger(__name__)
 
 
-class Notifier:
+class RunMessages:
     """While ranks run, Slack is spoken to from another thread, so that its waits hold up no retry."""
 
     def __init__(self, run: Run, slack: SlackSettings | None) -> None:
         self._run, self._slack = run, slack
-        self._delivery = Delivery(slack) if slack else None
+        self._notifier = Notifier(slack) if slack else None
         self._courier = ThreadPoolExecutor(1, "rankmedic-slack")
         self._under_way: tuple[str | None, Future[str | None]] | None = None
         self._halted_at: float | None = None
@@ -44,21 +43,22 @@ class Notifier:
             run.tick_listeners.append(self._on_tick)
 
     def summarise(self, report: Report) -> str | None:
-        """Returns what went wrong, if anything did."""
-        if self._slack is None or self._delivery is None:
+        """Send the summary, unless an earlier invocation has. Returns what went wrong, if anything did."""
+        if self._slack is None or self._notifier is None:
             return None
         self._settle()
         self._courier.shutdown()
-        if not (self._slack.wants(report) or self._delivery.place):
+        if not self._notifier.wants(report):
             return None
-        summary, sent = f"{report.outcome} {report.completed}", self._log.summaries
+        alerts = "".join(f" {kind}" for kind in sorted({alert.kind for alert in report.alerts}))
+        summary, sent = f"{report.outcome} {report.completed}{alerts}", self._log.summaries
         if (earlier := sent.get(summary)) and earlier.error is None:
             self._record(replace(earlier, at=time.time()))
             return None
         remark = REPEAT if summary in sent and earlier is None else None
         self._record(Sending(summary=summary))
-        folders = [site.stage.folder for site in self._run.sites]
-        error = self._delivery.send(report, remark, partial(logs_of_causes, report, folders))
+        folders = [stage.workload.folder for stage in self._run.graph]
+        error = self._notifier.send(report, remark, folders)
         self._record(Sent(summary=summary, error=error))
         self._settle()
         if error is None:
@@ -67,16 +67,17 @@ class Notifier:
 
     @property
     def _log(self) -> RunLog:
-        return self._run.journal.ledger.runs[self._run.id]
+        return self._run.target.open_journal().ledger.runs[self._run.id]
 
-    def _on_tick(self, site: Site) -> None:
+    def _on_tick(self, stage: Stage) -> None:
         assert self._slack
-        assert self._delivery
+        assert self._notifier
         if self._run.stop.reason or (self._under_way and not self._under_way[1].done()):
             return
         self._settle()
         now, slack = time.monotonic(), self._slack
-        self._halted_at = (self._halted_at or now) if site.loop and site.loop.halted else None
+        loop = self._run.executions[stage].loop
+        self._halted_at = (self._halted_at or now) if loop and loop.halted else None
         late = late_from(self._log.opened.at, slack.late_after, slack.late_at)
         if self._halted_at and now - self._halted_at >= HALT_NOTICE_SECONDS and self._is_new("halted"):
             words = "The breaker has halted this stage. The ranks under way go on, and a summary follows."
@@ -84,41 +85,40 @@ class Notifier:
         elif late and time.time() >= late and self._is_new("late"):
             words = f"It is late, {duration(time.time() - self._log.opened.at)} after its start, and goes on."
             self._notice("late", Remark(words, notifies=True))
-        elif slack.uses_bot and (slack.when is When.ALWAYS or self._delivery.place) and now >= self._update_at:
+        elif slack.uses_bot and (slack.when is When.ALWAYS or self._notifier.place) and now >= self._update_at:
             self._update_at = now + min(UPDATE_SECONDS[0] + self._run.seconds / 10, UPDATE_SECONDS[1])
             report = self._run.report(live=True)
-            if (shown := [replace(stage, steps=()) for stage in report.stages]) != self._shown:
+            if (shown := [replace(each, steps=()) for each in report.stages]) != self._shown:
                 self._shown = shown
-                self._dispatch(None, partial(self._delivery.progress, report))
+                self._dispatch(None, partial(self._notifier.progress, report))
 
     def _is_new(self, name: str) -> bool:
         return NOTICE + name not in self._log.summaries
 
     def _notice(self, name: str, remark: Remark) -> None:
-        assert self._delivery
+        assert self._notifier
         self._record(Sending(summary=NOTICE + name))
-        self._dispatch(NOTICE + name, partial(self._delivery.send, self._run.report(live=True), remark))
+        self._dispatch(NOTICE + name, partial(self._notifier.send, self._run.report(live=True), remark))
 
     def _dispatch(self, summary: str | None, send: Callable[[], str | None]) -> None:
         self._under_way = summary, self._courier.submit(send)
 
     def _settle(self) -> None:
         """Wait for what is being sent, and bring the journal and the delivery into step."""
-        assert self._delivery
+        assert self._notifier
         if self._under_way:
             (summary, future), self._under_way = self._under_way, None
             if error := future.result():
-                log.warning("Slack did not get the run's news: %s", error)
+                log.warning("Slack did not get an update: %s", error)
                 self._update_at = time.monotonic() + 10 * UPDATE_SECONDS[1]
             if summary:
                 self._record(Sent(summary=summary, error=error))
-        place, posted = self._delivery.place, self._log.posted
+        place, posted = self._notifier.place, self._log.posted
         if place and not (posted and posted.ts == place.ts):
             self._record(Posted(channel=place.channel, ts=place.ts))
         elif posted and self._slack and self._slack.uses_bot:
-            self._delivery.place = Place(posted.channel, posted.ts)
+            self._notifier.place = Place(posted.channel, posted.ts)
 
     def _record(self, event: Event) -> None:
-        self._run.journal.record(event)
         with suppress(StorageError):  # the message matters more than the record of it
-            self._run.journal.flush()
+            self._run.target.record(event)

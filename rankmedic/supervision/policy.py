@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 
 from pydantic import ValidationError
 
-from rankmedic.analysis.history.learning import learned_budget
-from rankmedic.analysis.history.record import Record
 from rankmedic.errors import RankmedicError
 from rankmedic.journal.ledger import Attempt, failures
 from rankmedic.model.events import Decision, Resources
@@ -13,6 +11,7 @@ from rankmedic.model.kinds import ExitType, Reaction
 from rankmedic.model.messages import Progress
 from rankmedic.model.policy import Policy
 from rankmedic.model.verdict import Verdict
+from rankmedic.supervision.settings import EarlierNights
 from rankmedic.text.words import count, describe_resources, duration
 
 JITTER = 0.25
@@ -37,11 +36,11 @@ def decide(
     policy: Policy,
     remedy: Remedy,
     chance: float,
-    record: Record | None = None,
+    history: EarlierNights | None = None,
 ) -> Decision:
     """Decide on the last of a rank's attempts in this run.
 
-    `chance`, from 0 to 1, spreads the waits. `record` is the kind's history, where the policy may learn from it.
+    `chance`, from 0 to 1, spreads the waits. `history` is given where the policy may learn from it.
     """
     earlier = failures(attempts[:-1])
     resources = attempts[-1].started.resources
@@ -49,7 +48,7 @@ def decide(
     budget = min(policy.max_unknown_retries, policy.max_retries) if unknown else policy.max_retries
     # A budget that the user chose is a rule of theirs.
     may_learn = unknown and policy.max_unknown_retries == Policy().max_unknown_retries
-    learned = learned_budget(record, budget, policy.max_retries, chance) if may_learn else None
+    learned = history.budget_for(verdict, budget, policy.max_retries, chance) if history and may_learn else None
     budget, why = (learned.budget, f" {learned.why}") if learned else (budget, "")
     spent = sum((judged.verdict.reaction is Reaction.RETRY_TO_MAX) == unknown for judged in earlier)
 

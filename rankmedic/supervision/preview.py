@@ -2,8 +2,15 @@
 
 from dataclasses import dataclass
 
+from rankmedic.audit.staleness import rewritten_ancestor
+from rankmedic.diagnosis.state import Phase, phase_of
+from rankmedic.supervision.opening import Opening
+from rankmedic.supervision.pinning import Pinner
 from rankmedic.supervision.run import Run
+from rankmedic.supervision.stage import Stage
 from rankmedic.text.redact import redact
+from rankmedic.text.sealing import digest
+from rankmedic.text.words import some
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,28 +29,35 @@ class StagePreview:
 
 def preview(run: Run) -> list[StagePreview]:
     run.survey()
-    previews: list[StagePreview] = []
-    for site in run.sites:
-        ranks = [rank for rank in site.to_do if rank not in site.completed]
-        judged = {rank: last.judged for rank in ranks if (last := site.ledger.last(rank)) and last.run == run.id}
-        given_up = {rank for rank, each in judged.items() if each and not each.decision.retry}
+    opening, snapshot = Opening.of(run.graph, run.settings), run.graph.snapshot()
+    drops = [drop for _, drop in opening.drops]
+    dropped = {key for stage in run.graph for key in stage.ledger.dropped_keys} | {drop.key for drop in drops}
+    previews: dict[Stage, StagePreview] = {}
+    for stage in run.graph:
+        records, redone = snapshot[stage], opening.ranks_of(stage)
+        waits = any(previews[ancestor].would_run for ancestor in run.graph.ancestors(stage))
+        is_stale = bool(stage.completed) and (waits or rewritten_ancestor(records, snapshot.lookup) is not None)
+        ranks = [rank for rank in sorted(stage.selected) if rank not in stage.completed or rank in redone or is_stale]
+        given_up = {rank for rank in ranks if phase_of(stage.ledger.of_run(rank, run.id)) is Phase.GIVEN_UP}
         ranks = [rank for rank in ranks if rank not in given_up]
-        inputs = None if any(earlier.would_run for earlier in previews) else site.pin(store=False)
-        if inputs:
-            site.ledger.replaced |= {repair.url: repair.stamp for repair in inputs.repairs(site.completed, {})}
-            drops = (inputs.drop(name, site.completed) for name in run.settings.drop_inputs)
-            site.ledger.dropped |= {drop.url for drop in drops if drop}
-        files = sum(len(shard or ()) for rank in ranks for shard in inputs.shards(rank).values()) if inputs else None
-        previews.append(
-            StagePreview(
-                logging_dir=redact(site.folder.url),
-                executor=type(site.stage.executor).__name__,
-                world_size=site.stage.world_size,
-                completed=len(site.completed),
-                would_run=tuple(ranks),
-                given_up=tuple(sorted(given_up)),
-                input_files=files,
-                warnings=tuple(map(redact, inputs.warnings())) if inputs else (),
-            )
+        files, warnings = None, list[str]()
+        if not waits:
+            pins = Pinner(stage, snapshot).choose(anew=is_stale or len(redone) == stage.world_size)
+            orders = [(each.url, pins[each.key].order) for each in stage.workload.inputs() if each.key in pins]
+            shares = (f"{url}/{name}" for url, order in orders for r in ranks for name in order[r :: stage.world_size])
+            files = sum(digest(url) not in dropped for url in shares)
+            records.pins |= pins
+            warnings += (alert.text for alert in snapshot.audit.check(records, stage.setup).alerts)
+        if own := sorted(stage.ledger.dropped | {drop.url for other, drop in opening.drops if other is stage}):
+            warnings.append(f"Left out with --drop-input: {some(own)}.")
+        previews[stage] = StagePreview(
+            logging_dir=redact(stage.folder.url),
+            executor=stage.workload.kind,
+            world_size=stage.world_size,
+            completed=len(stage.completed),
+            would_run=tuple(ranks),
+            given_up=tuple(sorted(given_up)),
+            input_files=files,
+            warnings=tuple(warnings),
         )
-    return previews
+    return list(previews.values())

@@ -1,24 +1,51 @@
 """What a run is told, apart from its pipeline."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
+from typing import Protocol
 
-from rankmedic.analysis.history.record import History
-from rankmedic.model.policy import Policy
+from rankmedic.diagnosis.view import StageView
+from rankmedic.engines.base import EngineMaker
+from rankmedic.journal.ledger import Ledger
+from rankmedic.model.engines import EngineConfig
+from rankmedic.model.pins import Pin
+from rankmedic.model.policy import LearnedBudget, Policy
+from rankmedic.model.report import Report
+from rankmedic.model.verdict import Verdict
 from rankmedic.verdicts.spec.load import load_spec
 from rankmedic.verdicts.spec.model import Spec
 
 
+class EarlierNights(Protocol):
+    def budget_for(self, verdict: Verdict, usual: int, larger: int, chance: float) -> LearnedBudget | None: ...
+
+    def annotate(self, report: Report, views: Sequence[StageView]) -> Report: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Redo:
+    """One `--redo`."""
+
+    text: str
+    stage: str | None
+    """Its number from 1, or the end of its logging folder's path."""
+    ranks: frozenset[int] | None
+    """None is all."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    engine_for: Callable[[EngineConfig], EngineMaker]
     policy: Policy = field(default_factory=Policy)
     spec: Spec = field(default_factory=load_spec)
     ranks: frozenset[int] | None = None
     """Of the named stage, run only these."""
     drop_inputs: tuple[str, ...] = ()
-    history: History | None = None
-    s3: Callable[[], Mapping[str, str | None]] = dict
-    """The variables, as of now, of a storage block, for nodes that do not inherit this process's environment."""
+    redo: tuple[Redo, ...] = ()
+    strict: bool = False
+    history: EarlierNights | None = None
+    find_patterns: Callable[[Ledger, Sequence[Pin], int, Set[str]], list[str]] = lambda *_: []
+    """Says what the failures of a stage's runs have in common."""
     name: str | None = None
     command: str | None = None
     """What the report tells a person to run to go on."""

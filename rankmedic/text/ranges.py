@@ -1,6 +1,7 @@
 """Sets of ranks as people write them: `0-3, 7, 10-12`."""
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 
 
 def spans(ranks: Iterable[int]) -> list[tuple[int, int]]:
@@ -12,6 +13,11 @@ def spans(ranks: Iterable[int]) -> list[tuple[int, int]]:
         else:
             found.append((rank, rank))
     return found
+
+
+def is_in_spans(rank: int, ordered: Sequence[tuple[int, int]]) -> bool:
+    place = bisect_right(ordered, rank, key=lambda span: span[0])
+    return place > 0 and rank <= ordered[place - 1][1]
 
 
 def format_ranks(ranks: Iterable[int], limit: int | None = None, separator: str = ", ") -> str:
@@ -27,3 +33,9 @@ def name_ranks(ranks: Iterable[int], limit: int | None = 20) -> str:
     """`rank 7`, or `ranks 1, 3-5`."""
     unique = set(ranks)
     return f"{'rank' if len(unique) == 1 else 'ranks'} {format_ranks(unique, limit)}"
+
+
+def parse_formatted(text: str) -> list[int]:
+    """Undo `format_ranks`."""
+    parts = (part.partition("-") for part in text.split(", ") if part)
+    return [rank for first, _, last in parts for rank in range(int(first), int(last or first) + 1)]

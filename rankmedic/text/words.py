@@ -31,3 +31,8 @@ def describe_resources(given: Resources) -> str:
         given.minutes and f"a time limit of {duration(given.minutes * 60)}",
     ]
     return " and ".join(part for part in parts if isinstance(part, str))
+
+
+def change(value: float, usual: float) -> str:
+    """Return the relative change, as in `-50%`."""
+    return f"{value / usual - 1:+.0%}".replace("-0%", "+0%")

@@ -10,10 +10,10 @@ from rankmedic.analysis.explain.analysis import analyse
 from rankmedic.analysis.explain.folders import folder_source
 from rankmedic.analysis.explain.journal import insights
 from rankmedic.journal.ledger import Ledger
-from rankmedic.journal.pins import Pin
 from rankmedic.journal.store import Journal
 from rankmedic.model.events import Ended, HostSeen, Opened, Result, Started
 from rankmedic.model.messages import Progress
+from rankmedic.model.pins import Pin
 from rankmedic.storage.folder import Folder
 from tests.support.night import rankmedic
 

@@ -2,8 +2,8 @@ import pytest
 
 from benchmarks.learning import calibration, compare_policies
 from rankmedic.analysis.history.learning import learned_budget
-from rankmedic.analysis.history.outcomes import Outcomes, Tally
 from rankmedic.analysis.history.record import History
+from rankmedic.journal.outcomes import Outcomes, Tally
 from tests.support.night import rankmedic
 
 

@@ -6,10 +6,10 @@ from typing import Any
 from rankmedic.analysis.explain.journal import attempt_rows, ranks_source
 from rankmedic.analysis.explain.records import shown
 from rankmedic.analysis.explain.sheet import AttemptTable
-from rankmedic.diagnosis.build import Failure
 from rankmedic.diagnosis.foreign import ForeignRanks
 from rankmedic.diagnosis.reader import open_launch
 from rankmedic.diagnosis.stages import open_stages
+from rankmedic.diagnosis.state import Failure
 from rankmedic.errors import StorageError
 from rankmedic.journal.pins import read_pins
 from rankmedic.journal.store import read_ledger

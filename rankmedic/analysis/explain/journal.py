@@ -6,8 +6,8 @@ from typing import Any
 from rankmedic.analysis.explain import wording
 from rankmedic.analysis.explain.sheet import MEMBERS, AttemptTable, Kind, Sheet
 from rankmedic.journal.ledger import Attempt, Ledger
-from rankmedic.journal.pins import Pin
 from rankmedic.model.events import Result
+from rankmedic.model.pins import Pin
 
 MAX_INSIGHTS = 5
 MAX_RULES = 3

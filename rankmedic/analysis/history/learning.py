@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from rankmedic.analysis.history.record import Record
+from rankmedic.model.policy import LearnedBudget
+from rankmedic.text.words import count
 
 TRUST_FROM = 3
 """Recoveries, with the interval's low end at `TRUST_LOW` or more."""
@@ -14,9 +15,29 @@ PROBE_SHARE = 0.1
 
 
 @dataclass(frozen=True, slots=True)
-class LearnedBudget:
-    budget: int
-    why: str
+class Record:
+    phrase: str
+    variant: str
+    line: str
+    nights: int
+    """On which it was retried."""
+    failed: int
+    retried: int
+    recovered: int
+    low: float
+    high: float
+    """The 95% interval of the chance that retries recover a rank."""
+    mean_retries: float | None
+    mean_seconds: float | None
+
+    @property
+    def always_fatal(self) -> bool:
+        return self.recovered == 0
+
+    def describe(self) -> str:
+        if not self.retried:
+            return f"was seen {count(self.failed, 'time')} before, and never retried"
+        return f"recovered {self.recovered:,} of {count(self.retried, 'time')} before"
 
 
 def learned_budget(record: Record | None, usual: int, larger: int, chance: float) -> LearnedBudget | None:

@@ -2,21 +2,27 @@
 
 from collections.abc import Iterable, Iterator, Set
 
-from rankmedic.analysis.history.outcomes import FOLDER, Outcomes, outcomes_of
 from rankmedic.analysis.history.record import History
+from rankmedic.analysis.history.volume import Night
+from rankmedic.journal.outcomes import FOLDER, Outcomes, outcomes_of
 from rankmedic.journal.store import load, read_ledger
 from rankmedic.model.events import Result
+from rankmedic.model.receipts import Documents
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.threads import concurrently
+from rankmedic.text.redact import redact
 
 
 def load_history(stages: Iterable[Folder], *, without: Set[str] = frozenset()) -> History:
     """`without` names the runs that are being reported on, which are not their own history."""
 
-    def nights(folder: Folder) -> list[Outcomes]:
-        return [outcomes for run, outcomes in _runs(folder) if run not in without]
-
-    return History(night for found in concurrently(nights, stages) for night in found)
+    outcomes: list[Outcomes] = []
+    volumes: list[Night] = []
+    for folder, runs in concurrently(lambda folder: (folder, dict(_runs(folder))), stages):
+        outcomes += (each for run, each in runs.items() if run not in without)
+        if counted := [each for each in runs.values() if each.documents != Documents()]:
+            volumes.append(Night(min(runs), redact(folder.url), counted[-1].series, counted[-1].documents))
+    return History(outcomes, volumes)
 
 
 def _runs(folder: Folder) -> Iterator[tuple[str, Outcomes]]:

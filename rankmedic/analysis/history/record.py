@@ -1,44 +1,24 @@
 """Many nights' tallies, added up. Pure."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from rankmedic.analysis.history.outcomes import Outcomes, Tally, variant_of
+from rankmedic.analysis.history.learning import Record, learned_budget
+from rankmedic.analysis.history.volume import Night, check_night, usual_documents
 from rankmedic.analysis.intervals import wilson
+from rankmedic.diagnosis.view import StageView
+from rankmedic.journal.outcomes import Outcomes, Tally, variant_of
+from rankmedic.model.alerts import Alert
+from rankmedic.model.policy import LearnedBudget
+from rankmedic.model.receipts import Documents
 from rankmedic.model.report import Report
 from rankmedic.model.verdict import Verdict
-from rankmedic.text.words import count
-
-
-@dataclass(frozen=True, slots=True)
-class Record:
-    phrase: str
-    variant: str
-    line: str
-    nights: int
-    """On which it was retried."""
-    failed: int
-    retried: int
-    recovered: int
-    low: float
-    high: float
-    """The 95% interval of the chance that retries recover a rank."""
-    mean_retries: float | None
-    mean_seconds: float | None
-
-    @property
-    def always_fatal(self) -> bool:
-        return self.recovered == 0
-
-    def describe(self) -> str:
-        if not self.retried:
-            return f"was seen {count(self.failed, 'time')} before, and never retried"
-        return f"recovered {self.recovered:,} of {count(self.retried, 'time')} before"
 
 
 class History:
-    def __init__(self, nights: Iterable[Outcomes]) -> None:
+    def __init__(self, nights: Iterable[Outcomes], volumes: Iterable[Night] = ()) -> None:
+        self.volumes = sorted(volumes, key=lambda night: night.run)
         by_phrase: dict[str, list[list[Tally]]] = defaultdict(list)
         by_variant: dict[str, list[list[Tally]]] = defaultdict(list)
         self.nights = 0
@@ -58,21 +38,42 @@ class History:
         variant = variant_of(verdict)
         return self.variants.get(variant) if variant else self.kinds.get(verdict.phrase)
 
-    def annotate(self, report: Report) -> Report:
-        """The report, with what became of each of its causes before."""
+    def budget_for(self, verdict: Verdict, usual: int, larger: int, chance: float) -> LearnedBudget | None:
+        return learned_budget(self.of(verdict), usual, larger, chance)
+
+    def annotate(self, report: Report, views: Sequence[StageView]) -> Report:
+        """Add what became of each cause before, the usual document counts, and alerts on counts far from them."""
 
         def said(record: Record | None) -> str | None:
             return record.describe() if record else None
 
-        stages = (
-            replace(
-                stage,
-                groups=tuple(replace(group, history=said(self.of(group))) for group in stage.groups),
-                recoveries=tuple(replace(each, history=said(self.kinds.get(each.phrase))) for each in stage.recoveries),
+        stages, alerts = [], list[Alert]()
+        for stage, view in zip(report.stages, views, strict=True):
+            earlier = self._nights_before(view)
+            if stage.completed == stage.world_size:
+                known = {(alert.kind, alert.logging_dir) for alert in report.alerts}
+                found = check_night(stage.documents, earlier, stage.logging_dir)
+                alerts += (alert for alert in found if (alert.kind, alert.logging_dir) not in known)
+            groups = tuple(replace(group, history=said(self.of(group))) for group in stage.groups)
+            recoveries = tuple(replace(each, history=said(self.kinds.get(each.phrase))) for each in stage.recoveries)
+            stages.append(
+                replace(stage, groups=groups, recoveries=recoveries, usual_documents=usual_documents(earlier))
             )
-            for stage in report.stages
-        )
-        return replace(report, stages=tuple(stages))
+        return replace(report, stages=tuple(stages)).with_alerts(alerts)
+
+    def with_usual_documents(self) -> Iterator[tuple[Night, Documents]]:
+        """Yield each night with what was usual before it."""
+        earlier: dict[str, list[Documents]] = defaultdict(list)
+        for night in self.volumes:
+            yield night, usual_documents(earlier[night.series])
+            earlier[night.series].append(night.documents)
+
+    def _nights_before(self, view: StageView) -> list[Documents]:
+        if (configured := view.ledger.configured) is None:
+            return []
+        own = view.ledger.runs
+        same = (night for night in self.volumes if night.series == configured.series)
+        return [night.documents for night in same if night.run not in own and night.run < min(own)]
 
 
 def _add_up(nights: Sequence[Sequence[Tally]]) -> Record:

@@ -1,4 +1,4 @@
-"""Runs each job as a Ray task with the executor's resources, and with Ray's own retries off."""
+"""Runs each job as a Ray task with the stage's resources, and with Ray's own retries off."""
 
 import logging
 import os
@@ -6,7 +6,7 @@ import pickle
 import signal
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,26 +21,27 @@ from rankmedic.engines.ray import task
 from rankmedic.engines.ray.job import NodeTask, RayJob
 from rankmedic.errors import RankmedicError, describe
 from rankmedic.journal.ledger import Attempt
+from rankmedic.model.engines import RayConfig
 from rankmedic.model.events import Resources
 from rankmedic.model.kinds import Need
 from rankmedic.model.messages import Exit, Heartbeat, Job, State
-from rankmedic.supervision.settings import Settings
+from rankmedic.model.policy import Policy
 
 _GIB = 1 << 30
 _CHECK_SECONDS = 5
-# datatrove hands `ray_remote_kwargs` to an actor. These mean nothing to a task, or would repeat it behind our back.
-_NOT_FOR_TASKS = {"max_restarts", "max_task_retries", "max_concurrency", "max_pending_calls", "lifetime", "namespace"}
 
 
 class RayEngine(Engine):
     name = "Ray"
 
-    def __init__(self, executor: Any, job: Job, settings: Settings) -> None:
-        self._executor, self._job, self._policy = executor, job, settings.policy
-        self._s3 = settings.s3
-        self._workers = executor.workers
-        self.capacity = executor.workers * executor.tasks_per_job
-        self._backlog = Backlog(executor.tasks_per_job)
+    def __init__(
+        self, config: RayConfig, job: Job, policy: Policy, environment: Callable[[], Mapping[str, str | None]]
+    ) -> None:
+        """`environment` gives the storage credentials as of now, for nodes that do not inherit this process's."""
+        self._config, self._job, self._policy, self._environment = config, job, policy, environment
+        self._workers = config.workers
+        self.capacity = config.workers * config.ranks_per_job
+        self._backlog = Backlog(config.ranks_per_job)
         self._jobs: list[RayJob] = []
         self._checked = 0.0
         self._connected_here = not ray.is_initialized()
@@ -50,13 +51,12 @@ class RayEngine(Engine):
         self._is_fixed = any(child.name() == "gcs_server" for child in psutil.Process().children())
         ray.cloudpickle.register_pickle_by_value(task)
         self._remote: Any = ray.remote(task.run_job)
-        self._probe = ray.put(runner_bundle())
-        own = {k: v for k, v in (executor.ray_remote_kwargs or {}).items() if k not in _NOT_FOR_TASKS}
-        self._options = {
-            "num_cpus": executor.cpus_per_task,
-            "num_gpus": executor.gpus_per_task,
-            "memory": int(executor.mem_per_cpu_gb * executor.cpus_per_task * _GIB),
-        } | own
+        self._runner = ray.put(runner_bundle())
+        self._options: dict[str, Any] = {
+            "num_cpus": config.cpus,
+            "num_gpus": config.gpus,
+            "memory": int(config.memory_gb * config.cpus * _GIB),
+        } | dict(config.remote_options)
 
     def submit(self, submissions: Sequence[Submission]) -> None:
         self._backlog.submissions += submissions
@@ -96,7 +96,7 @@ class RayEngine(Engine):
     def remedy(self, need: Need, attempts: Sequence[Attempt], *, last_try: bool) -> Resources | str:
         """Ray only counts memory, so a larger reservation is what keeps other work off the rank's node."""
         per_cpu = _GIB * (self._options["num_cpus"] or 1)
-        asked = Allowance(self._options["memory"] / per_cpu, self._executor.time and self._executor.time / 60)
+        asked = Allowance(self._options["memory"] / per_cpu, self._config.seconds and self._config.seconds / 60)
         largest = max((node.get("memory", 0) for node in _nodes()), default=0)
         most = Allowance(int(largest / per_cpu * 100) / 100, None)
         more = more_of(need, attempts, asked, most, self._policy, last_try=last_try)
@@ -109,11 +109,13 @@ class RayEngine(Engine):
                 given, options = submissions[0].resources, dict(self._options)
                 if given.memory_gb:
                     options["memory"] = int(given.memory_gb * (options["num_cpus"] or 1) * _GIB)
-                limit = given.minutes * 60 if given.minutes else self._executor.time
-                job = RayJob([replace(order.start, timeout=limit) for order in submissions], options, time.monotonic())
+                limit = given.minutes * 60 if given.minutes else self._config.seconds
+                job = RayJob(
+                    [replace(submission.start, timeout=limit) for submission in submissions], options, time.monotonic()
+                )
                 try:
-                    if self._executor.nodes_per_task > 1:
-                        job.group = ray.util.placement_group([_demand(options)] * self._executor.nodes_per_task)
+                    if self._config.nodes_per_rank > 1:
+                        job.group = ray.util.placement_group([_demand(options)] * self._config.nodes_per_rank)
                     else:
                         self._start_tasks(job)
                     self._jobs.append(job)
@@ -123,10 +125,10 @@ class RayEngine(Engine):
 
     def _start_tasks(self, job: RayJob) -> None:
         options = job.options | {"max_retries": 0, "retry_exceptions": False, "num_returns": "streaming"}
-        shared = replace(self._job, environment=self._s3())
+        shared = replace(self._job, environment=self._environment())
         if job.group is None:
             submissions = pickle.dumps((shared, job.starts))
-            job.tasks.append(NodeTask(self._remote.options(**options).remote(self._probe, submissions, {})))
+            job.tasks.append(NodeTask(self._remote.options(**options).remote(self._runner, submissions, {})))
             return
         addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes()}
         placed = ray.util.placement_group_table(job.group)["bundles_to_node_id"]
@@ -138,7 +140,7 @@ class RayEngine(Engine):
                 "RAY_NODEID": str(node),
             }
             remote = self._remote.options(**options | {"scheduling_strategy": strategy})
-            job.tasks.append(NodeTask(remote.remote(self._probe, submissions, variables)))
+            job.tasks.append(NodeTask(remote.remote(self._runner, submissions, variables)))
 
     def _reject_what_cannot_fit(self) -> list[Exit]:
         """Ray would keep such a task waiting for ever."""
@@ -150,7 +152,7 @@ class RayEngine(Engine):
         for job in waiting:
             demand = _demand(job.options)
             room = sum(min((node.get(name, 0) // size for name, size in demand.items()), default=1) for node in nodes)
-            if room >= self._executor.nodes_per_task:
+            if room >= self._config.nodes_per_rank:
                 job.since = now
             elif self._is_fixed or now - job.since > self._policy.scheduler_patience:
                 self._jobs.remove(job)

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 import ray
 
 
-def run_job(probe: bytes, submissions: bytes, environment: dict[str, str]) -> Iterator[str]:
-    """Yields the lines that the probe's agent prints."""
+def run_job(runner: bytes, submissions: bytes, environment: dict[str, str]) -> Iterator[str]:
+    """Yields the lines that the runner's agent prints."""
     with tempfile.NamedTemporaryFile(prefix="rankmedic-", suffix=".zip") as bundle:
-        bundle.write(probe)
+        bundle.write(runner)
         bundle.flush()
         own = {
             "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),  # a runtime_env adds to it

@@ -1,4 +1,4 @@
-"""Submits ranks as arrays, within the executor's `workers`, at a pace that a controller can bear."""
+"""Submits ranks as arrays, within the stage's `workers`, at a pace that a controller can bear."""
 
 import logging
 import time
@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from rankmedic.engines.base import Engine, Submission
 from rankmedic.engines.jobs import Allowance, Backlog, exits_for, more_of
@@ -18,6 +17,7 @@ from rankmedic.engines.slurm.tracker import Batch, Tracker
 from rankmedic.errors import RankmedicError
 from rankmedic.journal.ledger import Attempt, failed_on
 from rankmedic.journal.store import Journal
+from rankmedic.model.engines import SlurmConfig
 from rankmedic.model.events import Resources, Spooled
 from rankmedic.model.kinds import Need
 from rankmedic.model.messages import Exit, Heartbeat, Job, State
@@ -46,23 +46,24 @@ class SlurmEngine(Engine):
     name = "Slurm"
     outlives_supervisor = True
 
-    def __init__(self, executor: Any, job: Job, journal: Journal, policy: Policy, world: World | None = None) -> None:
-        self._executor, self._ledger, self._policy, self._world = executor, journal.ledger, policy, world or World()
-        self._options = JobOptions(executor)
+    def __init__(
+        self, config: SlurmConfig, job: Job, journal: Journal, policy: Policy, world: World | None = None
+    ) -> None:
+        self._config, self._ledger, self._policy, self._world = config, journal.ledger, policy, world or World()
+        self._options = JobOptions(config)
         self._slurm = Slurm(self._world.run, self._options.given.get("clusters"))
-        self._array_size = self._batch_size = executor.max_array_size if executor.max_array_size > 0 else executor.tasks
-        unlimited = executor.tasks if executor.max_array_launch_parallel else self._array_size
-        self._workers = unlimited if executor.workers == -1 else executor.workers
-        self.capacity = self._workers * executor.tasks_per_job
-        self._backlog, self._tracker = Backlog(executor.tasks_per_job), Tracker(self._slurm)
+        self._array_size = self._batch_size = config.array_size
+        self._workers = config.workers
+        self.capacity = self._workers * config.ranks_per_job
+        self._backlog, self._tracker = Backlog(config.ranks_per_job), Tracker(self._slurm)
         self._submitting, self._looking = Pace(self._world.now), Pace(self._world.now)
         self._exits: list[Exit] = []
         self._excluded: set[str] = set()
         self._batches = 0
         self._silent_since: float | None = None
         self._known: tuple[float, Partition] | None = None
-        self._spool = Spool(Path(self._options.logs, f"rankmedic-{journal.invocation}"))
-        self._spool.create(job)
+        self._spool = Spool(Path(config.logs, f"rankmedic-{journal.invocation}"))
+        self._spool.create(replace(job, requeue_signals=config.requeue_signals))
         journal.record(Spooled(folder=str(self._spool.path)))
         self._tracker.spools = [
             Spool(path) for path in map(Path, self._ledger.spools) if (path / "job.pickle").exists()
@@ -73,7 +74,7 @@ class SlurmEngine(Engine):
 
     def poll(self, timeout: float) -> list[Exit]:
         self._submit_next()
-        if any([spool.take_news() for spool in self._tracker.spools]):  # noqa: C419 - each must be taken
+        if any([spool.take_ended() for spool in self._tracker.spools]):  # noqa: C419 - each must be taken
             self._looking.hurry()
         if self._tracker.batches and self._looking.allows():
             self._look()
@@ -145,7 +146,7 @@ class SlurmEngine(Engine):
 
     def can_avoid(self, host: str) -> bool:
         left = self._partition().nodes - self._excluded - {host}
-        return "nodelist" not in self._options.given and len(left) >= self._executor.nodes_per_task
+        return "nodelist" not in self._options.given and len(left) >= self._config.nodes_per_rank
 
     def exclude(self, host: str) -> None:
         self._excluded.add(host)
@@ -182,24 +183,27 @@ class SlurmEngine(Engine):
             or not self._submitting.allows()
         ):
             return
-        jobs = self._backlog.take(free, lambda order: bool(self._failed_on(order)))
+        jobs = self._backlog.take(free, lambda submission: bool(self._failed_on(submission)))
         self._batches += 1
-        spool, number, starts = self._spool, self._batches, tuple(tuple(order.start for order in job) for job in jobs)
+        spool, number, starts = (
+            self._spool,
+            self._batches,
+            tuple(tuple(submission.start for submission in job) for job in jobs),
+        )
         spool.add(number, Manifest(starts, self._options.output), self._options.script())
-        avoid = self._to_avoid([order for job in jobs for order in job])
+        avoid = self._to_avoid([submission for job in jobs for submission in job])
         answer = self._sbatch(number, jobs, avoid)
         if avoid and not answer.ok and answer.refusal is Refusal.REJECTED:
             answer = self._sbatch(number, jobs, set())  # a constraint may leave no other node
         if answer.ok or answer.refusal is Refusal.UNCERTAIN:
-            array = str(self._executor.job_id_retriever(answer.text)) if answer.ok and answer.text.strip() else None
+            array = str(self._config.job_id_from(answer.text)) if answer.ok and answer.text.strip() else None
             batch = Batch(spool, number, self._options.output, dict(enumerate(starts)), array, self._world.now())
             self._tracker.batches.append(batch)
             if array:
                 spool.note_id(number, array)
             self._batch_size = min(self._array_size, 2 * self._batch_size)
             self._looking.hurry()
-            is_full = self._executor.max_array_launch_parallel and len(jobs) == self._array_size
-            self._submitting.hurry(self._executor.stagger_max_array_jobs if is_full else 0)
+            self._submitting.hurry(self._config.seconds_between_arrays if len(jobs) == self._array_size else 0)
             return
         spool.forget(number)
         if answer.refusal is Refusal.REJECTED or (answer.refusal is Refusal.ARRAY_TOO_LARGE and len(jobs) == 1):
@@ -220,15 +224,15 @@ class SlurmEngine(Engine):
         # Once a job has run, the parent is done, and Slurm may have forgotten its id.
         held = not (self._tracker.any_began or self._ledger.hosts)
         options = self._options.sbatch(len(jobs), jobs[0][0].resources, avoid, held_by_parent=held)
-        arguments = self._options.script_arguments(str(self._spool.path / "probe.zip"), str(self._spool.path), number)
+        arguments = self._options.script_arguments(str(self._spool.path / "runner.zip"), str(self._spool.path), number)
         return self._slurm.submit([*options, self._spool.script(number), *arguments])
 
-    def _failed_on(self, order: Submission) -> list[str]:
-        return failed_on(self._ledger.attempts.get(order.start.rank, ()))
+    def _failed_on(self, submission: Submission) -> list[str]:
+        return failed_on(self._ledger.attempts.get(submission.start.rank, ()))
 
     def _to_avoid(self, submissions: list[Submission]) -> set[str]:
         """A retry goes to another node, which is what tells a bad node from a bad rank. Half the nodes stay open."""
-        suspects = Counter(host for order in submissions for host in self._failed_on(order))
+        suspects = Counter(host for submission in submissions for host in self._failed_on(submission))
         if not (suspects or self._excluded) or "nodelist" in self._options.given:
             return set()
         nodes = self._partition().nodes

@@ -1,25 +1,25 @@
-"""Turns a `SlurmPipelineExecutor` into a batch script and the arguments of `sbatch`."""
+"""Turns a stage's configuration into a batch script and the arguments of `sbatch`."""
 
 import math
 import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from rankmedic.engines.jobs import Allowance
+from rankmedic.model.engines import SlurmConfig
 from rankmedic.model.events import Resources
 
-# Only the executor's `env_command` is shell text. Every name and path is an argument.
+# Only the user's `setup` is shell text. Every name and path is an argument.
 _SCRIPT = """\
 #!/bin/bash
-rankmedic_python=$1 rankmedic_env=$2 rankmedic_probe=("${{@:3:3}}") rankmedic_srun=("${{@:6}}")
+rankmedic_python=$1 rankmedic_env=$2 rankmedic_runner=("${{@:3:3}}") rankmedic_srun=("${{@:6}}")
 set --
 rankmedic_before=$(command -v python3)
 {activate}
 [ "$(command -v python3)" = "$rankmedic_before" ] || rankmedic_python=python3
 export PYTHONUNBUFFERED=TRUE
-exec "${{rankmedic_srun[@]}}" "$rankmedic_python" "${{rankmedic_probe[@]}}"
+exec "${{rankmedic_srun[@]}}" "$rankmedic_python" "${{rankmedic_runner[@]}}"
 """
 _VENV = 'source "$rankmedic_env" || exit 1'
 _CONDA = """\
@@ -28,13 +28,8 @@ eval "$(conda shell.bash hook)" && conda activate "$rankmedic_env" || exit 1"""
 
 
 class JobOptions:
-    def __init__(self, executor: Any) -> None:
-        self._executor = executor
-        self.logs = os.path.abspath(executor.slurm_logs_folder)
-        self.given: dict[str, str] = {key: _unquoted(value) for key, value in executor.get_sbatch_args().items()}
-        for stream in ("output", "error"):
-            if self.given[stream] == os.path.join(executor.slurm_logs_folder, "%A_%a.out"):
-                self.given[stream] = os.path.join(self.logs.replace("%", "%%"), "%A_%a.out")
+    def __init__(self, config: SlurmConfig) -> None:
+        self._config, self.given = config, config.sbatch
         cpus = self.given["cpus-per-task"]
         self.cpus = int(cpus) if cpus.isdecimal() else 1
         self.asked = Allowance(parse_gigabytes(self.given["mem-per-cpu"]), parse_minutes(self.given["time"]))
@@ -45,12 +40,11 @@ class JobOptions:
         return os.path.abspath(self.given["error"].replace("%x", self.given["job-name"].replace("%", "%%")))
 
     def script(self) -> str:
-        executor = self._executor
-        activate = executor.env_command or (_CONDA if executor.condaenv else _VENV if executor.venv_path else "")
+        config = self._config
+        activate = config.setup or (_CONDA if config.conda else _VENV if config.venv else "")
         return _SCRIPT.format(activate=activate)
 
     def sbatch(self, jobs: int, resources: Resources, exclude: Iterable[str], *, held_by_parent: bool) -> list[str]:
-        executor = self._executor
         # A requeued job must not overwrite the message that says why it was requeued.
         options = {"export": "ALL", "open-mode": "append", **self.given, "array": f"0-{jobs - 1}"}
         if "requeue" not in options or "no-requeue" in options:
@@ -61,28 +55,19 @@ class JobOptions:
             options["time"] = str(math.ceil(resources.minutes))
         if excluded := [*filter(None, [options.get("exclude")]), *sorted(exclude)]:
             options["exclude"] = ",".join(excluded)
-        if held_by_parent and executor.depends_job_id:
-            kind = "afterany" if executor.run_on_dependency_fail else "afterok"
-            options["dependency"] = f"{kind}:{executor.depends_job_id}"
+        if held_by_parent and self._config.dependency:
+            options["dependency"] = self._config.dependency
         return _flags(options)
 
-    def script_arguments(self, probe: str, spool: str, batch: int) -> list[str]:
-        executor, srun = self._executor, []
-        if executor.with_srun:
-            own = {key: _unquoted(value) for key, value in (executor.srun_args or {}).items()}
-            srun = ["srun", *_flags(own), "-l", "-n", str(executor.nodes_per_task)]
-        env = os.path.expandvars(os.path.expanduser(str(executor.condaenv or executor.venv_path or "-")))
-        return [sys.executable, env, probe, spool, str(batch), *srun]
+    def script_arguments(self, runner: str, spool: str, batch: int) -> list[str]:
+        config = self._config
+        srun = [] if config.srun is None else ["srun", *_flags(config.srun), "-l", "-n", str(config.nodes_per_rank)]
+        env = os.path.expandvars(os.path.expanduser(str(config.conda or config.venv or "-")))
+        return [sys.executable, env, runner, spool, str(batch), *srun]
 
 
 def _flags(options: Mapping[str, str]) -> list[str]:
     return [f"--{key}={value}" if value else f"--{key}" for key, value in options.items()]
-
-
-def _unquoted(value: object) -> str:
-    """In datatrove's script a value with spaces needs quotes, which an argument must not keep."""
-    text = str(value) if value and value is not True else ""
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
 def parse_minutes(text: str) -> int | None:

@@ -37,7 +37,7 @@ def exits_of_job(
     said, exits = scheduler_lines(out), []
     for start in begun:
         ended = recorded.get(start.rank)
-        if ended is None:  # the probe was killed together with the rank
+        if ended is None:  # the runner was killed together with the rank
             heartbeat, code = beaten[start.rank], listed.exit_code if listed else None
             lost = None if state or (code or 0) > 128 else State.LOST
             ended = Exit(

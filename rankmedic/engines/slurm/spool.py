@@ -2,7 +2,7 @@
 
 | File | Holds |
 |---|---|
-| `probe.zip`, `job.pickle` | the code and the steps |
+| `runner.zip`, `job.pickle` | the code and the steps |
 | `B.sh`, `B.json`, `B.id` | the script, the attempts and Slurm's id of array B, none of which is ever rewritten |
 | `B.I.exits` | the array's id, then the exit of each attempt of job I. Whoever creates it first owns those attempts |
 | `B.I.beats`, `ended/B.I` | what the job is doing, and that it is worth asking Slurm about |
@@ -49,7 +49,7 @@ class Spool:
         try:
             self.path.mkdir(mode=0o700, parents=True)  # the steps may hold credentials
             (self.path / "ended").mkdir()
-            (self.path / "probe.zip").write_bytes(runner_bundle())
+            (self.path / "runner.zip").write_bytes(runner_bundle())
             (self.path / "job.pickle").write_bytes(pickle.dumps(job))
         except OSError as error:
             raise StorageError(f"cannot write {self.path}: {error.strerror}") from None
@@ -103,7 +103,7 @@ class Spool:
         except (OSError, ValueError):
             return []
 
-    def take_news(self) -> bool:
+    def take_ended(self) -> bool:
         """Whether some job has ended since the last call."""
         names = []
         with suppress(OSError):

@@ -7,6 +7,7 @@ its block. The one markup field, the notification's text, is escaped.
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from rankmedic.model.report import Group, Outcome, Report, StageReport
@@ -49,9 +50,14 @@ def must_act(report: Report, remark: Remark | None) -> bool:
 
 def render(report: Report, mention: Sequence[str] = (), remark: Remark | None = None) -> Message:
     first = _first_line(report, mention, remark)
-    head = [{"type": "section", "text": {"type": "mrkdwn", "text": first, "verbatim": True}}]
+    head: list[Block] = [{"type": "section", "text": {"type": "mrkdwn", "text": first, "verbatim": True}}]
+    head += _list("Alerts", [f"{title}: {text}" for title, text in phrasing.alert_lines(report)], 2000)
+    counts = [_of(report, s, line) for s in report.stages if (line := phrasing.documents_line(s))]
     if is_clean(report):
+        if counts:  # a good night stays one block
+            head[0]["text"]["text"] += f"\nDocuments: {escape(_cut('; '.join(counts), 1500))}"
         return Message(first, tuple(head))
+    head += _list("Documents", counts, 700)
     causes = sorted(((g, s) for s in report.stages for g in s.groups), key=lambda cause: -len(cause[0].ranks))
     several = len(report.stages) > 1
     tail = list(_tail(report))
@@ -116,9 +122,8 @@ def _first_line(report: Report, mention: Sequence[str], remark: Remark | None) -
     if report.outcome is Outcome.RUNNING:
         icon = ":hourglass_flowing_sand:"
     elif report.ok:
-        icon = (
-            ":warning:" if report.warnings or any(stage.warnings for stage in report.stages) else ":white_check_mark:"
-        )
+        has_warnings = report.alerts or report.warnings or any(stage.warnings for stage in report.stages)
+        icon = ":warning:" if has_warnings else ":white_check_mark:"
     else:
         icon = ":red_circle:"
     people = [f"<@{n}>" if n[0] in "UW" else f"<!subteam^{n}>" if n[0] == "S" else f"<!{n}>" for n in mention[:20]]
@@ -142,32 +147,36 @@ def _cause(group: Group, stage: StageReport | None) -> Block:
     )
 
 
+def _of(report: Report, stage: StageReport, text: str) -> str:
+    return f"{stage.logging_dir.rpartition('/')[2]}: {text}" if len(report.stages) > 1 else text
+
+
+def _list(title: str, lines: Sequence[str], room: int) -> list[Block]:
+    """Return a block with as many of the lines as fit into so many characters, or no block for no lines."""
+    kept: list[str] = []
+    for line in lines[:_NOTES]:
+        if len(json.dumps([*kept, line := _cut(line, 500)], ensure_ascii=False)) > room:
+            break
+        kept.append(f"• {line}")
+    kept += [f"{len(lines) - len(kept):,} more left out."] if len(kept) < len(lines) else []
+    return [_rich(_section(_text(f"{title}\n", bold=True), _text("\n".join(kept))))] if lines else []
+
+
 def _tail(report: Report) -> Iterator[Block]:
-    several = len(report.stages) > 1
-    stages = [stage for stage in report.stages if not stage.is_done] or report.stages
-
-    def of(stage: StageReport, text: str) -> str:
-        return f"{stage.logging_dir.rpartition('/')[2]}: {text}" if several else text
-
+    stages, of = [stage for stage in report.stages if not stage.is_done] or report.stages, partial(_of, report)
     parts = {
         "Unfinished": [of(s, line) for s in stages for line in phrasing.state_lines(s, _RANGES)],
         "Patterns": [of(s, text) for s in report.stages for text in s.findings],
         "Recovered": [of(s, phrasing.recovery_line(r, _RANGES)) for s in report.stages for r in s.recoveries],
         "Decided": [of(s, text) for s in report.stages for text in s.decisions],
-        "Warnings": [*report.warnings, *(of(s, text) for s in report.stages for text in s.warnings)],
+        "Warnings": [
+            *report.warnings,
+            *(of(s, text) for s in report.stages for text in phrasing.warnings_of(s, report)),
+        ],
         "Logs": [phrasing.stage_line(stage) for stage in stages],
     }
     for title, lines in parts.items():
-        kept: list[str] = []
-        for line in lines[:_NOTES]:
-            if len(json.dumps([*kept, line := _cut(line, 500)], ensure_ascii=False)) > (
-                1500 if title == "Warnings" else 700
-            ):
-                break
-            kept.append(f"• {line}")
-        if lines:
-            kept += [f"{len(lines) - len(kept):,} more left out."] if len(kept) < len(lines) else []
-            yield _rich(_section(_text(f"{title}\n", bold=True), _text("\n".join(kept))))
+        yield from _list(title, lines, 1500 if title == "Warnings" else 700)
     if report.link and len(report.link) < 300:
         yield _rich(_section({"type": "link", "url": report.link, "text": "Open the flow run"}))
     if report.command and not report.ok:

@@ -17,12 +17,16 @@ API_URL = "https://slack.com/api/"
 class When(StrEnum):
     ALWAYS = "always"
     TROUBLE = "trouble"
-    """Anything but a clean night: a failure, a recovery or a warning."""
+    """Anything but a clean night: a failure, a recovery, a warning or an alert."""
     FAILURE = "failure"
 
 
 def is_clean(report: Report) -> bool:
-    return report.ok and not report.warnings and not any(stage.recovered or stage.warnings for stage in report.stages)
+    return (
+        report.ok
+        and not (report.warnings or report.alerts)
+        and not any(stage.recovered or stage.warnings for stage in report.stages)
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

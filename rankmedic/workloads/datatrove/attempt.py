@@ -1,67 +1,93 @@
-"""One attempt, in a process of its own."""
+"""Runs one attempt of a datatrove stage, in a process of its own. This is the module that `Job.entry` names."""
 
-import faulthandler
-import json
 import os
-import signal
 import sys
-import traceback
-from contextlib import suppress
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
+from huggingface_hub import constants
 from loguru import logger
 
 from rankmedic.model.messages import Job, Start
+from rankmedic.model.receipts import Receipt
+from rankmedic.runner.files import FileTracker
+from rankmedic.runner.hooks import install_hooks
 from rankmedic.runner.machine import host
 from rankmedic.runner.meter import Meter
+from rankmedic.runner.receipts import ReceiptWriter
 from rankmedic.workloads.datatrove import guards, private
-from rankmedic.workloads.datatrove.unpacking import unpack
+from rankmedic.workloads.datatrove.accounting import Accounts
+from rankmedic.workloads.datatrove.pinning import PinnedInputs, install_listing_hooks
+from rankmedic.workloads.datatrove.preload import import_ahead
+from rankmedic.workloads.datatrove.steps import folder_url
+from rankmedic.workloads.datatrove.unpacking import PackedExecutor, unpack
 
-DUMP_SIGNAL = signal.SIGUSR2
-"""Makes a rank print its stack."""
+_OWN_FILES = ("logs/task_", "stats/", "completions/", "rankmedic/")
 
 
-def attempt(job: Job, start: Start, meter: Meter, notes: int) -> int:
-    """Run the rank and return its exit code. `notes` is a pipe to the server, for lines of JSON."""
+@dataclass
+class _Hooked:
+    """What the hooks report to, once the executor is unpacked."""
 
-    def note(**fields: object) -> None:
-        with suppress(OSError):
-            os.write(notes, json.dumps(fields).encode() + b"\n")
+    files: FileTracker | None = None
+    inputs: PinnedInputs | None = None
 
-    faulthandler.enable(all_threads=False)
-    faulthandler.register(DUMP_SIGNAL, all_threads=False)
+
+def preload(job: Job) -> None:
+    assert isinstance(job.payload, PackedExecutor)
+    import_ahead(job.payload.modules, job.payload.step_classes)
+
+
+def run(job: Job, start: Start, meter: Meter, succeeded: Callable[[], None]) -> None:
+    assert isinstance(job.payload, PackedExecutor)
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()  # or every rank would draw the numbers of the server that it was forked from
+    hooked = _Hooked()
+    install_hooks(lambda: hooked.files, probes=bool(start.watched))
+    install_listing_hooks(lambda: hooked.inputs)
+    executor = unpack(job.payload)
+    writer = ReceiptWriter(executor.logging_dir.fs, executor.logging_dir.path, start)
+    accounts = Accounts(executor.pipeline, executor.world_size)
+    hooked.files = files = FileTracker(writer.save, accounts.owner_of_call, meter, _not_output(executor), start.watched)
+    hooked.inputs = inputs = PinnedInputs(executor, job.dropped, files, meter)
+    guard, background, finished = guards.OutputGuard(), guards.BackgroundWork(), []
+
+    def on_start() -> None:
+        logger.info(f"{start.tag} on {host()}")
+        accounts.listen_to_log()
+        inputs.look_before_fetching()
+
+    def on_finished(rank: int) -> None:
+        guard.check()  # here, so that the failure is in the rank's own log
+        finished.append(rank)
+
+    executor.pipeline = meter.wrap(executor.pipeline, on_start)
+    executor.skip_completed = False  # the supervisor has decided that this rank runs
+    mark, executor.mark_rank_as_completed = executor.mark_rank_as_completed, on_finished
     try:
-        executor = unpack(job)
-        for place, shard in start.shards.items():
-            guards.pin(executor.pipeline[place], shard)
-        guard = guards.OutputGuard(executor.logging_dir, lambda url: note(output=url))
-        background = guards.BackgroundWork()
-        executor.pipeline = meter.wrap(executor.pipeline, lambda: logger.info(f"{start.tag} on {host()}"))
-        executor.skip_completed = False  # the supervisor has decided that this rank runs
-        finished = []
+        private.run_for_rank(executor, start.rank, start.node_rank)
+    except Exception:
+        if not finished:  # after that, only the upload of the log can have failed
+            raise
+    background.wait()
+    readings = inputs.readings(meter.read())
+    counted = accounts.add_to(Receipt(), meter.read())
+    # A step may still hold an open file. The receipt and the marker wait until nothing can go wrong.
+    executor.pipeline = []
+    inputs.release_steps()
+    guard.check()
+    written = files.add_to(counted)
+    writer.save(replace(written, host=host(), final=True, readings=readings, trees_listed=inputs.trees_listed()))
+    hooked.files = hooked.inputs = None
+    if finished:
+        mark(start.rank)
+    succeeded()
 
-        def on_finished(rank: int) -> None:
-            guard.check()  # here, so that the failure is in the rank's own log
-            finished.append(rank)
 
-        mark, executor.mark_rank_as_completed = executor.mark_rank_as_completed, on_finished
-        try:
-            private.run_for_rank(executor, start.rank, start.node_rank)
-        except Exception:
-            if not finished:  # after that, only the upload of the log can have failed
-                raise
-        # A step may still hold an open file. The marker waits until nothing can go wrong.
-        executor.pipeline = []
-        background.wait()
-        guard.check()
-        if finished:
-            mark(start.rank)
-        note(done=True)
-        return 0
-    except BaseException as error:
-        with open(2, "w", errors="replace", closefd=False) as stderr:
-            stderr.write("\n" + traceback.format_exc())
-        if isinstance(error, SystemExit):
-            return error.code if isinstance(error.code, int) else int(error.code is not None)
-        return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+def _not_output(executor: Any) -> list[str]:
+    caches = (constants.HF_HOME, constants.HF_ASSETS_CACHE, os.path.expanduser("~/.cache"))
+    logs = folder_url(executor.logging_dir)
+    libraries = (path for path in sys.path if path.endswith("-packages"))
+    hidden = ("/proc", "/sys", "/dev/fd", *libraries, *(c for c in caches if not logs.startswith(f"{c}/")))
+    return [*(f"{folder}/" for folder in hidden), *(f"{logs}/{name}" for name in _OWN_FILES)]

@@ -1,14 +1,12 @@
-"""Inside a rank: holds its readers to the pinned files, and notices output that was never written."""
+"""Inside a rank: notices output that was never written, and waits for work that is still under way."""
 
 import gc
 import io
 import sys
 import traceback
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
-from datatrove.io import DataFolder
 from fsspec.implementations.local import LocalFileOpener
 
 
@@ -20,32 +18,6 @@ class OutputNotWritten(OSError):
     pass
 
 
-def private_copy(folder: Any) -> Any:
-    """fsspec shares one instance among all users of a folder, and `copy.copy` would return that same one."""
-    copy = object.__new__(type(folder))
-    vars(copy).update(vars(folder))
-    return copy
-
-
-def pin(reader: Any, shard: tuple[str, ...] | None) -> None:
-    """Make a disk reader read these files, whatever its folder holds by now."""
-    shared = reader.data_folder
-    folder = private_copy(shared)
-    pinned = frozenset(shard or ())
-
-    def open_pinned(path: str, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return shared.open(path, *args, **kwargs)
-        except FileNotFoundError as error:
-            if path not in pinned:
-                raise
-            raise PinnedInputVanished(f"the pinned input file {path} is gone") from error
-
-    folder.get_shard = lambda *_, **__: None if shard is None else list(shard)
-    folder.open = open_pinned
-    reader.data_folder, reader.paths_file = folder, None
-
-
 class OutputGuard:
     """gzip does not close the file under it, so that file is closed, and on S3 uploaded, by its destructor.
 
@@ -53,21 +25,11 @@ class OutputGuard:
     process, which is the rank's own.
     """
 
-    def __init__(self, logging_dir: Any, on_output: Callable[[str], None]) -> None:
+    def __init__(self) -> None:
         self._lost: list[tuple[str, BaseException]] = []
         sys.unraisablehook = self._on_unraisable
         # A local file's built-in finaliser drops the error without even reporting it.
         LocalFileOpener.__del__ = lambda file: file.close() if getattr(file, "f", None) else None
-        records = tuple(logging_dir.resolve_paths(name) for name in ("logs/task_", "stats/", "completions/"))
-        plain_open = DataFolder.open
-
-        def noting_open(folder: Any, path: str, mode: str = "rb", *args: Any, **kwargs: Any) -> Any:
-            file = plain_open(folder, path, mode, *args, **kwargs)
-            if "r" not in mode and not (url := folder.resolve_paths(path)).startswith(records):
-                on_output(url)
-            return file
-
-        DataFolder.open = noting_open
 
     def check(self) -> None:
         gc.collect()

@@ -7,7 +7,6 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from types import ModuleType
@@ -17,39 +16,12 @@ from datatrove.executor.base import PipelineExecutor
 from pydantic import TypeAdapter, ValidationError
 
 from rankmedic.errors import PipelineError, RankmedicError, describe
-from rankmedic.model.limits import MAX_WORLD_SIZE
-from rankmedic.model.messages import PipelineSource
-from rankmedic.storage.folder import Folder
 from rankmedic.text.words import some
-from rankmedic.workloads.datatrove.source import import_source, launches_withheld
+from rankmedic.workloads.base import Plan, PlannedWork
+from rankmedic.workloads.datatrove.source import PipelineSource, import_source, launches_withheld
+from rankmedic.workloads.datatrove.workload import DatatroveWorkload, PipelineFile
 
 DATE_PARAMETER = "scheduled_date"
-
-
-@dataclass(frozen=True)
-class Stage:
-    executor: Any
-    folder: Folder
-    ranks: range
-    """This machine's share."""
-
-    @property
-    def world_size(self) -> int:
-        return int(self.executor.world_size)
-
-
-@dataclass(frozen=True)
-class Plan:
-    name: str
-    source: PipelineSource
-    module: ModuleType
-    is_script: bool
-    stages: tuple[Stage, ...]
-    """Parents first. The last is the one that was named."""
-    params: Mapping[str, Any]
-    """What the factory was called with."""
-    passed_over: tuple[Stage, ...]
-    """Those that the file runs first, but that the named one does not depend on."""
 
 
 def load_plan(target: str, params: Mapping[str, Any], scheduled_date: date) -> Plan:
@@ -66,7 +38,7 @@ def _load(source: PipelineSource, params: Mapping[str, Any], scheduled_date: dat
         module, launched = import_source(source)
     except (Exception, SystemExit) as error:
         raise PipelineError(f"cannot import {source.path}: {_explain(error, source)}") from None
-    is_script = bool(launched)
+    file = PipelineFile(source, module, is_script=bool(launched))
     with suppress(TypeError, ValueError):  # it is no function, which `_executor` says
         if DATE_PARAMETER in inspect.signature(vars(module).get(source.name)).parameters:  # type: ignore[arg-type]
             params = {DATE_PARAMETER: scheduled_date.isoformat(), **params}
@@ -79,13 +51,17 @@ def _load(source: PipelineSource, params: Mapping[str, Any], scheduled_date: dat
             raise PipelineError("the executors' `depends` form a loop")
         chain.insert(0, executor)
         executor = getattr(executor, "depends", None)
-    stages = tuple(map(_stage, chain))
-    urls = [stage.folder.url for stage in stages]
+    stages = tuple(
+        PlannedWork(DatatroveWorkload.of(each, file), (place - 1,) if place else ()) for place, each in enumerate(chain)
+    )
+    urls = [stage.workload.folder.url for stage in stages]
     if shared := next((url for url in urls if urls.count(url) > 1), None):
         raise PipelineError(f"two stages share the logging_dir {shared}, so one's markers would pass for the other's")
-    passed_over = tuple(_stage(other) for other in launched if not any(other is each for each in chain))
+    passed_over = tuple(
+        DatatroveWorkload.of(other, file) for other in launched if not any(other is each for each in chain)
+    )
     name = Path(source.path).stem + ("" if source.name == "executor" else f":{source.name}")
-    return Plan(name, source, module, is_script, stages, params, passed_over)
+    return Plan(name, stages, params, passed_over)
 
 
 def _locate(target: str) -> PipelineSource:
@@ -169,22 +145,3 @@ def _explain(error: BaseException, source: PipelineSource) -> str:
         return str(error)
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == source.path]
     return describe(error) + (f" (line {lines[-1]})" if lines else "")
-
-
-def _stage(executor: Any) -> Stage:
-    size = executor.world_size
-    if not isinstance(size, int) or not 1 <= size <= MAX_WORLD_SIZE:
-        raise PipelineError(f"`tasks` must be a whole number from 1 to {MAX_WORLD_SIZE:,}, not {size!r}")
-    first, share = getattr(executor, "local_rank_offset", 0), getattr(executor, "local_tasks", size)
-    if first < 0 or share < 1 or first + share > size:
-        raise PipelineError(f"local_rank_offset={first} and local_tasks={share} name no share of {size} ranks")
-    if not isinstance(workers := getattr(executor, "workers", -1), int) or not (workers >= 1 or workers == -1):
-        raise PipelineError(f"`workers` must be 1 or more, or -1 for no limit, not {workers!r}")
-    if not isinstance(executor.pipeline, list | tuple):
-        raise PipelineError(f"`pipeline` must be a list of steps, not a {type(executor.pipeline).__name__}")
-    for place, step in enumerate(executor.pipeline, 1):
-        if not callable(step) and not isinstance(step, list | tuple):
-            raise PipelineError(
-                f"step {place} is a {type(step).__name__}, not a step, a function or a list of documents"
-            )
-    return Stage(executor, Folder.on(executor.logging_dir.fs, executor.logging_dir.path), range(first, first + share))

@@ -1,8 +1,7 @@
-"""Packs a stage into the `Job` from which each attempt makes its own fresh copy of the steps."""
+"""Packs an executor, so that each attempt can make its own fresh copy of the steps."""
 
 import copy
 import io
-import json
 import marshal
 import sys
 import threading
@@ -10,16 +9,12 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
-from datatrove.executor.base import ExecutorJSONEncoder
 from datatrove.pipeline.base import PipelineStep
 from loguru import logger
 
 from rankmedic.errors import PipelineError, describe
-from rankmedic.model.events import StepName
-from rankmedic.model.messages import Job
-from rankmedic.model.policy import Policy
-from rankmedic.workloads.datatrove.load import Plan, Stage
-from rankmedic.workloads.datatrove.source import global_of
+from rankmedic.workloads.datatrove.source import PipelineSource, global_of
+from rankmedic.workloads.datatrove.unpacking import PackedExecutor
 
 # Imported by datatrove only once a rank is running.
 _LATE_IMPORTS = ("orjson", "s3fs", "aiobotocore.client", "pyarrow.parquet")
@@ -29,14 +24,14 @@ _LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Copies what the pipeline's own file defines, so that a rank runs what the supervisor loaded."""
 
-    def __init__(self, file: io.BytesIO, plan: Plan) -> None:
+    def __init__(self, file: io.BytesIO, module: ModuleType, source: PipelineSource) -> None:
         super().__init__(file)
         self.modules: set[str] = set()
         self.step_classes: set[str] = set()
         self.copies: dict[str, object] = {}
         """The functions and classes of the pipeline's file that were copied, by name."""
-        self._source = plan.source
-        self._globals = {id(value): name for name, value in vars(plan.module).items()}
+        self._source = source
+        self._globals = {id(value): name for name, value in vars(module).items()}
 
     def reducer_override(self, obj: Any) -> Any:
         if obj is logger:  # a copy would write to no rank's log
@@ -72,13 +67,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return True
 
 
-def pack(plan: Plan, stage: Stage, policy: Policy) -> Job:
-    executor = copy.copy(stage.executor)
+def pack(executor: Any, module: ModuleType, source: PipelineSource, *, import_source: bool) -> PackedExecutor:
+    executor = copy.copy(executor)
     executor.depends = None
     file = io.BytesIO()
-    pickler = _Pickler(file, plan)
-    sys.modules[plan.module.__name__] = plan.module
-    cloudpickle.register_pickle_by_value(plan.module)
+    pickler = _Pickler(file, module, source)
+    sys.modules[module.__name__] = module
+    cloudpickle.register_pickle_by_value(module)
     try:
         pickler.dump(executor)
         pickler.dump(dict(pickler.copies))
@@ -88,40 +83,18 @@ def pack(plan: Plan, stage: Stage, policy: Policy) -> Job:
             "Create clients and open files inside the step, when it first runs."
         ) from None
     finally:
-        cloudpickle.unregister_pickle_by_value(plan.module)
-    imported = {value.__name__ for value in vars(plan.module).values() if isinstance(value, ModuleType)}
+        cloudpickle.unregister_pickle_by_value(module)
+    imported = {value.__name__ for value in vars(module).values() if isinstance(value, ModuleType)}
     late = {name for name in _LATE_IMPORTS if name in sys.modules or name == "orjson"}
-    return Job(
+    return PackedExecutor(
         executor=file.getvalue(),
-        steps=len(executor.pipeline),
-        source=plan.source,
-        import_source=not plan.is_script,
-        preload=tuple(sorted(late | set(filter(_is_installed, (pickler.modules | imported) - {plan.source.module})))),
+        source=source,
+        import_source=import_source,
+        modules=tuple(sorted(late | set(filter(_is_installed, (pickler.modules | imported) - {source.module})))),
         step_classes=tuple(sorted(pickler.step_classes)),
-        stall_timeout=policy.stall_timeout or None,
-        rank_timeout=policy.rank_timeout or None,
-        start_delay=executor.randomize_start_duration,
     )
-
-
-def as_json(stage: Stage) -> bytes:
-    """datatrove's `executor.json`. Its own method writes in place, so that a kill can leave half of the file."""
-    try:
-        return json.dumps(stage.executor, cls=ExecutorJSONEncoder, indent=4, skipkeys=True).encode()
-    except (ValueError, RecursionError) as error:
-        raise PipelineError(f"the executor cannot be written as executor.json: {describe(error)}") from None
 
 
 def _is_installed(module: str) -> bool:
     """Libraries are imported once, before the fork. The user's modules may open clients, which do not survive one."""
     return "-packages" in (getattr(sys.modules.get(module), "__file__", None) or "")
-
-
-def step_names(stage: Stage) -> tuple[StepName, ...]:
-    def name(step: Any) -> StepName:
-        if not callable(step):
-            return StepName("documents", type(step).__name__)
-        own = getattr(step, "name", None) or getattr(getattr(step, "func", step), "__name__", None)
-        return StepName(str(own or type(step).__name__), type(step).__name__)
-
-    return tuple(map(name, stage.executor.pipeline))

@@ -1,6 +1,5 @@
-"""What the server does once, so that each forked rank need not. It opens no connection and starts no thread."""
+"""Does once, in the fork server, what each rank would repeat. It opens no connection and starts no thread."""
 
-import gc
 import importlib
 import os
 import pkgutil
@@ -12,8 +11,7 @@ from functools import cache
 from rankmedic.workloads.datatrove.source import launches_withheld
 
 
-def preload(modules: Iterable[str], step_classes: Iterable[str]) -> None:
-    gc.disable()
+def import_ahead(modules: Iterable[str], step_classes: Iterable[str]) -> None:
     for module in modules:
         with suppress(Exception), launches_withheld(lambda _: None):  # the rank will meet the same error, and report it
             importlib.import_module(module)
@@ -25,9 +23,6 @@ def preload(modules: Iterable[str], step_classes: Iterable[str]) -> None:
     if "s3fs" in sys.modules:
         with suppress(Exception):
             _share_s3_model()
-    # Ranks then neither scan these objects when they collect garbage, nor copy the pages that hold them.
-    gc.freeze()
-    gc.enable()
 
 
 def _share_s3_model() -> None:

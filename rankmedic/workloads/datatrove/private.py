@@ -9,7 +9,7 @@ from datatrove.executor.base import PipelineExecutor
 def run_for_rank(executor: Any, rank: int, node_rank: int) -> None:
     """Runs one rank, writes its log and stats, and calls `mark_rank_as_completed`.
 
-    Local rank 0 also logs to standard error, which is where the server listens.
+    Local rank 0 also logs to standard error, which is where the fork server listens.
     """
     run = type(executor)._run_for_rank
     if run is RayPipelineExecutor._run_for_rank:

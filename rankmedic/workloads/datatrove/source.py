@@ -4,12 +4,22 @@ import importlib.util
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 from datatrove.executor.base import PipelineExecutor
 
-from rankmedic.model.messages import PipelineSource
+
+@dataclass(frozen=True, slots=True)
+class PipelineSource:
+    """Where a pipeline was defined."""
+
+    module: str
+    path: str
+    name: str
+    search_path: str
+    """The folder that its own imports are found in."""
 
 
 class _ReachedLaunch(BaseException):
@@ -39,7 +49,7 @@ def launches_withheld(on_launch: Callable[[Any], None]) -> Iterator[None]:
 
 
 def import_source(source: PipelineSource) -> tuple[ModuleType, list[Any]]:
-    """The module, and the executors that it would have run. One that runs any is a script.
+    """Return the module, and the executors that it would have run. A module that runs any is a script.
 
     A script is read only as far as its launch of the named executor. What follows expects the output to exist.
     """
@@ -66,5 +76,5 @@ def import_source(source: PipelineSource) -> tuple[ModuleType, list[Any]]:
 
 
 def global_of(source: PipelineSource, name: str) -> object:
-    """A rank's own instance of a module-level object that cannot be copied, such as a lock or a client."""
+    """Return a rank's own instance of a module-level object that cannot be copied, such as a lock or a client."""
     return getattr(sys.modules.get(source.module) or import_source(source)[0], name)

@@ -3,20 +3,31 @@
 import io
 import pickle
 import sys
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
-from rankmedic.model.messages import Job
-from rankmedic.workloads.datatrove.source import import_source, launches_withheld
+from rankmedic.workloads.datatrove.source import PipelineSource, import_source, launches_withheld
 
 
-def unpack(job: Job) -> Any:
-    sys.path.insert(0, job.source.search_path)
-    if job.import_source:
-        import_source(job.source)
-    unpickler = pickle.Unpickler(io.BytesIO(job.executor))
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PackedExecutor:
+    executor: bytes = field(repr=False)
+    source: PipelineSource
+    import_source: bool
+    """Import the pipeline's file in each rank first, as the workers of datatrove's own pool do."""
+    modules: tuple[str, ...]
+    step_classes: tuple[str, ...]
+    """What the fork server imports ahead."""
+
+
+def unpack(packed: PackedExecutor) -> Any:
+    sys.path.insert(0, packed.source.search_path)
+    if packed.import_source:
+        import_source(packed.source)
+    unpickler = pickle.Unpickler(io.BytesIO(packed.executor))
     with launches_withheld(lambda _: None):  # a step's own module may end in `run()` too
         executor, copies = unpickler.load(), unpickler.load()
     # A step that hands a function to a process pool pickles it by name, and that name must lead to the copy.
-    vars(sys.modules.setdefault(job.source.module, ModuleType(job.source.module))).update(copies)
+    vars(sys.modules.setdefault(packed.source.module, ModuleType(packed.source.module))).update(copies)
     return executor

@@ -1,11 +1,12 @@
 """Gets a report to Slack: a webhook gets a message, and a bot keeps one up to date, with a thread under it."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from rankmedic.diagnosis.ranks import logs_of_causes
 from rankmedic.model.report import Report
 from rankmedic.outputs.slack.client import Slack, SlackFailure
 from rankmedic.outputs.slack.message import (
@@ -18,6 +19,7 @@ from rankmedic.outputs.slack.message import (
     render_short,
 )
 from rankmedic.outputs.slack.settings import SlackSettings, is_clean
+from rankmedic.storage.folder import Folder
 
 _BAD_MESSAGE = ("invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long", "msg_too_long", "invalid_payload")
 _CANNOT_EDIT = ("message_not_found", "cant_update_message", "edit_window_closed")
@@ -31,8 +33,8 @@ class Place:
     ts: str
 
 
-class Delivery:
-    """Its methods return why Slack did not get the message, or None if it did. They never raise."""
+class Notifier:
+    """Sends every message of rankmedic's. Its methods return why Slack did not get the message, or None if it did."""
 
     def __init__(self, settings: SlackSettings, place: Place | None = None) -> None:
         self.place = place
@@ -42,10 +44,12 @@ class Delivery:
     def progress(self, report: Report) -> str | None:
         return _attempt(lambda: self._put(report, None))
 
-    def send(
-        self, report: Report, remark: Remark | None = None, logs: Callable[[], Mapping[str, str]] = dict
-    ) -> str | None:
-        """A summary, or a notice on a run that goes on. `logs` gives the files for the thread, by name."""
+    def wants(self, report: Report) -> bool:
+        """A message that a bot has begun is always brought to its end."""
+        return self._settings.wants(report) or self.place is not None
+
+    def send(self, report: Report, remark: Remark | None = None, folders: Iterable[Folder] = ()) -> str | None:
+        """Send a summary, or a notice on a run that goes on. The thread gets the logs that are in `folders`."""
 
         def deliver() -> None:
             was_edit = self._put(report, remark)
@@ -55,7 +59,7 @@ class Delivery:
         def fill_thread() -> None:
             if details := render_details(report):
                 self._reply(details)
-            self.upload(logs())
+            self.upload(logs_of_causes(report, folders))
 
         if error := _attempt(deliver):
             return error

@@ -1,4 +1,4 @@
-"""Connects a run to its flow run: its log lines and its news go to Prefect, and a cancellation there stops it."""
+"""Connects a run to its flow run: its log lines and its events go to Prefect, and a cancellation there stops it."""
 
 import logging
 import threading
@@ -10,9 +10,9 @@ from uuid import UUID
 from prefect import get_run_logger, runtime
 from prefect.client.orchestration import get_client
 
-from rankmedic.flows.news import News
+from rankmedic.flows.events import PrefectEvents
 from rankmedic.supervision.run import Run
-from rankmedic.supervision.site import Site
+from rankmedic.supervision.stage import Stage
 from rankmedic.supervision.stop import Stop
 
 POLL_SECONDS = 3
@@ -28,9 +28,9 @@ class _ToFlowRun(logging.Handler):
 
 
 @contextmanager
-def bridged(run: Run) -> Iterator[News]:
+def connected_to_prefect(run: Run) -> Iterator[PrefectEvents]:
     flow_run, over = UUID(runtime.flow_run.id), threading.Event()
-    news = News(run)
+    events = PrefectEvents(run)
 
     def is_cancelled() -> bool:
         with suppress(Exception), get_client(sync_client=True) as client:  # Prefect being down stops no rank
@@ -41,11 +41,11 @@ def bridged(run: Run) -> Iterator[News]:
     def watch() -> None:
         """Without a worker, nothing else acts on a cancellation."""
         while not over.wait(POLL_SECONDS):
-            news.show_progress()
+            events.show_progress()
             if is_cancelled():
                 run.stop.ask(Stop.CANCELLED)
 
-    def explain_signal(_: Site) -> None:
+    def explain_signal(_: Stage) -> None:
         """A worker cancels by SIGTERM, which must not be taken for a machine that is shutting down."""
         if run.stop.reason is Stop.SIGNAL and is_cancelled():
             run.stop.reason = Stop.CANCELLED
@@ -56,16 +56,16 @@ def bridged(run: Run) -> Iterator[News]:
     logger.propagate = False  # or Prefect's root handler would print each line again
     logger.addHandler(handler)
     run.tick_listeners.append(explain_signal)
-    run.event_listeners.append(news.on_event)
+    run.event_listeners.append(events.on_event)
     watcher = threading.Thread(target=copy_context().run, args=(watch,), name="rankmedic-prefect", daemon=True)
     watcher.start()
     try:
-        yield news
+        yield events
     finally:
         over.set()
         watcher.join(POLL_SECONDS)
         if not watcher.is_alive():
-            news.show_progress()
+            events.show_progress()
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = propagate

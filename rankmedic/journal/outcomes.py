@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rankmedic.journal.ledger import Ledger, failures
 from rankmedic.model.kinds import Reaction
+from rankmedic.model.receipts import Documents
 from rankmedic.model.verdict import Verdict
 
 FOLDER = "rankmedic/outcomes"
@@ -31,6 +32,9 @@ class Tally:
 @dataclass(frozen=True, slots=True)
 class Outcomes:
     tallies: tuple[Tally, ...]
+    series: str = ""
+    documents: Documents = Documents()
+    """Known only if the run left the stage complete."""
 
 
 def variant_of(verdict: Verdict) -> str:

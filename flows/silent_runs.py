@@ -12,13 +12,13 @@ from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.states import Crashed
 
+from rankmedic.blocks import settings as blocks
 from rankmedic.blocks.slack import slack_settings
 from rankmedic.errors import LeaseError, RankmedicError
-from rankmedic.flows.handover import handed_over
-from rankmedic.flows.outcome import link_to
+from rankmedic.flows.links import link_to
 from rankmedic.flows.parameters import request_of
 from rankmedic.model.report import Outcome, Report
-from rankmedic.outputs.slack.delivery import Delivery
+from rankmedic.outputs.slack.notifier import Notifier
 from rankmedic.supervision.drive import drive
 from rankmedic.supervision.stop import Stop
 from rankmedic.text.redact import redact
@@ -48,14 +48,16 @@ def check_silent_run(flow_run_id: str) -> None:
         state = silent.state
         if state and (state.is_scheduled() or state.is_pending()):
             late = (datetime.now(UTC) - (silent.expected_start_time or state.timestamp)).total_seconds()
-            tell(silent.parameters, f"is still queued, {duration(max(0, late))} after it was due", link_to(silent))
+            send_one_line(
+                silent.parameters, f"is still queued, {duration(max(0, late))} after it was due", link_to(silent)
+            )
         elif state and state.is_running() and _report(silent, Stop.CRASH, "lost its worker", patience=0):
             client.set_flow_run_state(silent.id, Crashed(message="Its worker was lost."), force=True)
         else:
             get_run_logger().info("The run has ended, or its supervisor is alive.")
 
 
-def tell(parameters: dict[str, Any], what: str, link: str | None, problem: str | None = None) -> None:
+def send_one_line(parameters: dict[str, Any], what: str, link: str | None, problem: str | None = None) -> None:
     """A message of one line, for a run of which there is no journal to read. `what` follows the pipeline's name."""
     name = redact(str(parameters.get("name") or parameters.get("pipeline")).rpartition("/")[2])
     warnings = (problem,) if problem else ()
@@ -64,13 +66,11 @@ def tell(parameters: dict[str, Any], what: str, link: str | None, problem: str |
     )
     with suppress(RankmedicError):  # the Slack block may be the very thing that is wrong
         if settings := slack_settings(parameters.get("slack_block")):
-            Delivery(settings).send(report)
+            Notifier(settings).send(report)
 
 
 def _report(flow_run: FlowRun, reason: Stop, what: str, patience: float = HOLDER_SECONDS) -> bool:
     """Rebuild the state from the journal, end what the reason ends, and summarise. False if its supervisor lives."""
-    if handed_over():
-        return False
     deadline = time.monotonic() + patience
     while True:
         try:
@@ -81,18 +81,18 @@ def _report(flow_run: FlowRun, reason: Stop, what: str, patience: float = HOLDER
             time.sleep(2)
             continue
         except RankmedicError as error:
-            tell(flow_run.parameters, what, link_to(flow_run), f"Its ranks could not be counted: {error}")
+            send_one_line(flow_run.parameters, what, link_to(flow_run), f"Its ranks could not be counted: {error}")
         return True
 
 
 def _from_journal(flow_run: FlowRun, reason: Stop, what: str) -> None:
     request = request_of(flow_run.parameters, flow_run.expected_start_time or datetime.now(UTC))
-    with replace(request, drop_inputs=()).prepared() as prepared:
+    with replace(request, drop_inputs=(), redo=()).prepared(blocks) as prepared:
         run = prepared.run
         run.survey()
         own = [(name, log) for name, log in run.target.ledger.runs.items() if log.opened.flow_run == str(flow_run.id)]
         if not own:
-            tell(flow_run.parameters, f"{what} before it ran a rank", link_to(flow_run))
+            send_one_line(flow_run.parameters, f"{what} before it ran a rank", link_to(flow_run))
             return
         name, log = own[-1]
         # A cancellation can follow a stop that left Slurm's jobs running.

@@ -1,0 +1,145 @@
+"""The audit of one stage among the others of its run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+from rankmedic.audit.documents import check_counts, check_losses, check_positions, total_documents
+from rankmedic.audit.inputs import InputCheck, stamps_now
+from rankmedic.audit.leftovers import Fate, Leftover
+from rankmedic.audit.outputs import check_outputs, check_sharing, checkable
+from rankmedic.audit.records import StageRecords
+from rankmedic.audit.retries import Remains, check_appends, check_remains
+from rankmedic.audit.setups import check_setups
+from rankmedic.audit.staleness import has_changed, rewritten_ancestor
+from rankmedic.errors import StorageError
+from rankmedic.model.alerts import Alert, AlertKind
+from rankmedic.model.events import Setup
+from rankmedic.model.receipts import Documents, Written
+from rankmedic.model.report import StageReport
+from rankmedic.storage.lookup import FileLookup, Listed
+from rankmedic.text.sealing import digest
+
+# Programs that were written before there were alerts look for these among a stage's warnings.
+_ALSO_WARNINGS = (
+    AlertKind.INPUT_LATE,
+    AlertKind.INPUT_CHANGED,
+    AlertKind.INPUT_SKIPPED,
+    AlertKind.INPUT_UNPINNED,
+    AlertKind.OUTPUT_LEFT_OVER,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    alerts: tuple[Alert, ...] = ()
+    warnings: tuple[str, ...] = ()
+    documents: Documents = Documents()
+    checked: int = 0
+
+    @property
+    def is_wrong(self) -> bool:
+        return any(alert.certain for alert in self.alerts)
+
+    def add_to(self, stage: StageReport) -> StageReport:
+        also = (alert.text for alert in self.alerts if alert.kind in _ALSO_WARNINGS)
+        warnings = tuple(dict.fromkeys((*stage.warnings, *self.warnings, *also)))
+        return replace(stage, warnings=warnings, documents=self.documents, checked=self.checked)
+
+
+class Audit:
+    def __init__(self, stages: Sequence[StageRecords], lookup: FileLookup) -> None:
+        self._stages, self._lookup = stages, lookup
+        self._files_read = cache(self._keys_read)
+
+    def check(self, stage: StageRecords, setup: Setup | None = None) -> Findings:
+        """Audit a stage. `setup` is that of the pipeline as it is now, where the caller has it."""
+        try:
+            return self._check(stage, setup)
+        except StorageError as error:
+            return Findings((stage.alert(AlertKind.NOT_CHECKED, f"The output was not checked: {error}"),))
+
+    def leftovers_to_move(self, stage: StageRecords) -> list[tuple[Leftover, Listed]]:
+        remains = replace(Remains.of(stage), of_incomplete=[])
+        listed = self._lookup.list(remains.folders())
+        return [(each, listed[each.written.file.folder]) for each in self._fates(stage, remains, listed)[Fate.MOVE]]
+
+    def pinned_keys(self, stage: StageRecords) -> set[str]:
+        return {digest(f"{check.url}/{name}") for check in self._inputs(stage) for name in check.pin.files}
+
+    def _check(self, stage: StageRecords, setup: Setup | None) -> Findings:
+        remains, total = Remains.of(stage), total_documents(stage)
+        listed = self._lookup.list({claims[0][1].file.folder for claims in checkable(stage)} | remains.folders())
+        errors = sorted({folder.error for folder in listed.values() if folder.error})
+        stale = list(self._check_staleness(stage))
+        alerts = (
+            *stale,
+            *check_outputs(stage, listed, partial(self._is_excused, stage)),
+            *check_sharing(stage),
+            *check_remains(stage, self._fates(stage, remains, listed)),
+            *check_appends(stage),
+            *check_losses(stage),
+            *(() if stale else (*check_positions(stage), *self._check_inputs(stage))),
+            *check_counts(stage, total),
+            *check_setups(stage, setup),
+            *(stage.alert(AlertKind.NOT_CHECKED, f"Some output was not checked: {error}") for error in errors[:1]),
+        )
+        return Findings(alerts, tuple(remains.warnings(listed)), total, len(stage.checked))
+
+    def _fates(self, stage: StageRecords, remains: Remains, listed: dict[str, Listed]) -> dict[Fate, list[Leftover]]:
+        return remains.fates(stage, listed, self.pinned_keys(stage) if remains.of_completed else set())
+
+    def _check_staleness(self, stage: StageRecords) -> Iterator[Alert]:
+        if stage.completed and (ancestor := rewritten_ancestor(stage, self._lookup)):
+            text = f"The stage ran before {ancestor.folder.url} wrote its input again, so its output is out of date."
+            yield stage.alert(AlertKind.STALE, f"{text} `rankmedic run` runs it again.", certain=True)
+
+    def _inputs(self, stage: StageRecords) -> Iterator[InputCheck]:
+        related = (
+            other for other in self._stages if other is stage or other in stage.ancestors or stage in other.ancestors
+        )
+        dropped = {key for other in related for key in other.ledger.dropped_keys}
+        for key, pin in stage.pins.items():
+            if url := self._lookup.real_url(pin.sealed_folder or pin.folder):
+                yield InputCheck(stage, key, url, dropped)
+
+    def _check_inputs(self, stage: StageRecords) -> Iterator[Alert]:
+        for check in self._inputs(stage):
+            yield from check.coverage()
+            yield from check.replacements()
+            try:
+                now = stamps_now(check.pin, check.url, self._lookup)
+            except StorageError as error:
+                yield stage.alert(AlertKind.NOT_CHECKED, f"Late or changed input would have gone unnoticed: {error}")
+            else:
+                yield from check.changes(now, partial(self._writer_of, stage))
+
+    def _writer_of(self, reader: StageRecords, url: str) -> StageRecords | None:
+        """Return the stage whose output or logging folder holds this file."""
+        key = digest(url)
+        holders = (
+            each for each in (reader, *self._stages) if url.startswith(f"{each.folder.url}/") or key in each.outputs
+        )
+        return next(holders, None)
+
+    def _is_excused(self, stage: StageRecords, written: Written) -> bool:
+        """Say whether another stage has replaced the file, or every stage that needs it is done with it."""
+        key, url = written.file.key, self._lookup.real_url(written.file.folder) or ""
+        others = [other for other in self._stages if other is not stage and other not in stage.ancestors]
+        if any(later.at > written.at for other in others for _, later in other.outputs.get(key, ())):
+            return True
+
+        def is_done_with_it(reader: StageRecords) -> bool:
+            if any(not each.is_complete or has_changed(reader, each) for each in reader.ancestors):
+                return False  # it is going to run again
+            return reader.is_complete or key in self._files_read(reader)
+
+        readers = [other for other in others if other.reads_from(url) or key in other.removed]
+        if planned := [reader for reader in readers if stage in reader.ancestors]:
+            return all(map(is_done_with_it, planned))
+        # Without `depends`, only a receipt shows that a stage read the folder after the file was written.
+        return any(reader.is_complete and key in self._files_read(reader) | reader.removed for reader in readers)
+
+    def _keys_read(self, stage: StageRecords) -> set[str]:
+        checks = self._inputs(stage)
+        return {digest(f"{c.url}/{name}") for c in checks for reading in c.readings.values() for name in reading.files}

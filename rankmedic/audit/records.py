@@ -1,0 +1,115 @@
+"""All that the audit knows of one stage, read when it is first needed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
+
+from rankmedic.journal.ledger import Attempt, Ledger
+from rankmedic.journal.pins import read_pin
+from rankmedic.journal.receipts import AttemptId, ReceiptStore
+from rankmedic.model.alerts import Alert, AlertKind
+from rankmedic.model.pins import Pin
+from rankmedic.model.receipts import Reading, Receipt, Written
+from rankmedic.storage.folder import Folder
+from rankmedic.text.clean import printable
+from rankmedic.text.ranges import format_ranks, spans
+from rankmedic.text.redact import redact
+from rankmedic.text.sealing import digest, enclosing_digests
+
+_MAX_REDO_SPANS = 50
+
+
+@dataclass(eq=False)
+class StageRecords:
+    folder: Folder
+    world_size: int
+    ledger: Ledger
+    markers: Mapping[int, float]
+    completed: Set[int]
+    store: ReceiptStore = field(default_factory=ReceiptStore)
+    sources: Set[str] = frozenset()
+    """The digests of the folders that the plan says it may read."""
+    destinations: tuple[str, ...] = ()
+    """The sealed folders that it writes to, where the pipeline is at hand."""
+    number: int | None = None
+    """Its place in a plan of several stages, from 1."""
+    ancestors: list["StageRecords"] = field(default_factory=list)
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.completed) == self.world_size
+
+    @cached_property
+    def receipts(self) -> dict[AttemptId, Receipt]:
+        return self.store.read(self.folder, self.ledger)
+
+    @cached_property
+    def checked(self) -> dict[int, Receipt]:
+        """The receipt of each completed rank that has one."""
+        attempts = ((rank, self.completing_attempt(rank)) for rank in sorted(self.completed))
+        found = ((rank, self.receipts.get((rank, last.started.attempt))) for rank, last in attempts if last)
+        return {rank: receipt for rank, receipt in found if receipt and receipt.final}
+
+    @cached_property
+    def outputs(self) -> dict[str, list[tuple[int, Written]]]:
+        """The files of the completed ranks, by key."""
+        found: dict[str, list[tuple[int, Written]]] = {}
+        for rank, receipt in self.checked.items():
+            for written in receipt.written:
+                found.setdefault(written.file.key, []).append((rank, written))
+        return found
+
+    @cached_property
+    def removed(self) -> set[str]:
+        return {key for receipt in self.checked.values() for key in receipt.removed}
+
+    @cached_property
+    def readings(self) -> dict[str, dict[int, Reading]]:
+        """What the completed ranks read, by pin and rank."""
+        found: dict[str, dict[int, Reading]] = defaultdict(dict)
+        for rank, receipt in self.checked.items():
+            for reading in receipt.readings:
+                found[reading.pin][rank] = reading
+        return dict(found)
+
+    @cached_property
+    def pins(self) -> dict[str, Pin]:
+        keys = dict.fromkeys((*self.ledger.pins, *self.readings))
+        return {key: pin for key in keys if (pin := read_pin(self.folder, key))}
+
+    @cached_property
+    def version(self) -> str:
+        """Changes whenever another attempt completes one of the ranks."""
+        summed = sha256()
+        for rank in sorted(self.completed):
+            attempt = self.completing_attempt(rank)
+            summed.update(f"{rank}:{attempt and attempt.started.at},".encode())
+        return summed.hexdigest()[:16]
+
+    @cached_property
+    def _read(self) -> tuple[set[str], set[str]]:
+        folders = {each for receipt in self.checked.values() for each in receipt.folders_read}
+        return folders, {each for receipt in self.checked.values() for each in receipt.trees_listed} | {*self.sources}
+
+    def reads_from(self, folder_url: str) -> bool:
+        folders, trees = self._read
+        return digest(folder_url) in folders or not trees.isdisjoint(enclosing_digests(folder_url))
+
+    def completing_attempt(self, rank: int) -> Attempt | None:
+        return self.ledger.completing_attempt(rank, self.markers[rank])
+
+    def alert(
+        self, kind: AlertKind, text: str, ranks: Iterable[int] = (), *, certain: bool = False, redo: bool = False
+    ) -> Alert:
+        """Make an alert on this stage. With `redo`, it ends by saying how to run these ranks, or all, again."""
+        named, value = tuple(sorted(set(ranks))), None
+        if redo:
+            value = format_ranks(named, separator=",") if 0 < len(spans(named)) <= _MAX_REDO_SPANS else "all"
+            value = f"{self.number}:{value}" if self.number else value
+            text += f" To repair it, run again with --redo {value}."
+        where = redact(self.folder.url)
+        return Alert(
+            kind=kind, certain=certain, logging_dir=where, text=redact(printable(text)), ranks=named, redo=value
+        )

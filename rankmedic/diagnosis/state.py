@@ -1,0 +1,69 @@
+"""Derives the state of an incomplete rank from its attempts. The loop, `diagnose`, `watch` and the page all call it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from rankmedic.journal.ledger import Attempt, failures
+from rankmedic.model.events import Result
+from rankmedic.model.report import RankState
+from rankmedic.model.verdict import Verdict
+
+
+class Phase(Enum):
+    """What a rank needs next from a supervisor."""
+
+    NEW = auto()
+    UNDER_WAY = auto()
+    INTERRUPTED = auto()
+    UNJUDGED = auto()
+    RETRY_DUE = auto()
+    GIVEN_UP = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    verdict: Verdict
+    input_file: str | None = None
+    attempts: int | None = None
+    decision: str | None = None
+
+
+RankStatus = Failure | RankState
+
+
+def phase_of(attempts: Sequence[Attempt]) -> Phase:
+    """`attempts` are the rank's in one run."""
+    if not attempts:
+        return Phase.NEW
+    last = attempts[-1]
+    if last.ended is None:
+        return Phase.UNDER_WAY
+    if last.result is not Result.FAILED:
+        return Phase.INTERRUPTED
+    if last.judged is None:
+        return Phase.UNJUDGED
+    return Phase.RETRY_DUE if last.judged.decision.retry else Phase.GIVEN_UP
+
+
+def rank_status(attempts: Sequence[Attempt], *, supervised: bool, queued: bool, outlives: bool) -> RankStatus:
+    """Say where a rank stands, for a report.
+
+    `supervised` means that a supervisor is still at work on it, `queued` that a scheduler has not yet begun its open
+    attempt, and `outlives` that such an attempt goes on without a supervisor.
+    """
+    phase = phase_of(attempts)
+    if phase is Phase.GIVEN_UP or (phase is Phase.RETRY_DUE and not supervised):
+        last = attempts[-1]
+        assert last.judged
+        return Failure(
+            last.judged.verdict,
+            last.ended.progress.input_file if last.ended and last.ended.progress else None,
+            len(failures(attempts)),
+            last.judged.decision.reason if phase is Phase.GIVEN_UP else "The run stopped before its next attempt.",
+        )
+    if supervised:
+        return RankState.RUNNING if phase is Phase.UNDER_WAY and not queued else RankState.WAITING
+    if phase is Phase.UNDER_WAY:
+        return RankState.LEFT_WITH_SCHEDULER if outlives else RankState.DIED_WITHOUT_LOG
+    return RankState.NEVER_STARTED if phase is Phase.NEW else RankState.INTERRUPTED

@@ -1,0 +1,40 @@
+"""What a person should know about a stage's output."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class AlertKind(StrEnum):
+    OUTPUT_MISSING = "output_missing"
+    OUTPUT_CHANGED = "output_changed"
+    OUTPUT_SHARED = "output_shared"
+    OUTPUT_LEFT_OVER = "output_left_over"
+    OUTPUT_APPENDED = "output_appended"
+    DOCUMENTS_LOST = "documents_lost"
+    INPUT_UNREAD = "input_unread"
+    INPUT_DOUBLED = "input_doubled"
+    POSITIONS_DIFFER = "positions_differ"
+    STALE = "stale"
+    INPUT_LATE = "input_late"
+    INPUT_CHANGED = "input_changed"
+    INPUT_REPLACED = "input_replaced"
+    INPUT_SKIPPED = "input_skipped"
+    INPUT_UNPINNED = "input_unpinned"
+    SETUP_CHANGED = "setup_changed"
+    NOTHING_WRITTEN = "nothing_written"
+    RANK_OUTLIER = "rank_outlier"
+    VOLUME = "volume"
+    KEEP_RATE = "keep_rate"
+    NOT_CHECKED = "not_checked"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Alert:
+    kind: AlertKind
+    certain: bool = False
+    """Documents are known to be lost or doubled. Otherwise there is only doubt."""
+    logging_dir: str = ""
+    text: str
+    ranks: tuple[int, ...] = ()
+    redo: str | None = None
+    """The value of `--redo` that repairs it."""

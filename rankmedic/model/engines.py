@@ -1,0 +1,50 @@
+"""What each engine is told about a stage. A workload fills these in, so that no engine knows an executor."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class LocalConfig:
+    workers: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SlurmConfig:
+    workers: int
+    """The most jobs that may be queued or running."""
+    array_size: int
+    sbatch: Mapping[str, str]
+    """Long options without their dashes. It has at least `partition`, `time`, `cpus-per-task` and `mem-per-cpu`."""
+    logs: str
+    """A folder that the nodes share."""
+    ranks_per_job: int = 1
+    nodes_per_rank: int = 1
+    srun: Mapping[str, str] | None = None
+    """None runs the rank without `srun`."""
+    setup: str | None = None
+    """Shell text to run before the rank."""
+    conda: str | None = None
+    venv: str | None = None
+    dependency: str | None = None
+    """A value for `--dependency`, which holds back the first jobs."""
+    seconds_between_arrays: float = 0
+    requeue_signals: tuple[int, ...] = ()
+    job_id_from: Callable[[str], object] = lambda printed: printed.split()[-1]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RayConfig:
+    workers: int
+    cpus: float
+    gpus: float
+    memory_gb: float
+    """For each CPU."""
+    seconds: float | None = None
+    ranks_per_job: int = 1
+    nodes_per_rank: int = 1
+    remote_options: Mapping[str, Any] = field(default_factory=dict)
+
+
+EngineConfig = LocalConfig | SlurmConfig | RayConfig

@@ -1,0 +1,101 @@
+"""Finds and ends every process that an attempt started, also one that left its group or session. It needs Linux."""
+
+import ctypes
+import os
+import signal
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Set
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+KILL_SECONDS = 5
+"""How long a killed process is waited for. One that is stuck in the kernel runs no more code of its own."""
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_VARIABLE = "RANKMEDIC_ATTEMPT"
+_MARK_DESCRIPTOR = 777
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    cpu_seconds: float
+    memory: int
+
+
+class ProcessTable:
+    """The living processes at one moment. It is empty where there is no `/proc`."""
+
+    def __init__(self) -> None:
+        self.usage: dict[int, Usage] = {}
+        self.children: dict[int, list[int]] = defaultdict(list)
+        ticks, page = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
+        for path in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError, IndexError):
+                # proc(5): the state is field 3, ppid 4, the times with those of reaped children 14 to 17, and rss 24.
+                fields = (path / "stat").read_bytes().rpartition(b") ")[2].split()
+                if fields[0] != b"Z":
+                    self.usage[int(path.name)] = Usage(sum(map(int, fields[11:15])) / ticks, int(fields[21]) * page)
+                    self.children[int(fields[1])].append(int(path.name))
+
+    def trees(self, roots: Iterable[int]) -> list[int]:
+        found = [pid for pid in roots if pid in self.usage]
+        for pid in found:
+            found += self.children[pid]
+        return found
+
+    def usage_of_tree(self, root: int) -> Usage | None:
+        every = [self.usage[pid] for pid in self.trees([root])]
+        return Usage(sum(each.cpu_seconds for each in every), sum(each.memory for each in every)) if every else None
+
+
+def has_only(children: Set[int]) -> bool:
+    """Say cheaply that this single-threaded process has no other child. Not every kernel can tell."""
+    with suppress(OSError):
+        return set(map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_bytes().split())) <= children
+    return False
+
+
+def adopt_orphans() -> None:
+    """Become the parent of each descendant whose own parent ends, so that none can slip away."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def mark_attempt(stage: str, rank: int, attempt: int) -> None:
+    """Mark this process's descendants, for the case that the fork server is killed too and cannot end them.
+
+    A program that is executed keeps the variable, and a child that is only forked keeps the descriptor.
+    """
+    os.environ[_VARIABLE] = mark = f"{stage}:{rank}:{attempt}"
+    with suppress(OSError, AttributeError):
+        os.dup2(os.memfd_create(f"{_VARIABLE}={mark}"), _MARK_DESCRIPTOR, inheritable=False)
+
+
+def of_earlier_attempts(table: ProcessTable, stage: str, rank: int, attempt: int) -> Iterator[int]:
+    prefix = f"{_VARIABLE}={stage}:{rank}:".encode()
+    for pid in table.usage:
+        marks = b""
+        with suppress(OSError):
+            marks = Path(f"/proc/{pid}/environ").read_bytes()
+            marks += os.readlink(f"/proc/{pid}/fd/{_MARK_DESCRIPTOR}".encode())
+        number = marks.partition(prefix)[2].partition(b"\0")[0].partition(b" ")[0]
+        if number.isdigit() and int(number) < attempt:
+            yield pid
+
+
+def kill_trees(roots: Callable[[ProcessTable], Iterable[int]]) -> None:
+    """Kill these processes with their descendants, and look again until none is left, since they may be forking."""
+    deadline = time.monotonic() + KILL_SECONDS
+    while time.monotonic() < deadline and (doomed := (table := ProcessTable()).trees(roots(table))):
+        for pid in doomed:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.005)

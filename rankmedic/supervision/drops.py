@@ -1,0 +1,61 @@
+"""Resolves `--drop-input`. A drop holds for every stage of the run that reads the file."""
+
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass
+
+from rankmedic.errors import RankmedicError
+from rankmedic.journal.pins import pin_keys, read_pin
+from rankmedic.model.events import InputDropped
+from rankmedic.supervision.graph import Snapshot, StageGraph
+from rankmedic.supervision.pinning import Pinner
+from rankmedic.supervision.stage import Stage
+from rankmedic.text.redact import redact
+from rankmedic.text.sealing import digest
+from rankmedic.text.words import some
+
+
+@dataclass(frozen=True, slots=True)
+class _File:
+    stage: Stage
+    pin: str
+    position: int
+    name: str
+    url: str
+
+
+def resolve_drops(
+    names: tuple[str, ...], graph: StageGraph, snapshot: Snapshot, redone: Mapping[Stage, Set[int]]
+) -> Iterator[tuple[Stage, InputDropped]]:
+    """Yield each drop with the first stage that reads the file. `redone` are the ranks that will run again anyway."""
+    files = [file for stage in graph for file in _pinned_files(stage, snapshot)] if names else []
+    for name in names:
+        found = [file for file in files if name in (file.name, file.url, redact(file.url))]
+        found = found or [file for file in files if file.url.endswith(f"/{name.lstrip('./')}")]
+        if not found:
+            raise RankmedicError(f"--drop-input {name}: no reader of the stage to run has such a file")
+        if len(urls := dict.fromkeys(file.url for file in found)) > 1:
+            raise RankmedicError(f"--drop-input {name} could mean {some(urls)}; give it in full")
+        key = digest(found[0].url)
+        for file in () if any(key in stage.ledger.dropped_keys for stage in graph) else found:
+            if ranks := _completed_readers(file, snapshot) - redone.get(file.stage, set()):
+                where = f" of {file.stage.folder.url}" if len(graph.stages) > 1 else ""
+                raise RankmedicError(
+                    f"cannot drop {name}: its rank, {min(ranks)}{where}, is complete, and its output stays. "
+                    "Add --redo all to run the pipeline again without it."
+                )
+        yield found[0].stage, InputDropped(url=redact(found[0].url), key=key)
+
+
+def _pinned_files(stage: Stage, snapshot: Snapshot) -> Iterator[_File]:
+    pins = {key: pin for key in pin_keys(stage.folder) if (pin := read_pin(stage.folder, key)) and pin.sealed_folder}
+    if all(parent.is_complete for parent in stage.parents):  # until then, its input is not all there
+        pins |= Pinner(stage, snapshot).choose()
+    for key, pin in pins.items():
+        folder = snapshot.lookup.real_url(pin.sealed_folder or pin.folder)
+        yield from (_File(stage, key, position, name, f"{folder}/{name}") for position, name in enumerate(pin.order))
+
+
+def _completed_readers(file: _File, snapshot: Snapshot) -> set[int]:
+    records, owner = snapshot[file.stage], file.position % file.stage.world_size
+    ranks = {rank for rank, reading in records.readings.get(file.pin, {}).items() if file.name in reading.files}
+    return ranks | ({owner} if owner in records.completed and owner not in records.checked else set())

@@ -1,0 +1,152 @@
+"""One stage's folder as a supervisor holds it: its lease, its journal, and which ranks are complete."""
+
+import socket
+from collections.abc import Callable
+from dataclasses import replace
+
+from rankmedic.audit.records import StageRecords
+from rankmedic.errors import PipelineError
+from rankmedic.journal.lease import Lease
+from rankmedic.journal.ledger import Ledger
+from rankmedic.journal.receipts import ReceiptStore
+from rankmedic.journal.store import Journal, read_ledger
+from rankmedic.model.engines import LocalConfig
+from rankmedic.model.events import Closed, Event, Opened, Result, Warned
+from rankmedic.storage.layout import check_reachable, read_launch, read_markers
+from rankmedic.text.clean import printable
+from rankmedic.text.redact import redact
+from rankmedic.text.sealing import digest
+from rankmedic.workloads.base import Workload
+
+
+class Stage:
+    def __init__(self, workload: Workload, parents: list["Stage"], pipeline: str, ranks: frozenset[int] | None) -> None:
+        """Refuse a stage that does not fit its folder. Nothing is written."""
+        self.workload, self.parents, self.folder, self._pipeline = workload, parents, workload.folder, pipeline
+        self.world_size, share = workload.world_size, workload.ranks
+        check_reachable(self.folder)
+        launch = read_launch(self.folder)
+        if launch and launch.world_size != self.world_size:
+            raise PipelineError(
+                f"{self.folder.url} belongs to a run with world_size {launch.world_size}, and the executor has "
+                f"tasks={self.world_size}. Files would change rank: restore `tasks`, or use a new logging_dir."
+            )
+        self.selected = share if ranks is None else ranks
+        if outside := [rank for rank in ranks or () if rank not in share]:
+            raise PipelineError(f"--ranks names {min(outside)}, but the ranks are {share[0]}-{share[-1]}")
+        self.setup = workload.setup()
+        self.ledger, self.receipts = Ledger(), ReceiptStore()
+        self.markers: dict[int, float] = {}
+        self.completed: set[int] = set()
+        self.lease: Lease | None = None
+        self.journal: Journal | None = None
+        self.blocked: str | None = None
+        """Why the stage was not started."""
+        self.run = ""
+        self.flow_run: str | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.completed) == self.world_size
+
+    @property
+    def is_shared(self) -> bool:
+        """Other machines run some of its ranks."""
+        return len(self.workload.ranks) < self.world_size
+
+    @property
+    def queues(self) -> bool:
+        return not isinstance(self.workload.engine_config(), LocalConfig)
+
+    @property
+    def left_open(self) -> set[int]:
+        """The ranks whose last attempt has not ended, as a dead supervisor leaves them."""
+        return {rank for rank, own in self.ledger.attempts.items() if own[-1].ended is None and rank in self.selected}
+
+    @property
+    def to_do(self) -> list[int]:
+        left_open = self.left_open
+        return sorted(rank for rank in self.selected if rank not in self.completed or rank in left_open)
+
+    @property
+    def took_part(self) -> bool:
+        return any(attempts[-1].run == self.run for attempts in self.ledger.attempts.values())
+
+    def hold(self) -> None:
+        if self.lease is None:
+            lease = Lease(self.folder, self.workload.ranks)
+            lease.acquire()
+            self.lease = lease
+            self.refresh()  # what was read without the lease may be out of date
+
+    def release(self) -> None:
+        if self.lease:
+            self.lease.release()
+            self.lease = None
+
+    def wait_out_outages(self, seconds: float, give_up: Callable[[], object]) -> None:
+        """Until this is called, a storage failure is taken for bad input, and is named in seconds."""
+        self.folder = replace(self.folder, patience=seconds, give_up=give_up)
+        if self.journal:
+            self.journal.folder = self.folder
+
+    def refresh(self) -> None:
+        """Catch up with the folder."""
+        if self.journal is None:
+            self.ledger = read_ledger(self.folder)
+        self.markers = read_markers(self.folder, self.world_size)
+        self.recount()
+
+    def recount(self) -> None:
+        marked = self.ledger.completed(self.markers)
+        if not self.workload.skips_completed:
+            marked = {rank for rank in marked if rank not in self.selected or self._succeeded_in_this_run(rank)}
+        self.completed.clear()
+        self.completed.update(marked)
+
+    def open_journal(self) -> Journal:
+        if self.journal is None:
+            self.journal = Journal(self.folder, self.ledger, self.run)
+            work = self.workload
+            self.journal.record(
+                Opened(
+                    pipeline=self._pipeline,
+                    host=socket.gethostname(),
+                    engine=work.kind,
+                    world_size=self.world_size,
+                    first=work.ranks[0],
+                    last=work.ranks[-1],
+                    steps=work.steps,
+                    queues=self.queues,
+                    flow_run=self.flow_run,
+                )
+            )
+        return self.journal
+
+    def record(self, *events: Event) -> None:
+        """Put events into the journal, and the journal into storage."""
+        journal = self.open_journal()
+        for event in events:
+            journal.record(event)
+        journal.flush()
+
+    def close_run(self, closed: Closed) -> None:
+        """Close the run here too if only an earlier invocation worked on this stage."""
+        journal = self.journal or Journal(self.folder, self.ledger, self.run)
+        journal.record(closed)
+        journal.flush()
+
+    def warn(self, text: str) -> None:
+        self.open_journal().record(Warned(text=redact(printable(text))))
+
+    def records(self) -> StageRecords:
+        """Return the stage as it is now, for the audit."""
+        ledger = read_ledger(self.folder) if self.is_shared and self.journal else self.ledger
+        sources = frozenset(map(digest, self.workload.source_folders))
+        completed = self.completed & self.markers.keys()
+        known = (self.receipts, sources, self.setup.outputs)
+        return StageRecords(self.folder, self.world_size, ledger, self.markers, completed, *known)
+
+    def _succeeded_in_this_run(self, rank: int) -> bool:
+        last = self.ledger.last(rank)
+        return last is not None and last.run == self.run and last.result is Result.SUCCEEDED

@@ -1,0 +1,95 @@
+"""What the supervisor asks of the work in a stage, whatever its kind."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass, field
+from typing import Any
+
+from rankmedic.model.engines import EngineConfig
+from rankmedic.model.events import Setup, StepName
+from rankmedic.model.messages import Job
+from rankmedic.model.pins import Pin
+from rankmedic.storage.folder import Folder
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Input:
+    """A set of files that the ranks share out."""
+
+    key: str
+    """Names its pin. Two stages that read the same files have the same key."""
+    url: str
+    step: int
+    list_now: Callable[[], Pin]
+    is_ready: bool = True
+    """False if the files may appear only once the stage runs. The first rank that lists them then pins them."""
+    reads_all: bool = True
+    former_key: str | None = None
+    """The name that release 0.1 gave the pin, which it took from the redacted URL."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload(ABC):
+    """The work of one stage. `Job.entry` names the other half, which runs an attempt and stores its receipt."""
+
+    kind: str
+    """What reports call it."""
+    folder: Folder
+    world_size: int
+    ranks: range
+    """This machine's share."""
+    steps: tuple[StepName, ...] = ()
+    skips_completed: bool = True
+    runs_after_failed_parent: bool = False
+    folders: Mapping[str, Any] = field(default_factory=dict)
+    """The fsspec file system, with its credentials, of each folder that the work names, by URL."""
+    source_folders: frozenset[str] = frozenset()
+    """Those of them that it may read."""
+    lists_at_run_time: bool = False
+    """It may list inputs that `inputs` does not know of."""
+
+    @abstractmethod
+    def engine_config(self) -> EngineConfig: ...
+
+    @abstractmethod
+    def inputs(self) -> list[Input]: ...
+
+    @abstractmethod
+    def setup(self) -> Setup:
+        """Describe the folders and arguments, so that a change between two invocations is noticed."""
+
+    def setup_in(self, description: bytes) -> Setup | None:
+        """Recover the folders from the description that a launch without a journalled setup left."""
+        return None
+
+    @abstractmethod
+    def pack(self) -> Job:
+        """Pack what each attempt needs. Raises `PipelineError` if that cannot be done."""
+
+    @abstractmethod
+    def describe(self) -> bytes:
+        """Return the content of `executor.json`."""
+
+    def merge_stats(self, folder: Folder, completed: Set[int]) -> list[str]:
+        """Write `stats.json` over the completed ranks, and return any warnings."""
+        return []
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedWork:
+    workload: Workload
+    parents: tuple[int, ...] = ()
+    """The places in the plan of the stages that must complete first."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The graph of stages that makes up a run."""
+
+    name: str
+    stages: tuple[PlannedWork, ...]
+    """Parents come first. The last is the one that the user named."""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """What the pipeline's factory was called with."""
+    passed_over: tuple[Workload, ...] = ()
+    """Stages that the pipeline's file runs first, but that the named one does not depend on."""

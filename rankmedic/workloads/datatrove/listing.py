@@ -1,0 +1,84 @@
+"""Lists an input exactly as datatrove does, and names its pin. It runs in the supervisor and in each rank."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from datatrove.io import DataFolder, get_shard_from_paths_file
+
+from rankmedic.model.pins import Pin, Search
+from rankmedic.storage.files import stamp
+from rankmedic.text.redact import redact
+from rankmedic.text.sealing import seal
+from rankmedic.workloads.datatrove.steps import folder_url
+
+_list_files = DataFolder.list_files  # a rank replaces the method
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One way of listing one folder."""
+
+    folder: Any
+    glob_pattern: str | None = None
+    recursive: bool = True
+    paths_file: Any = None
+    subdirectory: str = ""
+    include_directories: bool = False
+    by_reader: bool = True
+    """Another step's listing may come before the files do, so no reader may be held to it."""
+
+    @classmethod
+    def of(cls, reader: Any) -> "Listing":
+        return cls(reader.data_folder, reader.glob_pattern, reader.recursive, reader.paths_file or None)
+
+    @property
+    def url(self) -> str:
+        return folder_url(self.folder)
+
+    @property
+    def paths_url(self) -> str | None:
+        file = self.paths_file[0] if isinstance(self.paths_file, tuple) else self.paths_file
+        return None if file is None else str(getattr(file, "path", file))
+
+    def key(self, *, redacted: bool = False) -> str:
+        identity = [redact(self.url) if redacted else self.url, self.glob_pattern, self.recursive, str(self.paths_url)]
+        if self.subdirectory or self.include_directories or not self.by_reader:
+            identity += [self.subdirectory, self.include_directories, self.by_reader]
+        return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
+
+    def now(self, fs: Any = None) -> Pin:
+        """List the files, through another client of the same storage if one is given."""
+        if self.paths_file:
+            names, infos = list(get_shard_from_paths_file(self.paths_file, 0, 1)), dict[str, Any]()
+        else:
+            names, infos = self._list(fs or self.folder.fs)
+        files = {name: stamp(infos.get(name, {})) for name in names}
+        is_search = not (self.paths_file or self.subdirectory or self.include_directories)
+        return Pin(
+            redact(self.url),
+            files,
+            repeats=tuple(names) if len(files) < len(names) else None,
+            sealed_folder=seal(self.url),
+            search=Search(self.glob_pattern, self.recursive) if is_search else None,
+        )
+
+    def _list(self, fs: Any) -> tuple[list[str], dict[str, Any]]:
+        # fsspec shares one instance among all users of a folder, and `copy.copy` would return that same one.
+        folder, infos = object.__new__(type(self.folder)), dict[str, Any]()
+        vars(folder).update(vars(self.folder), fs=fs)
+        fs.invalidate_cache()
+
+        # `list_files` fetches each file's size and time and drops them. Keeping them saves a second listing.
+        def keeping(method: Any) -> Any:
+            def call(*args: Any, **kwargs: Any) -> Any:
+                found = method(folder, *args, **kwargs)
+                infos.update(found if isinstance(found, dict) else {})
+                return found
+
+            return call
+
+        folder.find, folder.glob = keeping(type(folder).find), keeping(type(folder).glob)
+        names = _list_files(folder, self.subdirectory, self.recursive, self.glob_pattern, self.include_directories)
+        return names, infos

@@ -1,0 +1,197 @@
+"""Inside a rank: answers each listing of an input from its pin, and notes which of the files the rank reads.
+
+Only the listing is replaced. Whatever the reader then does with it, such as sharding in a way of its own, is unchanged.
+"""
+
+import io
+import json
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import datatrove.io
+from datatrove.io import DataFolder
+from datatrove.pipeline.readers import base
+from datatrove.pipeline.readers.base import BaseDiskReader, BaseReader
+
+from rankmedic.model.messages import StepCount, StepStatus
+from rankmedic.model.pins import Pin, pin_name
+from rankmedic.model.receipts import Reading
+from rankmedic.runner.files import FileTracker
+from rankmedic.runner.hooks import around
+from rankmedic.runner.meter import Meter
+from rankmedic.storage.files import read_whole, write_whole
+from rankmedic.text.sealing import digest
+from rankmedic.workloads.datatrove.guards import PinnedInputVanished
+from rankmedic.workloads.datatrove.listing import Listing
+from rankmedic.workloads.datatrove.steps import disk_readers, folder_url, has_builtin_run, is_builtin
+
+_MAX_PINNED_CALLS = 2
+"""A step that lists a folder more often than this is waiting for files, and must see them arrive."""
+
+
+@dataclass
+class _Use:
+    """How this attempt uses one pin."""
+
+    url: str
+    step: int
+    names: Set[str] = frozenset()
+    files: dict[str, str] = field(default_factory=dict)
+    last_seen: Pin | None = None
+    calls: int = 0
+    fetched: bool = False
+    strided: bool = False
+
+
+class PinnedInputs:
+    def __init__(self, executor: Any, dropped: Set[str], tracker: FileTracker, meter: Meter) -> None:
+        self._logs, self._pipeline, self._dropped = executor.logging_dir, list(executor.pipeline), dropped
+        self._tracker, self._meter = tracker, meter
+        self._uses: dict[str, _Use] = {}
+        self._settled: set[str] = set()
+        """The keys of the listings that no code of the user's can have changed during this attempt."""
+        self._trees: set[str] = set()
+        self.sharding = False
+        tracker.on_read = self._on_read
+        for cls in {type(reader) for _, reader, _ in disk_readers(self._pipeline)}:
+            around(cls, "read_file")(self._read_file)
+
+    def look_before_fetching(self) -> None:
+        """List the inputs that a step may yet fetch, to tell what it fetches from what arrived late."""
+        for place, reader, may_fetch in disk_readers(self._pipeline):
+            listing = Listing.of(reader)
+            if not may_fetch:
+                self._settled.add(listing.key())
+                continue
+            use = self._uses.setdefault(listing.key(), _Use(listing.url, place, last_seen=Pin("", {})))
+            with suppress(FileNotFoundError):
+                use.last_seen = listing.now()
+
+    def names(self, listing: Listing) -> list[str] | None:
+        """Return the answer to a listing, or None if it is not one of an input."""
+        place = self._meter.position()[0]
+        step = self._pipeline[place]
+        by_reader = isinstance(step, BaseReader) or self.sharding or bool(listing.paths_file)
+        if not by_reader and (place or is_builtin(step)):
+            self._trees.add(listing.url)
+            return None
+        listing = replace(listing, by_reader=by_reader)
+        use = self._uses.setdefault(key := listing.key(), _Use(listing.url, place))
+        use.calls += 1
+        pin = self._stored(key)
+        if pin is None or pin.growing or key not in self._settled:
+            pin = self._choose(key, use, pin, listing.now())
+        use.names, use.step = pin.files.keys(), place
+        use.strided = isinstance(step, BaseDiskReader) and has_builtin_run(step)
+        return pin.order
+
+    def is_dropped(self, folder: Any, name: str) -> bool:
+        return bool(self._dropped) and digest(f"{folder_url(folder)}/{name}") in self._dropped
+
+    def is_pinned(self, folder: Any, name: str) -> bool:
+        return any(name in use.names and use.url == folder_url(folder) for use in self._uses.values())
+
+    def readings(self, steps: Sequence[StepCount]) -> tuple[Reading, ...]:
+        def is_limited(place: int) -> bool:
+            step = self._pipeline[place]
+            told = getattr(step, "limit", -1) != -1 or getattr(step, "skip", 0)
+            return bool(told) or steps[place].status is not StepStatus.SUCCESS
+
+        return tuple(
+            Reading(pin=key, files=use.files, strided=use.strided, limited=is_limited(use.step), fetched=use.fetched)
+            for key, use in self._uses.items()
+            if use.calls
+        )
+
+    def trees_listed(self) -> tuple[str, ...]:
+        return tuple(map(digest, self._trees | {use.url for use in self._uses.values()}))
+
+    def release_steps(self) -> None:
+        self._pipeline = []
+
+    def _choose(self, key: str, use: _Use, pin: Pin | None, live: Pin) -> Pin:
+        if use.last_seen is not None:
+            use.fetched |= live.files != use.last_seen.files or use.calls > _MAX_PINNED_CALLS
+        elif key not in self._settled:
+            use.fetched |= self._tracker.started_a_program or self._tracker.wrote_under(use.url)
+        use.last_seen = live
+        if pin is None and live.files:  # an empty list stays unpinned: the cure for "no files" is to supply them
+            self._store(key, live, replace=False)
+            pin = self._stored(key)  # another rank may have been first
+        if pin and use.fetched and not pin.growing and pin.order != live.order:
+            self._store(key, pin := replace(pin, growing=True), replace=True)
+        use.fetched |= bool(pin and pin.growing)
+        return live if pin is None or use.fetched else pin
+
+    def _stored(self, key: str) -> Pin | None:
+        try:
+            fields = json.loads(read_whole(self._logs.fs, f"{self._logs.path}/{pin_name(key)}"))
+        except FileNotFoundError as error:
+            traceback.clear_frames(error.__traceback__)  # or a cycle would keep the steps' open files alive
+            return None
+        return Pin(**{name: fields[name] for name in fields.keys() & Pin.__dataclass_fields__.keys()})
+
+    def _store(self, key: str, pin: Pin, *, replace: bool) -> None:
+        data = json.dumps({"version": 1, **asdict(pin)}).encode()
+        write_whole(self._logs.fs, f"{self._logs.path}/{pin_name(key)}", data, replace=replace)
+
+    def _on_read(self, url: str, stamp: Callable[[], str | None]) -> None:
+        for use in list(self._uses.values()):
+            if (name := url.removeprefix(f"{use.url}/")) in use.names and not use.files.get(name):
+                use.files[name] = stamp() or ""
+
+    def _read_file(self, original: Any, reader: Any, filepath: str, *args: Any, **kwargs: Any) -> Any:
+        if self.is_dropped(reader.data_folder, filepath):
+            return iter(())
+        for use in self._uses.values():
+            if filepath in use.names and use.url == folder_url(reader.data_folder):
+                use.files.setdefault(filepath, "")  # the reader may open it in a way that no hook sees
+        return original(reader, filepath, *args, **kwargs)
+
+
+def install_listing_hooks(current: Callable[[], PinnedInputs | None]) -> None:
+    """Install the hooks before the steps are unpacked, so that the names which they import lead to them."""
+
+    @around(DataFolder, "list_files")
+    def list_files(original: Any, folder: Any, *args: Any, **kwargs: Any) -> Any:
+        options = dict(zip(("subdirectory", "recursive", "glob_pattern", "include_directories"), args, strict=False))
+        names = (inputs := current()) and inputs.names(Listing(folder, **options, **kwargs))
+        return original(folder, *args, **kwargs) if names is None else names
+
+    @around(DataFolder, "get_shard")
+    def get_shard(original: Any, folder: Any, *args: Any, **kwargs: Any) -> Any:
+        if (inputs := current()) is None:
+            return original(folder, *args, **kwargs)
+        inputs.sharding = True
+        try:
+            shard = original(folder, *args, **kwargs)
+        finally:
+            inputs.sharding = False
+        # A dropped file keeps its place in the listing, so that no other file changes rank.
+        return shard and [name for name in shard if not inputs.is_dropped(folder, name)]
+
+    @around(datatrove.io, "get_shard_from_paths_file")
+    def from_paths_file(original: Any, paths_file: Any, rank: int, world_size: int) -> Iterator[str]:
+        reader, inputs = sys._getframe(2).f_locals.get("self"), current()
+        if inputs is None or not isinstance(reader, BaseDiskReader):
+            return (name for name in original(paths_file, rank, world_size))
+        names = inputs.names(replace(Listing.of(reader), paths_file=paths_file)) or []
+        return (name for name in names[rank::world_size] if not inputs.is_dropped(reader.data_folder, name))
+
+    base.get_shard_from_paths_file = datatrove.io.get_shard_from_paths_file
+
+    @around(DataFolder, "open")
+    def open_file(original: Any, folder: Any, path: str, mode: str = "rb", *args: Any, **kwargs: Any) -> Any:
+        inputs = current() if "r" in mode else None
+        if inputs and inputs.is_dropped(folder, path):  # for a reader that shards the listing itself
+            return io.BytesIO() if "b" in mode else io.StringIO()
+        try:
+            return original(folder, path, mode, *args, **kwargs)
+        except FileNotFoundError as error:
+            if inputs and inputs.is_pinned(folder, path):
+                raise PinnedInputVanished(f"the pinned input file {path} is gone") from error
+            raise

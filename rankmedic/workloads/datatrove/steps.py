@@ -1,0 +1,75 @@
+"""What rankmedic knows about the steps of a datatrove pipeline. It runs in the supervisor and in each rank."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from datatrove.io import DataFolder
+from datatrove.pipeline.base import PipelineStep
+from datatrove.pipeline.readers.base import BaseDiskReader, BaseReader
+from datatrove.pipeline.writers.disk_base import DiskWriter
+
+from rankmedic.storage.files import url_of
+
+
+def is_a(step: object, *names: str) -> bool:
+    """Test for datatrove's classes by name, since importing some of them needs libraries that may be missing."""
+    return any(cls.__name__ in names and cls.__module__.startswith("datatrove.") for cls in type(step).__mro__)
+
+
+def is_builtin(step: object) -> bool:
+    return not callable(step) or type(step).__module__.startswith("datatrove.")
+
+
+def has_builtin_run(step: object) -> bool:
+    """Say whether a reader finds and shares out its files in datatrove's own way."""
+    methods = (getattr(type(step), name, None) for name in ("__call__", "run", "read_files_shard"))
+    return all(method.__module__.startswith("datatrove.") for method in methods if method)
+
+
+def disk_readers(pipeline: Sequence[Any]) -> Iterator[tuple[int, Any, bool]]:
+    """Yield each reader of files with its place, and whether code that may fetch those files runs before it."""
+    may_fetch = False
+    for place, step in enumerate(pipeline):
+        if isinstance(step, BaseReader):
+            may_fetch |= not has_builtin_run(step)
+        else:
+            may_fetch |= not is_builtin(step) or any(writers_in(step))
+        if isinstance(step, BaseDiskReader):
+            yield place, step, may_fetch
+
+
+def attributes(holder: object, depth: int = 2) -> Iterator[tuple[object, str, Any]]:
+    """Yield the attributes of a step and of the steps that it holds, such as an exclusion writer."""
+    for name, value in getattr(holder, "__dict__", {}).items():
+        for each in value if isinstance(value, list | tuple) and len(value) < 100 else [value]:
+            yield holder, name, each
+            if depth and isinstance(each, PipelineStep):
+                yield from attributes(each, depth - 1)
+
+
+def writers_in(step: object) -> Iterator[tuple[Any, bool]]:
+    """Yield each writer that a step is or holds, and whether it takes the documents that a filter excludes."""
+    if isinstance(step, DiskWriter):
+        yield step, False
+    for _, name, value in attributes(step):
+        if isinstance(value, DiskWriter):
+            yield value, name == "exclusion_writer"
+
+
+def folders_in(pipeline: Sequence[Any]) -> Iterator[tuple[Any, str, Any]]:
+    """Yield each `DataFolder` of the steps, with its holder and its name there."""
+    return (found for step in pipeline for found in attributes(step) if isinstance(found[2], DataFolder))
+
+
+def folder_url(folder: Any) -> str:
+    return url_of(folder.fs, folder.path)
+
+
+def upload_target(writer: object) -> str | None:
+    """Return where a Hub writer sends its files. Its own output folder is only a working folder."""
+    fields = vars(writer)
+    if is_a(writer, "HuggingFaceDatasetWriter"):
+        return f"hf://datasets/{fields['dataset']}"
+    if is_a(writer, "HuggingFaceBucketWriter"):
+        return f"hf://buckets/{fields['bucket']}/{fields['prefix']}".rstrip("/")
+    return None

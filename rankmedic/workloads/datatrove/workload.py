@@ -1,0 +1,188 @@
+"""One datatrove executor as a workload."""
+
+import json
+import re
+from collections.abc import Set
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Any, Self
+
+from datatrove.executor import LocalPipelineExecutor
+from datatrove.executor.base import ExecutorJSONEncoder
+from datatrove.pipeline.readers.base import BaseReader
+from datatrove.utils.stats import PipelineStats
+
+from rankmedic.errors import PipelineError, describe
+from rankmedic.model.engines import EngineConfig
+from rankmedic.model.events import Setup, StepName
+from rankmedic.model.limits import MAX_WORLD_SIZE
+from rankmedic.model.messages import Job
+from rankmedic.model.pins import Pin
+from rankmedic.storage.folder import Folder
+from rankmedic.storage.layout import stats_name
+from rankmedic.storage.threads import concurrently
+from rankmedic.text.ranges import name_ranks
+from rankmedic.text.sealing import seal
+from rankmedic.workloads.base import Input, Workload
+from rankmedic.workloads.datatrove.engines import config_of
+from rankmedic.workloads.datatrove.fingerprint import fingerprints
+from rankmedic.workloads.datatrove.listing import Listing
+from rankmedic.workloads.datatrove.packing import pack
+from rankmedic.workloads.datatrove.source import PipelineSource
+from rankmedic.workloads.datatrove.steps import disk_readers, folder_url, folders_in, is_builtin, upload_target
+
+_ENTRY = "rankmedic.workloads.datatrove.attempt"
+_WRITTEN_TO = ("output_folder", "local_working_dir")
+
+
+@dataclass(frozen=True, slots=True)
+class PipelineFile:
+    source: PipelineSource
+    module: ModuleType
+    is_script: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatatroveWorkload(Workload):
+    executor: Any
+    file: PipelineFile
+
+    @classmethod
+    def of(cls, executor: Any, file: PipelineFile) -> Self:
+        ranks = _checked_share(executor)
+        folders = [(name, folder) for _, name, folder in folders_in(executor.pipeline)]
+        return cls(
+            executor=executor,
+            file=file,
+            kind=type(executor).__name__,
+            folder=Folder.on(executor.logging_dir.fs, executor.logging_dir.path),
+            world_size=int(executor.world_size),
+            ranks=ranks,
+            steps=tuple(map(_step_name, executor.pipeline)),
+            skips_completed=bool(executor.skip_completed),
+            runs_after_failed_parent=bool(getattr(executor, "run_on_dependency_fail", False)),
+            folders={folder_url(folder): folder.fs for _, folder in folders},
+            source_folders=frozenset(folder_url(folder) for name, folder in folders if name not in _WRITTEN_TO),
+            lists_at_run_time=not all(map(is_builtin, executor.pipeline)),
+        )
+
+    def engine_config(self) -> EngineConfig:
+        return config_of(self.executor)
+
+    def inputs(self) -> list[Input]:
+        waits_for_a_job = bool(getattr(self.executor, "depends_job_id", None))
+        return [
+            Input(
+                key=(listing := Listing.of(reader)).key(),
+                url=listing.url,
+                step=place,
+                list_now=partial(_list_promptly, listing),
+                is_ready=not (may_fetch or waits_for_a_job),
+                reads_all=reader.limit == -1,
+                former_key=listing.key(redacted=True),
+            )
+            for place, reader, may_fetch in disk_readers(self.executor.pipeline)
+        ]
+
+    def setup(self) -> Setup:
+        steps = self.executor.pipeline
+        # A folder that a step fetches into is often a new temporary one each time.
+        readers = [step for place, step, fetched in disk_readers(steps) if not (fetched and place)]
+        outputs = [
+            upload_target(holder) or folder_url(folder)
+            for holder, name, folder in folders_in(steps)
+            if name == "output_folder"
+        ]
+        datasets = [f"hf://datasets/{s.dataset}" for s in steps if isinstance(s, BaseReader) and hasattr(s, "dataset")]
+        return Setup(
+            inputs=tuple(map(seal, [*(_pattern(Listing.of(reader)) for reader in readers), *datasets])),
+            outputs=tuple(map(seal, outputs)),
+            arguments=fingerprints(steps),
+        )
+
+    def setup_in(self, description: bytes) -> Setup | None:
+        """Compare only what `executor.json` gives for certain: the paths of the top-level readers and writers."""
+        inputs, outputs = list[str](), list[str]()
+        try:
+            then = json.loads(description)["pipeline"]
+            for before, step in zip(then, self.executor.pipeline, strict=True):
+                for name, changed in (("data_folder", inputs), ("output_folder", outputs)):
+                    found = re.search(r"path='(.*)', fs=", before.get(name, "")) if isinstance(before, dict) else None
+                    folder = getattr(step, name, None)
+                    if found and folder and not upload_target(step) and found[1].rstrip("/") != folder.path.rstrip("/"):
+                        changed.append(seal(found[1]))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return None
+        now = self.setup()
+        return Setup(inputs=tuple(inputs) if inputs and now.inputs else now.inputs, outputs=tuple(outputs))
+
+    def pack(self) -> Job:
+        # As with datatrove, other nodes get the steps, and do not import the file that defined them.
+        imports = isinstance(self.executor, LocalPipelineExecutor) and not self.file.is_script
+        return Job(
+            entry=_ENTRY,
+            payload=pack(self.executor, self.file.module, self.file.source, import_source=imports),
+            steps=len(self.steps),
+            start_delay=self.executor.randomize_start_duration,
+        )
+
+    def describe(self) -> bytes:
+        # datatrove's own method writes in place, so that a kill can leave half of the file.
+        try:
+            return json.dumps(self.executor, cls=ExecutorJSONEncoder, indent=4, skipkeys=True).encode()
+        except (ValueError, RecursionError) as error:
+            raise PipelineError(f"the executor cannot be written as executor.json: {describe(error)}") from None
+
+    def merge_stats(self, folder: Folder, completed: Set[int]) -> list[str]:
+        ranks, total, missing = sorted(completed), PipelineStats(), []
+        try:
+            files = concurrently(lambda rank: folder.read(stats_name(rank)), ranks, folder.width)
+            for rank, data in zip(ranks, files, strict=True):
+                if data:
+                    total += PipelineStats.from_json(json.loads(data))
+                else:
+                    missing.append(rank)
+            merged = total.to_json()
+        except (AssertionError, ValueError, LookupError, TypeError) as error:
+            return [f"stats.json is not written, because the ranks' stats do not add up: {describe(error)}"]
+        folder.write("stats.json", merged.encode())
+        return [f"stats.json lacks {name_ranks(missing)}, which left no stats."] if missing else []
+
+
+def _list_promptly(listing: Listing) -> Pin:
+    """List through a client of our own, which names a dead endpoint in seconds."""
+    return listing.now(Folder.on(listing.folder.fs, listing.folder.path).fs)
+
+
+def _pattern(listing: Listing) -> str:
+    if listing.paths_file:
+        return f"{listing.url} (the files in {listing.paths_url})"
+    return listing.url + (f"/{listing.glob_pattern}" if listing.glob_pattern else "")
+
+
+def _step_name(step: Any) -> StepName:
+    if not callable(step):
+        return StepName("documents", type(step).__name__)
+    own = getattr(step, "name", None) or getattr(getattr(step, "func", step), "__name__", None)
+    return StepName(str(own or type(step).__name__), type(step).__name__)
+
+
+def _checked_share(executor: Any) -> range:
+    """Refuse an executor that cannot run, and return this machine's share of its ranks."""
+    size = executor.world_size
+    if not isinstance(size, int) or not 1 <= size <= MAX_WORLD_SIZE:
+        raise PipelineError(f"`tasks` must be a whole number from 1 to {MAX_WORLD_SIZE:,}, not {size!r}")
+    first, share = getattr(executor, "local_rank_offset", 0), getattr(executor, "local_tasks", size)
+    if first < 0 or share < 1 or first + share > size:
+        raise PipelineError(f"local_rank_offset={first} and local_tasks={share} name no share of {size} ranks")
+    if not isinstance(workers := getattr(executor, "workers", -1), int) or not (workers >= 1 or workers == -1):
+        raise PipelineError(f"`workers` must be 1 or more, or -1 for no limit, not {workers!r}")
+    if not isinstance(executor.pipeline, list | tuple):
+        raise PipelineError(f"`pipeline` must be a list of steps, not a {type(executor.pipeline).__name__}")
+    for place, step in enumerate(executor.pipeline, 1):
+        if not callable(step) and not isinstance(step, list | tuple):
+            raise PipelineError(
+                f"step {place} is a {type(step).__name__}, not a step, a function or a list of documents"
+            )
+    return range(first, first + share)
