@@ -1,4 +1,4 @@
-"""How sure a share is."""
+"""Computes the confidence interval of a share."""
 
 from math import sqrt
 
@@ -6,7 +6,7 @@ _Z = 1.959963984540054  # The normal distribution's 97.5th percentile.
 
 
 def wilson(successes: float, trials: float) -> tuple[float, float]:
-    """The 95% Wilson score interval, which stays honest for few trials and for shares of 0 or 1."""
+    """Returns the 95% Wilson score interval, which stays honest for few trials and for shares of 0 or 1."""
     if trials == 0:
         return 0.0, 1.0
     centre = successes + _Z**2 / 2

@@ -1,4 +1,4 @@
-"""`rankmedic classify`."""
+"""Runs `rankmedic classify`, which gives the verdict on each of some logs."""
 
 import os
 import sys

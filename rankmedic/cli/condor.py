@@ -1,4 +1,4 @@
-"""`rankmedic condor`."""
+"""Runs `rankmedic condor`, which sums up the errors in HTCondor's logs."""
 
 import heapq
 import json
@@ -30,7 +30,7 @@ def condor(arguments: Namespace) -> int:
 
 
 def _print_json(jobs: Iterable[Job], summary: Summary, logs: Logs) -> None:
-    """A job a line, each written as it is worked out: as one document, a million jobs would fill the memory."""
+    """Prints each job as it is worked out, because a million jobs in one document would fill the memory."""
     sys.stdout.write('{"jobs": [')
     for number, job in enumerate(jobs):
         sys.stdout.write(f"{',' if number else ''}\n{json.dumps(job_dict(job))}")

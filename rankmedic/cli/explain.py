@@ -1,7 +1,8 @@
-"""`rankmedic explain`."""
+"""Runs `rankmedic explain`, which says what failed jobs have in common."""
 
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import fields
 
 from rankmedic.analysis.explain import wording
 from rankmedic.analysis.explain.analysis import analyse
@@ -16,16 +17,7 @@ from rankmedic.errors import RankmedicError
 def explain(arguments: Namespace) -> int:
     if arguments.limit < 1:
         raise RankmedicError(f"--limit must be 1 or more, not {arguments.limit}")
-    options = Options(
-        failed=tuple(arguments.failed),
-        ignore=tuple(arguments.ignore),
-        keep=tuple(arguments.keep),
-        job=arguments.job,
-        host=arguments.host,
-        seconds=arguments.seconds,
-        decimal=arguments.decimal,
-        encoding=arguments.encoding,
-    )
+    options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
     source = read_source(arguments.sources, options, storage_options(arguments.storage_block))
     explanation = analyse(source, options, arguments.limit)
     if arguments.json:
@@ -43,6 +35,6 @@ def _styled(explanation: Explanation) -> Iterator[tuple[str, str]]:
         yield f"\n{number}. {wording.rule_line(finding)}", "bold red"
         yield from ((f"   {text}", "") for text in wording.detail_lines(finding, explanation.noun))
     yield f"\n{wording.CAVEAT if explanation.findings else wording.no_finding(explanation)}", ""
-    for lines, style in ((wording.experiment_lines(explanation), "yellow"), (wording.note_lines(explanation), "dim")):
+    for lines, style in ((wording.retry_lines(explanation), "yellow"), (wording.note_lines(explanation), "dim")):
         if text := "\n".join(lines):
             yield f"\n{text}", style

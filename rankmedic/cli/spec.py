@@ -1,4 +1,4 @@
-"""`rankmedic spec`."""
+"""Runs `rankmedic spec`, which prints the entries of an exit spec."""
 
 from argparse import Namespace
 from difflib import get_close_matches

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankmedic.analysis.condor import files, trails
+from rankmedic.analysis.condor import files, timelines
 from rankmedic.analysis.condor.logs import Logs
 from rankmedic.analysis.condor.summary import job_dict
 from rankmedic.analysis.condor.table import is_condor_log
@@ -182,7 +182,7 @@ def test_jobs_of_two_queues_that_share_an_id_stay_apart(load, name):
 
 
 def test_a_job_that_flaps_keeps_its_first_and_last_entries(load, monkeypatch):
-    monkeypatch.setattr(trails, "MAX_ENTRIES", 40)
+    monkeypatch.setattr(timelines, "MAX_ENTRIES", 40)
     logs = load(events(*[EXECUTING, "007 Shadow exception!\n\tAssertion ERROR"] * 500, EXECUTING, GOOD_END))
     (job,) = logs.jobs()
     assert job.outcome == "succeeded"

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankmedic.analysis.explain.analysis import analyse
-from rankmedic.analysis.explain.chance import log_p
 from rankmedic.analysis.explain.generic import table_source
 from rankmedic.analysis.explain.options import Options
 from rankmedic.analysis.explain.records import Reason
 from rankmedic.analysis.explain.sheet import Sheet
+from rankmedic.analysis.explain.significance import log_p
 from tests.support import pools
 
 

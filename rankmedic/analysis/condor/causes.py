@@ -1,11 +1,11 @@
-"""From HTCondor's codes and messages to a kind of error and its owner."""
+"""Turns HTCondor's codes and messages into a kind of error and its owner."""
 
 import re
 import signal
 from functools import lru_cache
 
 from rankmedic.analysis.condor.kinds import Kind
-from rankmedic.analysis.condor.model import Cause, Owner, Weight
+from rankmedic.analysis.condor.model import Cause, Owner, Priority
 from rankmedic.analysis.condor.secrets import safe_line
 
 USER, SYSTEM, UNKNOWN = Owner.USER, Owner.SYSTEM, Owner.UNKNOWN
@@ -45,7 +45,7 @@ _CODES = {
     for code in codes
 }
 HARMLESS_CODES = (15, 16, 1025)
-"""Submitted on hold, spooling its input, and requeued after a good checkpoint."""
+"""These jobs were submitted on hold, are spooling their input, or were requeued after a good checkpoint."""
 
 # For messages that come without a code. The first match stands.
 _WORDINGS = tuple(
@@ -89,8 +89,8 @@ _CRASHES = (4, 6, 8, 11)
 
 
 @lru_cache(maxsize=4096)
-def cause_of(text: str, code: int, subcode: int, default: Kind, owner: Owner, weight: Weight) -> Cause | None:
-    """What a message and its codes, 0 if it has none, say. None if that is harmless."""
+def cause_of(text: str, code: int, subcode: int, default: Kind, owner: Owner, priority: Priority) -> Cause | None:
+    """Finds the cause that a message and its codes (0 if it has none) name. Returns None if they are harmless."""
     text = safe_line(text)
     detail = f"{text} (code {code}, subcode {subcode})".lstrip() if code else text
     code = code or next((known for pattern, known in _WORDINGS if pattern.search(text)), 0)
@@ -105,24 +105,24 @@ def cause_of(text: str, code: int, subcode: int, default: Kind, owner: Owner, we
     elif code in (3, 21, 26, 34) and (limit := _limit(text, subcode if code in (21, 34) else 0)):
         # Whoever enforces the limit, it was the job that used more than it asked for.
         kind, owner = limit, USER
-    return Cause(kind, owner, weight, detail)
+    return Cause(kind, owner, priority, detail)
 
 
 def removal(text: str) -> Cause:
     text = safe_line(text)
     by_user = re.search(r"condor_rm|by the user|by user|job attribute|OtherJobRemoveRequirements|DAGMan", text)
     owner = SYSTEM if "SYSTEM_PERIODIC_REMOVE" in text else USER if by_user else UNKNOWN
-    return Cause(Kind.REMOVED, owner, Weight.VERDICT, text)
+    return Cause(Kind.REMOVED, owner, Priority.VERDICT, text)
 
 
 @lru_cache(maxsize=1024)
 def exit_cause(number: int, *, signalled: bool) -> Cause | None:
     if not signalled:
-        return Cause(Kind.NONZERO_EXIT, USER, Weight.VERDICT, f"exited with status {number}") if number else None
+        return Cause(Kind.NONZERO_EXIT, USER, Priority.VERDICT, f"exited with status {number}") if number else None
     # Only these have the same number on every Unix.
     name = f" ({signal.Signals(number).name})" if number in (1, 2, 3, 9, 13, 14, 15, *_CRASHES) else ""
     return Cause(
-        Kind.SIGNAL, USER if number in _CRASHES else UNKNOWN, Weight.VERDICT, f"killed by signal {number}{name}"
+        Kind.SIGNAL, USER if number in _CRASHES else UNKNOWN, Priority.VERDICT, f"killed by signal {number}{name}"
     )
 
 

@@ -1,4 +1,4 @@
-"""Timestamps. HTCondor has written them in several ways, some without a year and nearly all without a zone."""
+"""Reads HTCondor's timestamps, of which some have no year and nearly all have no zone."""
 
 import re
 from contextlib import suppress
@@ -23,7 +23,7 @@ class Clock:
         self._stamp = ""
 
     def read(self, stamp: str) -> int | None:
-        """Seconds since 1970 as if the log's zone were UTC. None for a date that does not exist."""
+        """Returns seconds since 1970 as if the log's zone were UTC, or None for a date that does not exist."""
         if stamp != self._stamp:
             if (time := self._parse(stamp)) is None:
                 return None

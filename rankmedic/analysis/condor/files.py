@@ -16,7 +16,7 @@ from rankmedic.text.clean import printable
 from rankmedic.verdicts.logs.spaces import plain_spaces
 
 PIECE = 1 << 20
-"""Characters. A log has to show what it is within its first piece, and a longer line is cut."""
+"""A piece has this many characters. A log must show its kind within the first, and a longer line is cut."""
 
 _STAMPED = re.compile(rf"(?m)^{STAMP}(?= )")
 # Any stamp, and any event's header, begins with a digit or a bracket. No line of an event's body does.
@@ -24,7 +24,7 @@ _LAST_START = re.compile(r"(?s).*\n(?=[\d(])")
 
 
 def is_stream(name: str) -> bool:
-    """Whether it can be read only once."""
+    """Tells whether a log can be read only once."""
     return name == "-" or (os.path.exists(name) and not os.path.isfile(name) and not os.path.isdir(name))
 
 
@@ -41,7 +41,7 @@ def head(name: str) -> str:
 
 
 def pieces(name: str) -> Iterator[str]:
-    """The text of a log, cut between lines and between events, with a newline before every line."""
+    """Yields the text of a log, cut between lines and between events, with a newline before every line."""
     rest = None
     for text in _read(name, PIECE):
         if rest is None:
@@ -98,7 +98,7 @@ def _check(name: str, text: str) -> None:
 
 
 def _without_cut_stamp(text: str) -> str:
-    """`tail -c` can turn 12/25/26 into 2/25/26 or 5/26, which are dates too. The next stamp is then longer."""
+    """Drops a first line whose stamp is shorter than the next, as when `tail -c` turns 12/25/26 into 2/25/26."""
     first = _STAMPED.match(text)
     second = first and _STAMPED.search(text, first.end())
     return text.partition("\n")[2] if first and second and len(first[0]) < len(second[0]) else text

@@ -1,4 +1,4 @@
-"""The kinds of error, each with what to do about it."""
+"""Lists the kinds of error, each with what to do about it."""
 
 from enum import StrEnum, auto
 

@@ -1,4 +1,4 @@
-"""What the logs say of a job."""
+"""Defines the records of what the logs say of a job."""
 
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, StrEnum, auto
@@ -10,7 +10,7 @@ JobId = tuple[int, int]
 Resources = tuple[tuple[str, str | float], ...]
 
 
-class Source(Enum):
+class LogType(Enum):
     SHADOW_LOG = auto()
     EVENT_LOG = auto()
 
@@ -21,7 +21,7 @@ class Owner(StrEnum):
     UNKNOWN = auto()
 
 
-class Outcome(StrEnum):
+class JobOutcome(StrEnum):
     SUCCEEDED = auto()
     FAILED = auto()
     UNFINISHED = auto()
@@ -48,8 +48,8 @@ class State(StrEnum):
     TERMINATED = auto()
 
 
-class Weight(IntEnum):
-    """One mishap leaves several lines. The one that weighs most names the error."""
+class Priority(IntEnum):
+    """Ranks the several lines that one failure leaves. The highest names the error."""
 
     SYMPTOM = auto()
     STATUS = auto()
@@ -62,19 +62,19 @@ class Weight(IntEnum):
 class Cause(NamedTuple):
     kind: Kind
     owner: Owner
-    weight: Weight
-    detail: str
-    """HTCondor's own words, redacted."""
+    priority: Priority
+    detail: str  # HTCondor's own words, redacted
 
 
 class Step(IntEnum):
+    """Says which step in a job's life an event reports."""
+
     # Either log.
     SUSPENDED = auto()
     RESUMED = auto()
     DISCONNECTED = auto()
     RECONNECTED = auto()
-    GAP = auto()
-    """Stands for the entries of a job that were too many to keep."""
+    GAP = auto()  # stands for the entries of a job that were too many to keep
     # The ShadowLog.
     SHADOW_STARTED = auto()
     DELAYED = auto()
@@ -83,7 +83,7 @@ class Step(IntEnum):
     TRANSFERRED = auto()
     TRANSFER_FAILED = auto()
     REMARK = auto()
-    """Any other line with a cause or an ending. It belongs to the run of the shadow that wrote it."""
+    """This is any other line with a cause or an ending. It belongs to the run of the shadow that wrote it."""
     # The event log.
     SUBMITTED = auto()
     RELEASED = auto()
@@ -99,8 +99,8 @@ class Step(IntEnum):
     TERMINATED = auto()
 
 
-class Note(NamedTuple):
-    """The meaning of one line or event. It holds neither job nor time, so that all jobs can share it."""
+class Event(NamedTuple):
+    """Holds the meaning of one line or event. It has neither job nor time, so that all jobs can share it."""
 
     step: Step
     ending: State | None = None
@@ -110,35 +110,30 @@ class Note(NamedTuple):
     resources: Resources = ()
 
 
-Entry = tuple[int, Note]
-"""A note and its time, in seconds on the log's own clock."""
+Entry = tuple[int, Event]  # the time is in seconds on the log's own clock
 
 
 @dataclass(slots=True)
 class Run:
-    """One stay on a machine. What happens to a job in the queue (submitted, held, released) is a run with no stay."""
+    """Records one stay on a machine, or one event in the queue such as a submission or a release."""
 
     start: int
     end: int
-    opener: Step
+    opened_by: Step
     path: list[State] = field(default_factory=list)
     ending: State | None = None
     cause: Cause | None = None
-    survived: list[tuple[int, Cause]] = field(default_factory=list)
-    """The errors that did not end the run, with their times."""
+    survived: list[tuple[int, Cause]] = field(default_factory=list)  # errors that did not end the run
     host: str | None = None
     slot: str | None = None
     resources: Resources = ()
-    whole: bool = True
-    """Whether the logs hold its start."""
+    has_start: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class Error:
+class Error(NamedTuple):
     kind: Kind
     owner: Owner
-    fatal: bool
-    """The job did not go on to exit 0."""
+    fatal: bool  # the job did not go on to exit 0
     time: int
     host: str | None
     detail: str
@@ -147,10 +142,9 @@ class Error:
 @dataclass(frozen=True, slots=True)
 class Job:
     id: str
-    outcome: Outcome
+    outcome: JobOutcome
     states: tuple[State, ...]
     errors: tuple[Error, ...]
     runs: tuple[Run, ...]
     began_before_log: bool
-    pending: bool
-    """Waiting or running when the logs end, so that its errors may yet prove harmless."""
+    pending: bool  # waiting or running when the logs end, so its errors may yet prove harmless

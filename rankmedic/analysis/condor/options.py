@@ -1,4 +1,4 @@
-"""The options of `rankmedic condor`. Every command builds the whole parser, so this imports nothing heavy."""
+"""Declares the options of `rankmedic condor`. Every command builds the whole parser, so it imports nothing heavy."""
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError

@@ -1,4 +1,4 @@
-"""Where a job ran."""
+"""Reads where a job ran."""
 
 import re
 from functools import lru_cache
@@ -11,7 +11,7 @@ _ADDRESS = re.compile(r"<(\[[\da-fA-F:.]{2,50}\]|[\w.-]{1,200}):\d")
 
 
 def place(text: str) -> tuple[str | None, str | None]:
-    """The host and the slot in `slot1_2@node7 <10.0.0.7:9618?alias=node7>`, where either half may be missing."""
+    """Finds the host and the slot in `slot1_2@node7 <10.0.0.7:9618?alias=node7>`. Either half may be missing."""
     return _place(text[:1000])
 
 

@@ -1,4 +1,4 @@
-"""Jobs and their summary, for a terminal."""
+"""Formats jobs and their summary for a terminal."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +6,7 @@ from rich.text import Text
 
 from rankmedic.analysis.condor.clock import text_of
 from rankmedic.analysis.condor.kinds import ADVICE
-from rankmedic.analysis.condor.model import Error, Job, Outcome, Owner
+from rankmedic.analysis.condor.model import Error, Job, JobOutcome, Owner
 from rankmedic.analysis.condor.summary import TOP_HOSTS, KindCount, Summary
 from rankmedic.analysis.intervals import wilson
 from rankmedic.outputs.terminal import excerpt_lines, line
@@ -15,19 +15,19 @@ from rankmedic.text.words import count
 MAX_STATES = 16
 MAX_ERRORS = 4
 
-_COLOURS = {Outcome.SUCCEEDED: "green", Outcome.FAILED: "red", Outcome.UNFINISHED: "yellow"}
+_COLOURS = {JobOutcome.SUCCEEDED: "green", JobOutcome.FAILED: "red", JobOutcome.UNFINISHED: "yellow"}
 
 
 def urgency(job: Job) -> int:
-    """Lost jobs, then those that may yet recover, those that did, and those with no error."""
-    return 3 if not job.errors else 2 if job.outcome is Outcome.SUCCEEDED else int(job.pending)
+    """Sorts lost jobs first, then those that may yet recover, those that did, and those with no error."""
+    return 3 if not job.errors else 2 if job.outcome is JobOutcome.SUCCEEDED else int(job.pending)
 
 
 def summary_lines(summary: Summary) -> Iterator[Text]:
     if not summary.jobs:
         yield line("No job is in these logs.", "bold")
         return
-    outcomes = ", ".join(f"{summary.outcomes[outcome]:,} {outcome}" for outcome in Outcome)
+    outcomes = ", ".join(f"{summary.outcomes[outcome]:,} {outcome}" for outcome in JobOutcome)
     states = ", ".join(f"{number:,} {state}" for state, number in summary.last_states.most_common())
     yield line(f"{count(summary.jobs, 'job')}: {outcomes}{f' ({states})' if states else ''}.", "bold")
     whose = f" {' or '.join(dict.fromkeys(summary.owners))}" if summary.owners else ""
@@ -55,7 +55,7 @@ def summary_lines(summary: Summary) -> Iterator[Text]:
 
 
 def job_lines(job: Job, *, whole: bool = False) -> Iterator[Text]:
-    """`whole` leaves out no state and no error."""
+    """Formats one job. With `whole`, no state and no error is left out."""
     states = list(map(str, job.states if whole else _ends(job.states, MAX_STATES)))
     if not whole and len(job.states) > MAX_STATES:
         states.insert(MAX_STATES // 2, f"({len(job.states) - MAX_STATES:,} more)")
@@ -90,7 +90,7 @@ def _recovery(kind: KindCount) -> str:
 
 
 def _share(share: float) -> str:
-    """Only none is 0%, and only all is 100%."""
+    """Formats a share so that only none is 0% and only all is 100%."""
     if share in (0, 1) or 0.01 <= share <= 0.99:
         return f"{share:.0%}"
     return f"{min(max(share, 0.0001), 0.9999):.2%}"

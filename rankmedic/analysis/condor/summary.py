@@ -7,7 +7,7 @@ from typing import Any
 
 from rankmedic.analysis.condor.clock import text_of
 from rankmedic.analysis.condor.kinds import ADVICE, Kind
-from rankmedic.analysis.condor.model import Error, Job, Outcome, Owner
+from rankmedic.analysis.condor.model import Error, Job, JobOutcome, Owner
 from rankmedic.analysis.intervals import wilson
 
 TOP_HOSTS = 3
@@ -15,7 +15,7 @@ TOP_HOSTS = 3
 
 @dataclass(slots=True)
 class KindCount:
-    """Recovery is counted in jobs: one job that is evicted a hundred times and then finishes is one recovery."""
+    """Counts one kind of error. A job that is evicted a hundred times and then finishes is one recovery."""
 
     kind: Kind
     owner: Owner
@@ -61,9 +61,9 @@ class KindCount:
 
 class Summary:
     def __init__(self, owners: Collection[Owner] = ()) -> None:
-        """With `owners`, only their errors count. Rates are still shares of all the jobs."""
+        """Counts only the errors of `owners`, if there are any. Rates are still shares of all the jobs."""
         self.owners = owners
-        self.outcomes: Counter[Outcome] = Counter()
+        self.outcomes: Counter[JobOutcome] = Counter()
         self.last_states: Counter[str] = Counter()
         self.with_errors = self.began_before_log = 0
         self.left_out: Counter[Owner] = Counter()
@@ -74,7 +74,7 @@ class Summary:
         for job in jobs:
             self.outcomes[job.outcome] += 1
             self.began_before_log += job.began_before_log
-            if job.outcome is Outcome.UNFINISHED:
+            if job.outcome is JobOutcome.UNFINISHED:
                 self.last_states[job.states[-1]] += 1
             if self.owners:
                 self.left_out.update(error.owner for error in job.errors if error.owner not in self.owners)
@@ -111,14 +111,14 @@ class Summary:
 
     @property
     def kinds(self) -> list[KindCount]:
-        """The kinds that cost the most jobs come first."""
+        """Lists the kinds of error, first those that cost the most jobs."""
         return sorted(self._kinds.values(), key=lambda kind: (-kind.fatal, -kind.jobs, kind.kind, kind.owner))
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "kinds": [kind.to_dict() for kind in self.kinds],
             "total": self.jobs,
-            "outcomes": {outcome: self.outcomes[outcome] for outcome in Outcome},
+            "outcomes": {outcome: self.outcomes[outcome] for outcome in JobOutcome},
             "with_errors": self.with_errors,
             "error_rate": self.with_errors / self.jobs if self.jobs else None,
         }
@@ -129,17 +129,7 @@ def job_dict(job: Job) -> dict[str, Any]:
         "id": job.id,
         "outcome": job.outcome,
         "states": job.states,
-        "errors": [
-            {
-                "kind": error.kind,
-                "owner": error.owner,
-                "fatal": error.fatal,
-                "time": text_of(error.time),
-                "host": error.host,
-                "detail": error.detail,
-            }
-            for error in job.errors
-        ],
+        "errors": [error._asdict() | {"time": text_of(error.time)} for error in job.errors],
         "pending": job.pending,
         "began_before_log": job.began_before_log,
     }

@@ -1,4 +1,4 @@
-"""The runs in HTCondor's logs as a table, for `rankmedic explain`."""
+"""Turns the runs in HTCondor's logs into a table for `rankmedic explain`."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,13 +15,13 @@ _CUT_SHORT = (Kind.HELD_BY_USER, Kind.HELD_OR_REMOVED, Kind.REMOVED, Kind.VACATE
 
 
 def is_condor_log(head: bytes) -> bool:
-    """Whether the first bytes of a file, decompressed, are those of a ShadowLog or a job event log."""
+    """Tells whether the first bytes of a file, decompressed, are those of a ShadowLog or a job event log."""
     text = plain(head.decode("utf-8-sig", errors="replace").replace("\r", "\n"))
     return is_event_log(text) or is_shadow_log(text)
 
 
 def rows(paths: Sequence[str]) -> Iterator[Row]:
-    """One row for each run of a job on a machine. `start` is in seconds since 1970, on the log's own clock.
+    """Yields a row for each run of a job on a machine. `start` is in seconds since 1970, on the log's own clock.
 
     A missing value is no evidence: a run that fails early logs less about its slot than one that finishes.
     """
@@ -34,16 +34,16 @@ def rows(paths: Sequence[str]) -> Iterator[Row]:
                 **dict(run.resources),
                 "job": job.id,
                 "failed": run.cause is not None,
-                "seconds": max(0, run.end - run.start) if run.whole else None,
+                "seconds": max(0, run.end - run.start) if run.has_start else None,
                 "host": run.host,
                 "slot": run.slot,
                 "cluster": job.id.partition(".")[0],
-                "start": run.start if run.whole else None,
+                "start": run.start if run.has_start else None,
             }
 
 
 def _is_judged(run: Run) -> bool:
-    """A run that goes on, or that its owner cut short, says nothing of whether it would have failed."""
+    """Tells whether a run failed or succeeded. One that goes on, or that its owner cut short, did neither."""
     if run.ending in (None, State.LEFT_QUEUE) or not (run.host or run.path or run.ending is State.TERMINATED):
         return False
     return not (run.cause and run.cause.kind in _CUT_SHORT and run.cause.owner is Owner.USER)

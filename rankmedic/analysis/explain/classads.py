@@ -1,4 +1,4 @@
-"""The job ads that `condor_history` prints."""
+"""Reads the job ads that `condor_history` prints."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,8 +14,7 @@ from rankmedic.text.words import count
 ATTRIBUTE = re.compile(r"([A-Za-z_][\w.]*) = (.*)")
 
 _REMOVED, _COMPLETED, _HELD = "3", "4", "5"
-_HOLDS_ON_REQUEST = ("", "0", "1", "15", "16")
-"""None, `condor_hold`, submitted on hold, and spooling input."""
+_HOLDS_ON_REQUEST = ("", "0", "1", "15", "16")  # no hold, condor_hold, submitted on hold, and spooling input
 
 _IDS = re.compile(r"(cluster|proc|globaljob|autocluster|dagmanjob)id|.*claimid.*|out|err|autoclusterattrs")
 # What HTCondor writes into an ad while the job runs, or after. The rest was submitted, or describes the machine.
@@ -105,7 +104,7 @@ def history_source(ads: Iterable[Mapping[str, str]], options: Options) -> Attemp
 
 
 def _ending(status: str, by_signal: str, code: str, signal: str, hold: str, last_hold: str, why: str) -> str | None:
-    """`ExitSignal` alone proves nothing: it stays in the ad of a job that was vacated and then finished."""
+    """Says how a job ended. `ExitSignal` alone proves nothing, as it stays when a vacated job later finishes."""
     status, code, signal, hold = (text.removesuffix(".0") for text in (status, code, signal, hold or last_hold))
     if status in (_COMPLETED, ""):  # `-attributes` may have left the status out
         if by_signal.lower() in ("true", "1"):

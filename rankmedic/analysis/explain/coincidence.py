@@ -8,14 +8,13 @@ from math import log
 
 import numpy as np
 
-from rankmedic.analysis.explain.chance import gain, log_p
 from rankmedic.analysis.explain.columns import Ints, Mask
 from rankmedic.analysis.explain.search import Rule
+from rankmedic.analysis.explain.significance import gain, log_p
 
 _BAD_HOST_RISK = 0.05
 _COINCIDENCE_RISK = 0.1
-_DEVIATIONS = 3.1
-"""A chance of one in a thousand."""
+_DEVIATIONS = 3.1  # a chance of one in a thousand
 
 
 class BadHosts:
@@ -29,7 +28,7 @@ class BadHosts:
             self._bad[host] = host > 0 and log_p(int(failures[host]), int(jobs[host]), *overall) < -cost
 
     def account_for(self, rule: Rule) -> bool:
-        """Whether naming the bad hosts says all that the rule says, and more safely."""
+        """Tells whether naming the bad hosts says all that the rule says, and more safely."""
         inside = rule.rows() & self._rows
         touched = self._tally(inside) > 0
         touched[0] = False
@@ -41,7 +40,7 @@ class BadHosts:
         return log_p(bad, hosts, all_bad, self._known) + sum(rule.costs) >= log(_COINCIDENCE_RISK)
 
     def _holds_within_hosts(self, inside: Mask) -> bool:
-        """The test of Mantel and Haenszel, with each bad host as one stratum and all other hosts as another."""
+        """Runs the Mantel-Haenszel test, with each bad host as one stratum and all other hosts as another."""
         strata = np.cumsum(self._bad) * self._bad
         both, group, failures, jobs = (
             np.bincount(strata, self._tally(rows))

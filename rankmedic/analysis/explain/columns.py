@@ -1,4 +1,4 @@
-"""A typed column: its distinct values in order, and for each row the number of its value."""
+"""Stores a typed column as its distinct values in order, and for each row the number of its value."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankmedic.analysis.explain.records import Condition, Op, shown
-from rankmedic.analysis.explain.sheet import Kind
+from rankmedic.analysis.explain.sheet import ColumnType
 
 Mask = NDArray[np.bool_]
 Ints = NDArray[np.integer[Any]]
@@ -23,25 +23,23 @@ _TIME_STEPS = (86400, 3600, 600, 60, 10, 1)
 @dataclass(frozen=True, eq=False)
 class Column:
     name: str
-    kind: Kind
+    kind: ColumnType
     values: Sequence[str] | Floats
-    codes: Ints
-    """1 stands for the first value, and 0 for an empty cell."""
+    codes: Ints  # 1 stands for the first value, and 0 for an empty cell
     rows: int
-    owners: Ints | None = None
-    """Where a row holds a set: the row to which each code belongs."""
+    owners: Ints | None = None  # where rows hold sets, the row to which each code belongs
 
     @property
     def is_ordered(self) -> bool:
-        return self.kind in (Kind.NUMBER, Kind.TIME, Kind.CLOCK)
+        return self.kind in (ColumnType.NUMBER, ColumnType.TIME, ColumnType.CLOCK)
 
     def tally(self, rows: Mask) -> Ints:
-        """How many of these rows have each code."""
+        """Counts how many of these rows have each code."""
         chosen = self.codes[rows if self.owners is None else rows[self.owners]]
         return np.bincount(chosen, minlength=len(self.values) + 1)
 
     def recoded(self, table: Ints) -> Ints:
-        """Each row's entry of `table`, or the highest where it has several."""
+        """Looks up each row's code in `table`, and takes the highest result where a row has several."""
         if self.owners is None:
             return table[self.codes]
         result = np.zeros(self.rows, table.dtype)
@@ -49,7 +47,7 @@ class Column:
         return result
 
     def sole_codes(self) -> Ints:
-        """One code a row: 0 where it has several."""
+        """Returns one code for each row, which is 0 where the row has several."""
         if self.owners is None:
             return self.codes
         alone = np.bincount(self.owners, minlength=self.rows) == 1
@@ -61,7 +59,7 @@ class Column:
 
 @dataclass(frozen=True, slots=True)
 class Term:
-    """A condition, in a column's codes."""
+    """States a condition in a column's codes."""
 
     column: Column
     op: Op
@@ -81,26 +79,30 @@ class Term:
 
     def _value(self) -> str | int | float | bool:
         column = self.column
-        if column.kind is Kind.FLAG:
+        if column.kind is ColumnType.FLAG:
             return bool(column.values[self.code - 1])
         if not column.is_ordered:
             return column.label(self.code)
         value = float(column.values[self.code - 1])
         # Among a few values, such as memory sizes, a real one says more than a round one.
-        if self.op is not Op.EQUAL and (len(column.values) > _FEW_VALUES or column.kind is not Kind.NUMBER):
+        if self.op is not Op.EQUAL and (len(column.values) > _FEW_VALUES or column.kind is not ColumnType.NUMBER):
             value = _roundest(float(column.values[self.code - 2]), value, column.kind)
-        if column.kind is Kind.NUMBER:
+        if column.kind is ColumnType.NUMBER:
             return int(value) if value.is_integer() else value
-        return datetime.fromtimestamp(value, UTC).isoformat().replace("+00:00", "Z" if column.kind is Kind.TIME else "")
+        return (
+            datetime.fromtimestamp(value, UTC)
+            .isoformat()
+            .replace("+00:00", "Z" if column.kind is ColumnType.TIME else "")
+        )
 
 
-def _roundest(low: float, high: float, kind: Kind) -> float:
-    """The simplest number above `low` and up to `high`. Any of them divides the rows alike."""
+def _roundest(low: float, high: float, kind: ColumnType) -> float:
+    """Finds the simplest number above `low` and up to `high`. Any of them divides the rows alike."""
     middle = low / 2 + high / 2
     top = floor(log10(max(abs(low), abs(high))))
     for guess in (
         (round(middle, -power) for power in range(top, top - 17, -1))
-        if kind is Kind.NUMBER
+        if kind is ColumnType.NUMBER
         else (round(middle / step) * step for step in _TIME_STEPS)
     ):
         if low < guess <= high:

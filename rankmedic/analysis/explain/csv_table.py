@@ -79,7 +79,7 @@ def read_csv(chunks: Iterator[str], header: Header, *, unquoted: bool = False) -
             return sheet, rejects if is_whole else [*rejects, (_last_open_quote(path), "UNQUOTED VALUE", "\n")]
 
         sheet, rejects = read("", "") if unquoted and not header.has_quotes else read('"', '"')
-        if rejects and rejects[0][1] == "UNQUOTED VALUE" and "\n" not in rejects[0][2].strip() != "":
+        if rejects and rejects[0][1] == "UNQUOTED VALUE" and len(rejects[0][2].strip().splitlines()) == 1:
             # Text goes on after a closing quote, so the writer used backslashes or gave quotes no meaning.
             database.execute("DROP TABLE reject_errors; DROP TABLE reject_scans")
             other, still = read('"', "\\") if header.has_quotes else read("", "")

@@ -1,4 +1,4 @@
-"""Logging folders as a source: the journal where there is one, and else datatrove's markers and logs."""
+"""Reads logging folders as a source: the journal where there is one, and else datatrove's markers and logs."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

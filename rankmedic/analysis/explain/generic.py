@@ -1,4 +1,4 @@
-"""Any table: `--failed` gives the outcome, and names or options tell which column plays which part."""
+"""Interprets any table: `--failed` gives the outcome, and names or options give the roles of the columns."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ def table_source(sheet: Sheet, options: Options, decimal: str | None = ".") -> A
 
 
 def with_options(source: AttemptTable, options: Options) -> AttemptTable:
-    """A scheduler's table, with the user's word on what failed and on the parts of its columns."""
+    """Overrides a scheduler's table with what the options say of failures and of the roles of its columns."""
     if options.failed:
         outcome = label_failures(source.sheet, options.failed)
         left_out = {**source.left_out, **dict.fromkeys(outcome.columns)}
@@ -65,7 +65,7 @@ def _with_roles(source: AttemptTable, options: Options) -> AttemptTable:
 
 
 def _job_column(sheet: Sheet, failed: Sequence[bool | None], attempt: str | None) -> str | None:
-    """A column whose repeats look like retries: a job that has succeeded is not run again."""
+    """Finds a column whose repeats look like retries, in that a job that has succeeded is not run again."""
     for name in filter(None, map(sheet.find, names.JOBS)):
         cells = sheet.cells(name)
         rows = Counter(filter(None, cells))

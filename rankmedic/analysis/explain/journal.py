@@ -1,10 +1,10 @@
-"""The attempts in a journal as rows, and what a run's report says of them. Importing this loads no numpy."""
+"""Turns a journal's attempts into rows, and into sentences for a run's report. Importing this loads no numpy."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from rankmedic.analysis.explain import wording
-from rankmedic.analysis.explain.sheet import MEMBERS, AttemptTable, Kind, Sheet
+from rankmedic.analysis.explain.sheet import MEMBERS, AttemptTable, ColumnType, Sheet
 from rankmedic.journal.ledger import Attempt, Ledger
 from rankmedic.model.events import Result
 from rankmedic.model.pins import Pin
@@ -14,17 +14,17 @@ MAX_RULES = 3
 _FEWEST_FAILURES = 2
 
 _KINDS = {
-    "input_folder": Kind.SET,
-    "input_file": Kind.SET,
-    "started": Kind.TIME,
-    "log_started": Kind.CLOCK,
-    **dict.fromkeys(("input_bytes", "largest_input_bytes", "input_files", "memory_mb", "cpus"), Kind.NUMBER),
+    "input_folder": ColumnType.SET,
+    "input_file": ColumnType.SET,
+    "started": ColumnType.TIME,
+    "log_started": ColumnType.CLOCK,
+    **dict.fromkeys(("input_bytes", "largest_input_bytes", "input_files", "memory_mb", "cpus"), ColumnType.NUMBER),
 }
 _NO_PROPERTIES = ("rank", "attempt", "failed", "phrase", "seconds", "reading")
 
 
 def insights(ledger: Ledger, pins: Sequence[Pin], world_size: int, runs: Set[str]) -> list[str]:
-    """A few redacted sentences on what the failures of these runs have in common."""
+    """Says in a few redacted sentences what the failures of these runs have in common."""
     results = [attempt.result for attempts in ledger.attempts.values() for attempt in attempts if attempt.run in runs]
     if results.count(Result.FAILED) < _FEWEST_FAILURES or Result.SUCCEEDED not in results:
         return []
@@ -39,12 +39,12 @@ def insights(ledger: Ledger, pins: Sequence[Pin], world_size: int, runs: Set[str
         for finding in explanation.findings
         if not all(term.property == "host" and term.value in named for term in finding.conditions)
     ]
-    experiments = list(wording.experiment_lines(explanation))
-    return [*rules[: MAX_INSIGHTS - len(experiments)], *experiments]
+    retries = list(wording.retry_lines(explanation))
+    return [*rules[: MAX_INSIGHTS - len(retries)], *retries]
 
 
 def _could_stand_out(ledger: Ledger, runs: Set[str]) -> bool:
-    """A rule takes three failed ranks, and blame takes two hosts."""
+    """Tells whether there is enough to analyse: a rule takes three failed ranks, and blame takes two hosts."""
     failed, hosts = set(), set()
     for rank, attempts in ledger.attempts.items():
         for attempt in (attempt for attempt in attempts if attempt.run in runs):
@@ -55,7 +55,7 @@ def _could_stand_out(ledger: Ledger, runs: Set[str]) -> bool:
 
 
 def ranks_source(rows: Iterator[dict[str, Any]], notes: Sequence[str] = ()) -> AttemptTable:
-    """`notes` may grow while the rows are read."""
+    """Builds the table of attempts from rows of ranks. `notes` may grow while the rows are read."""
     sheet = Sheet.of(rows)
     return AttemptTable(
         sheet=sheet,
@@ -67,7 +67,7 @@ def ranks_source(rows: Iterator[dict[str, Any]], notes: Sequence[str] = ()) -> A
         seconds=sheet.find("seconds"),
         file=sheet.find("reading"),
         ending=sheet.find("phrase"),
-        kinds={name: _KINDS.get(name, Kind.TEXT) for name in sheet.names},
+        kinds={name: _KINDS.get(name, ColumnType.TEXT) for name in sheet.names},
         left_out=dict.fromkeys(_NO_PROPERTIES),
         notes=tuple(notes),
     )
@@ -76,7 +76,7 @@ def ranks_source(rows: Iterator[dict[str, Any]], notes: Sequence[str] = ()) -> A
 def attempt_rows(
     ledger: Ledger, pins: Sequence[Pin], world_size: int, runs: Set[str] | None = None, stage: str | None = None
 ) -> Iterator[dict[str, Any]]:
-    """`stage` is given where there are several. Only then can two ranks have read the same file."""
+    """Yields a row for each finished attempt. With `stage`, one of several, rows also name their input files."""
     orders = [(pin, pin.order) for pin in pins]
     for rank, attempts in ledger.attempts.items():
         files = {f"{pin.folder}/{name}": pin.size(name) for pin, order in orders for name in order[rank::world_size]}
@@ -89,7 +89,7 @@ def attempt_rows(
 
 
 def _input_properties(files: Mapping[str, int | None]) -> dict[str, Any]:
-    """Of all the files that a rank is given. How many of them it came to read is part of the outcome."""
+    """Describes all the files that a rank is given. How many of them it came to read is part of the outcome."""
     sizes = [size for size in files.values() if size is not None]
     known = len(sizes) == len(files)
     return {

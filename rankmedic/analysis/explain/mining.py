@@ -6,25 +6,24 @@ from math import exp
 
 import numpy as np
 
-from rankmedic.analysis.explain.axes import BINS, MIN_JOBS, axes_of
 from rankmedic.analysis.explain.coincidence import BadHosts
 from rankmedic.analysis.explain.columns import Column, Mask, Term
+from rankmedic.analysis.explain.conditions import BINS, MIN_JOBS, condition_sets
 from rankmedic.analysis.explain.records import Counts, Finding, Op
 from rankmedic.analysis.explain.search import Rule, Search
-from rankmedic.analysis.explain.table import Table
+from rankmedic.analysis.explain.table import TypedTable
 
 _FINALISTS = 8
-_ALIKE = 0.95
-"""The share of their jobs that two rules must have in common."""
+_ALIKE = 0.95  # the share of their jobs that two rules must have in common
 
 
-def findings(table: Table) -> Iterator[Finding]:
-    """Best first. Each costs one more pass over the table."""
-    axes = list(axes_of(table.properties, table.counted))
+def findings(table: TypedTable) -> Iterator[Finding]:
+    """Yields the findings, best first. Each costs one more pass over the table."""
+    sets = list(condition_sets(table.properties, table.counted))
     rows = table.counted.copy()
     slopes: set[tuple[Column, Op]] = set()
-    while axes and MIN_JOBS <= np.count_nonzero(rows & table.failed) < np.count_nonzero(rows):
-        rules = _finalists(Search(axes, table.failed, rows), table.host)
+    while sets and MIN_JOBS <= np.count_nonzero(rows & table.failed) < np.count_nonzero(rows):
+        rules = _finalists(Search(sets, table.failed, rows), table.host)
         best = _best(rules, table, rows)
         if best is None:
             return
@@ -47,7 +46,7 @@ def _ranked(rules: list[Rule]) -> list[Rule]:
     return sorted(rules, key=lambda rule: (-round(rule.merit, 6), [term.column.name for term in rule.terms]))
 
 
-def _best(rules: Sequence[Rule], table: Table, rows: Mask) -> Rule | None:
+def _best(rules: Sequence[Rule], table: TypedTable, rows: Mask) -> Rule | None:
     if table.host not in table.properties:
         return rules[0] if rules else None
     bad_hosts = BadHosts(table.hosts, table.failed, rows)
@@ -60,8 +59,8 @@ def _best(rules: Sequence[Rule], table: Table, rows: Mask) -> Rule | None:
     return None
 
 
-def _as_host(inside: Mask, table: Table, rows: Mask) -> Term | None:
-    """One machine is no evidence for any property of it, so a rule that picks just one names it."""
+def _as_host(inside: Mask, table: TypedTable, rows: Mask) -> Term | None:
+    """Names the host if these rows are exactly its rows, as one machine is no evidence for any property of it."""
     host = Term(table.host, Op.EQUAL, int(table.hosts[inside].max()))
     return host if host.code and np.array_equal(host.rows() & rows, inside) else None
 
@@ -79,7 +78,7 @@ def _alike(best: Rule, rules: Sequence[Rule], rows: Mask) -> list[Term]:
     return list(found.values())
 
 
-def _finding(best: Rule, rules: Sequence[Rule], table: Table, rows: Mask) -> Finding:
+def _finding(best: Rule, rules: Sequence[Rule], table: TypedTable, rows: Mask) -> Finding:
     inside = best.rows() & table.counted
     endings = table.ending.tally(inside & table.failed)
     commonest = [int(code) for code in np.argsort(-endings, kind="stable") if code and endings[code]]

@@ -1,4 +1,4 @@
-"""What the name of a column says about it."""
+"""Infers the role of a column from its name."""
 
 import re
 
@@ -34,7 +34,7 @@ _SETTINGS = _any_of(
 _VERSIONS = _any_of("version ver release python kernel driver cuda glibc")
 _AMOUNTS = _any_of("memory mem size count cores bytes mb gb rows lines")
 _IDS = _any_of("id uuid guid jobid procid taskid pid uid gid index idx row unnamed rank seq serial")
-_MOMENTS = _any_of("time timestamp date at start started submit submitted")
+_TIMES = _any_of("time timestamp date at start started submit submitted")
 
 
 def _words(name: str) -> set[str]:
@@ -64,12 +64,12 @@ def seconds_in_unit(name: str) -> float:
 
 
 def is_setting(name: str) -> bool:
-    """Of the machine or the job as submitted, so that even a perfect match with failure is believable."""
+    """Tells whether a column describes the machine or the submission, so that a perfect match is believable."""
     return bool(_words(name) & (_SETTINGS | _ASKED_FOR))
 
 
 def is_version(name: str) -> bool:
-    """Python 3.10 is not the number 3.1."""
+    """Tells whether a column holds versions, in which 3.10 is not the number 3.1."""
     words = _words(name)
     return bool(words & _VERSIONS) and not words & _AMOUNTS
 
@@ -78,5 +78,5 @@ def is_id(name: str) -> bool:
     return bool(_words(name) & _IDS)
 
 
-def is_moment(name: str) -> bool:
-    return bool(_words(name) & _MOMENTS)
+def is_timestamp(name: str) -> bool:
+    return bool(_words(name) & _TIMES)

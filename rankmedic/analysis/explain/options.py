@@ -1,6 +1,7 @@
-"""The options of `rankmedic explain`. Every command builds the whole parser, so this imports nothing heavy."""
+"""Declares the options of `rankmedic explain`. Every command builds the whole parser, so it imports nothing heavy."""
 
 from argparse import ArgumentParser
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 MAX_FINDINGS = 10
@@ -8,11 +9,11 @@ MAX_FINDINGS = 10
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
-    """How to read a source. Column names are as the user typed them."""
+    """Says how to read a source. Column names are as the user typed them."""
 
-    failed: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
-    keep: tuple[str, ...] = ()
+    failed: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    keep: Sequence[str] = ()
     job: str | None = None
     host: str | None = None
     seconds: str | None = None

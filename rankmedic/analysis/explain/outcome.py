@@ -1,4 +1,4 @@
-"""Which rows of a table failed, by `--failed COLUMN=VALUE`."""
+"""Decides which rows of a table failed, by `--failed COLUMN=VALUE`."""
 
 import re
 from collections import Counter
@@ -39,7 +39,7 @@ class FailureLabels:
 
 
 def label_failures(sheet: Sheet, texts: Sequence[str]) -> FailureLabels:
-    """A row failed if any test says so."""
+    """Labels a row as failed if any of the `--failed` filters matches it."""
     tests: dict[str, list[FailureFilter]] = {}
     for test in map(FailureFilter.parse, texts):
         tests.setdefault(sheet.named(test.column, "--failed"), []).append(test)
@@ -80,7 +80,7 @@ def _meanings(name: str, uses: Counter[str], tests: list[FailureFilter], *, alon
 
 
 def _canonical(cell: str) -> str:
-    """`TRUE`, `yes`, `1` and `1.0` are one value."""
+    """Normalises a cell, so that `TRUE`, `yes`, `1` and `1.0` are one value."""
     text = cell.casefold()
     if text in spelling.BLANKS:
         return ""

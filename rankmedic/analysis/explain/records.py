@@ -1,4 +1,4 @@
-"""What `explain` finds. All text in these records is redacted, and on one line."""
+"""Defines the records of what `explain` finds. All text in them is redacted, and on one line."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -16,12 +16,11 @@ class Op(StrEnum):
 
 
 class Reason(StrEnum):
-    """Why a column is no property."""
+    """Says why a column is left out of the comparison."""
 
     ID = "id"
     OUTCOME = "outcome"
-    SEPARATES = "separates"
-    """Its name says nothing, but it tells failures from successes as only the outcome itself would."""
+    SEPARATES = "separates"  # it divides failures from successes as only the outcome itself would
     IGNORED = "ignored"
 
 
@@ -44,15 +43,11 @@ class Counts:
 class Finding:
     conditions: tuple[Condition, ...]
     counts: Counts
-    unexplained: Counts
-    """Among the jobs that no better finding covers, which is where it was tested."""
-    p_value: float
-    """Corrected for the number of rules tried."""
+    unexplained: Counts  # among the jobs that no better finding covers, which is where it was tested
+    p_value: float  # corrected for the number of rules tried
     hosts: int
-    alike: tuple[Condition, ...]
-    """Other properties that pick the same jobs, so that the data cannot choose between them."""
-    kinds: dict[str, int]
-    """How its failures ended, the commonest first."""
+    alike: tuple[Condition, ...]  # other properties that pick the same jobs, so the data cannot choose
+    kinds: dict[str, int]  # how its failures ended, the commonest first
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,8 +56,7 @@ class BlackHole:
     failed: int
     total: int
     seconds: float
-    usual_seconds: float
-    """The medians of its failures, and of the successes on other hosts."""
+    usual_seconds: float  # the median of all successes; `seconds` is that of this host's failures
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +68,7 @@ class BlamedHost:
 
 @dataclass(frozen=True, slots=True)
 class BlamedWork:
-    """A file, or a job whose file is unknown, that failed wherever it went."""
+    """Names a file, or a job whose file is unknown, that failed wherever it went."""
 
     name: str
     hosts: tuple[str, ...]
@@ -82,8 +76,7 @@ class BlamedWork:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Explanation:
-    noun: str
-    """What the source calls a job."""
+    noun: str  # what the source calls a job
     failed: int
     total: int
     attempts: int
@@ -98,7 +91,7 @@ class Explanation:
 
 
 def shown(text: str, column: str = "") -> str:
-    """Untrusted text, fit to print. A column called `password` makes a secret of any value."""
+    """Makes untrusted text fit to print. A column called `password` makes a secret of any value."""
     text = redact(" ".join(printable(text).split()))
     if column and MASK in redact(f"{column}=0"):
         return MASK

@@ -1,4 +1,4 @@
-"""Which columns cannot be causes: ids, and those that restate the outcome."""
+"""Finds the columns that cannot be causes: ids, and those that restate the outcome."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from rankmedic.analysis.explain import names
 from rankmedic.analysis.explain.columns import Column, Mask
 from rankmedic.analysis.explain.outcome import SUCCESS_WORDS
 from rankmedic.analysis.explain.records import Reason
-from rankmedic.analysis.explain.sheet import Kind
+from rankmedic.analysis.explain.sheet import ColumnType
 
 _NEARLY_ALL = 0.95
 _ALL_BUT_SLIPS = 0.995
@@ -14,10 +14,10 @@ _ENOUGH = 5
 """With fewer failures or successes than this, chance alone lets a column divide them."""
 
 
-def objection(column: Column, failed: Mask, counted: Mask) -> Reason | None:
-    """`counted` picks one attempt of each job."""
+def exclusion_reason(column: Column, failed: Mask, counted: Mask) -> Reason | None:
+    """Says why a column cannot be a cause, or returns None. `counted` picks one attempt of each job."""
     name = column.name
-    if names.is_outcome(name) or (column.kind is Kind.NUMBER and names.is_duration(name)):
+    if names.is_outcome(name) or (column.kind is ColumnType.NUMBER and names.is_duration(name)):
         return Reason.OUTCOME
     if _is_id(column, counted):
         return Reason.ID
@@ -29,7 +29,7 @@ def objection(column: Column, failed: Mask, counted: Mask) -> Reason | None:
 def _is_id(column: Column, counted: Mask) -> bool:
     uses = column.tally(counted)[1:]
     jobs, distinct = int(uses.sum()), np.count_nonzero(uses)
-    if jobs < _ENOUGH or distinct < 0.9 * jobs or column.kind in (Kind.TIME, Kind.CLOCK):
+    if jobs < _ENOUGH or distinct < 0.9 * jobs or column.kind in (ColumnType.TIME, ColumnType.CLOCK):
         return False
     if not column.is_ordered:
         return bool(uses.max() < _ENOUGH)
@@ -55,7 +55,7 @@ def _separates(column: Column, failed: Mask) -> bool:
         if bad[usual] <= ((1 - _NEARLY_ALL) * failures if word in SUCCESS_WORDS else 0):
             return True
     # A measure with all failures on one side, like the rows that were written.
-    if column.kind is Kind.NUMBER and bad[1:].any() and good[1:].any():
+    if column.kind is ColumnType.NUMBER and bad[1:].any() and good[1:].any():
         failing, passing = np.flatnonzero(bad[1:]), np.flatnonzero(good[1:])
         return bool(failing[-1] < passing[0] or passing[-1] < failing[0])
     return False

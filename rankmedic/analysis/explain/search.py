@@ -1,37 +1,34 @@
-"""The rules that stand out among some rows, after paying for every rule that could have been tried.
+"""Finds the rules that stand out among some rows, after correcting for every rule that could have been tried.
 
-This is Bonferroni's correction with weights: each axis, and each pair of axes, has an equal share of the risk of a
-false finding and divides it among its rules. So a column of 700 hosts does not drown one of two kernels.
+This is Bonferroni's correction with weights: each set of conditions, and each pair of sets, has an equal share of the
+risk of a false finding and divides it among its rules. So a column of 700 hosts does not drown one of two kernels.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
-from math import log
+from math import log, prod
 
 import numpy as np
 
-from rankmedic.analysis.explain.axes import MIN_JOBS, Axis, Scan, scan
-from rankmedic.analysis.explain.chance import gain, log_p
 from rankmedic.analysis.explain.columns import Ints, Mask, Term
+from rankmedic.analysis.explain.conditions import MIN_JOBS, ConditionCounts, ConditionSet, scan
 from rankmedic.analysis.explain.records import Op
+from rankmedic.analysis.explain.significance import gain, log_p
 
 SINGLE_RISK = 0.025
 PAIR_RISK = 0.005
-"""Together, the most that a table of pure noise may give a finding."""
-NEEDLESS_RISK = 0.01
-"""That a true rule is given a second condition which adds nothing."""
-PAIRED_AXES = 40
+"""These two add up to the highest chance that a table of pure noise gives a finding."""
+NEEDLESS_RISK = 0.01  # the chance that a true rule is given a second condition which adds nothing
+PAIRED_SETS = 40
 
 
 @dataclass(frozen=True, slots=True)
 class Rule:
     terms: tuple[Term, ...]
-    costs: tuple[float, ...]
-    """For each term, the logarithm of the number of conditions that it was chosen from."""
+    costs: tuple[float, ...]  # for each term, the logarithm of the number of conditions it was chosen from
     gain: float
-    log_p: float
-    """Corrected."""
+    log_p: float  # corrected for the rules tried
 
     @property
     def merit(self) -> float:
@@ -43,35 +40,36 @@ class Rule:
 
 
 class Search:
-    def __init__(self, axes: Sequence[Axis], failed: Mask, rows: Mask) -> None:
+    def __init__(self, sets: Sequence[ConditionSet], failed: Mask, rows: Mask) -> None:
         self._bad, self._good = rows & failed, rows & ~failed
         self._all = int(self._bad.sum()), int(rows.sum())
-        self._scans = [scan(axis, self._bad, self._good) for axis in axes]
-        self._axis_cost = log(len(axes))
+        self._scans = [scan(conditions, self._bad, self._good) for conditions in sets]
+        self._set_cost = log(len(sets))
         # No group within three standard deviations can pass, and logarithms are dear. This is by size of group.
         rate, sizes = self._all[0] / self._all[1], np.arange(self._all[1] + 1)
         deviations = np.sqrt(rate * (1 - rate) * sizes * (1 - sizes / self._all[1]))
         self._chance_limit = (sizes * rate + 3 * deviations).astype(np.int32)
 
     def singles(self) -> Iterator[Rule]:
-        """The best condition of each axis, where it is beyond chance."""
+        """Yields the best condition of each set, where it is beyond chance."""
         for own in self._scans:
             gains = gain(own.failed, own.total, *self._all)
-            best, cost = int(gains.argmax()), own.cost + self._axis_cost
+            best, cost = int(gains.argmax()), own.cost + self._set_cost
             corrected = log_p(int(own.failed[best]), int(own.total[best]), *self._all) + cost
             if corrected < log(SINGLE_RISK) and own.total[best] >= MIN_JOBS:
-                yield Rule((own.axis.term(best),), (cost,), float(gains[best]), corrected)
+                yield Rule((own.conditions.term(best),), (cost,), float(gains[best]), corrected)
 
     def pairs(self) -> Iterator[Rule]:
-        """The best two conditions of each two axes. Two thresholds of one axis make a range."""
+        """Yields the best pair of conditions from each two sets. Two thresholds of one set make a range."""
         promise = {own: float(gain(own.failed, own.total, *self._all).max()) - own.cost for own in self._scans}
-        chosen = set(sorted(self._scans, key=promise.__getitem__)[-PAIRED_AXES:])
+        chosen = set(sorted(self._scans, key=promise.__getitem__)[-PAIRED_SETS:])
         for a, b in combinations_with_replacement([own for own in self._scans if own in chosen], 2):
-            if (a.axis.column is not b.axis.column or (a is b and a.axis.is_threshold)) and (rule := self._pair(a, b)):
+            can_pair = a.conditions.column is not b.conditions.column or (a is b and a.conditions.is_threshold)
+            if can_pair and (rule := self._pair(a, b)):
                 yield rule
 
     def sharpened(self, rule: Rule) -> Rule | None:
-        """With each threshold moved from its cut to the best value of all. None if a term is then needless."""
+        """Moves each threshold to the best value of all, and returns None if a term is then needless."""
         terms = list(rule.terms)
         for place in (0,) if len(terms) == 1 else (0, 1, 0):
             if terms[place].op is not Op.EQUAL:
@@ -95,7 +93,7 @@ class Search:
         code = int(ends[gain(failed, total, *self._all).argmax()]) + (2 if term.op is Op.BELOW else 1)
         return replace(term, code=code) if 1 < code <= len(term.column.values) else term
 
-    def _pair(self, a: Scan, b: Scan) -> Rule | None:
+    def _pair(self, a: ConditionCounts, b: ConditionCounts) -> Rule | None:
         passed, failed = _crossed(a, b)
         total = failed + passed
         hopeful = np.flatnonzero(failed > self._chance_limit[total])
@@ -104,24 +102,25 @@ class Search:
         gains = gain(failed[hopeful], total[hopeful], *self._all)
         best = int(hopeful[gains.argmax()])
         i, j = divmod(best, len(b.total))
-        counts, costs = (int(failed[best]), int(total[best])), (a.cost + self._axis_cost, b.cost + self._axis_cost)
+        counts, costs = (int(failed[best]), int(total[best])), (a.cost + self._set_cost, b.cost + self._set_cost)
         corrected = log_p(*counts, *self._all) + sum(costs)
         alone = [(int(a.failed[i]), int(a.total[i])), (int(b.failed[j]), int(b.total[j]))]
         if corrected >= log(PAIR_RISK) or not _both_matter(counts, alone, costs):
             return None
-        terms = (a.axis.term(i), b.axis.term(j))
+        terms = (a.conditions.term(i), b.conditions.term(j))
         return Rule(terms[::-1] if a is b and terms[0].op is Op.BELOW else terms, costs, float(gains.max()), corrected)
 
 
-def _crossed(a: Scan, b: Scan) -> Ints:
+def _crossed(a: ConditionCounts, b: ConditionCounts) -> Ints:
     """Counts the successes and the failures for each pair of conditions."""
-    cells = (a.bins & 0xFE).astype(np.uint16) * np.uint16(b.axis.size) + b.bins
-    counts = np.bincount(cells, minlength=2 * a.axis.size * b.axis.size).reshape(a.axis.size, b.axis.size, 2)
-    return b.axis.spread(a.axis.spread(counts).swapaxes(0, 1)).T.reshape(2, -1)
+    shape = a.conditions.size, b.conditions.size, 2
+    cells = (a.bins & 0xFE).astype(np.uint16) * np.uint16(shape[1]) + b.bins
+    counts = np.bincount(cells, minlength=prod(shape)).reshape(shape)
+    return b.conditions.spread(a.conditions.spread(counts).swapaxes(0, 1)).T.reshape(2, -1)
 
 
 def _both_matter(together: tuple[int, int], alone: Sequence[tuple[int, int]], costs: Sequence[float]) -> bool:
-    """Each term must stand out among the rows of the other."""
+    """Tells whether each term stands out among the rows of the other."""
     return all(
         log_p(*together, *other) + cost < log(NEEDLESS_RISK) for other, cost in zip(alone, costs[::-1], strict=True)
     )

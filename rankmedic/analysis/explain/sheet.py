@@ -15,27 +15,24 @@ from rankmedic.text.words import some
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 1000
 MAX_CELLS = 100_000_000
-MEMBERS = "\x1f"
-"""This separates the members of a cell that holds a set."""
+MEMBERS = "\x1f"  # separates the members of a cell that holds a set
 CELL_END = "\0"
 
 T = TypeVar("T")
 
 
-class Kind(Enum):
+class ColumnType(Enum):
     TEXT = auto()
     SET = auto()
     FLAG = auto()
     NUMBER = auto()
-    TIME = auto()
-    """Seconds since 1970."""
-    CLOCK = auto()
-    """The same, on a clock whose time zone is unknown."""
+    TIME = auto()  # seconds since 1970
+    CLOCK = auto()  # the same, on a clock whose time zone is unknown
 
 
 @lru_cache(maxsize=1 << 14)
 def key(name: str) -> str:
-    """`Exit Code`, `exit_code` and `ExitCode` are one name."""
+    """Normalises a column name, so that `Exit Code`, `exit_code` and `ExitCode` are one."""
     return re.sub(r"[\s_-]+", "", name.casefold())
 
 
@@ -96,7 +93,7 @@ class Sheet:
         return kept
 
     def cells(self, name: str | None) -> list[str]:
-        """A column that is not there is empty."""
+        """Returns the stripped cells of a column, or empty ones if `name` is None."""
         if name is None or not self.rows:
             return [""] * self.rows
         text = CELL_END.join(self._columns[name])
@@ -104,7 +101,7 @@ class Sheet:
         return cells if text.split(maxsplit=1) == [text] else list(map(str.strip, cells))
 
     def find(self, *names: str) -> str | None:
-        """The sheet's own spelling of the first of these that it has."""
+        """Returns the sheet's own spelling of the first of these names that it has."""
         return next((self._spellings[key(name)] for name in names if key(name) in self._spellings), None)
 
     def named(self, name: str, option: str) -> str:
@@ -115,11 +112,10 @@ class Sheet:
 
 @dataclass(frozen=True, kw_only=True)
 class AttemptTable:
-    """One row for each attempt, and the names of the columns that play a part of their own."""
+    """Holds one row for each attempt, and the names of the columns that have a role of their own."""
 
     sheet: Sheet
-    failed: Sequence[bool | None]
-    """None where the attempt neither failed nor succeeded."""
+    failed: Sequence[bool | None]  # None where the attempt neither failed nor succeeded
     noun: str = "job"
     job: str | None = None
     attempt: str | None = None
@@ -127,14 +123,11 @@ class AttemptTable:
     seconds: str | None = None
     file: str | None = None
     ending: str | None = None
-    kinds: Mapping[str, Kind] = field(default_factory=dict)
-    """Of the columns that the reader knows to be settled before a job runs. The others are typed and screened."""
-    left_out: Mapping[str, Reason | None] = field(default_factory=dict)
-    """None for a column that the reader made, which is not worth a mention."""
-    decimal: str | None = "."
-    """The mark to assume where a number reads both ways. None if the file gives no hint."""
-    outcome_notes: tuple[str, ...] = ()
-    """On how `failed` was decided."""
+    kinds: Mapping[str, ColumnType] = field(default_factory=dict)
+    """These columns are known to be settled before a job runs. The others are typed and screened."""
+    left_out: Mapping[str, Reason | None] = field(default_factory=dict)  # None for one that the reader made
+    decimal: str | None = "."  # assumed where a number reads both ways; None if the file gives no hint
+    outcome_notes: tuple[str, ...] = ()  # on how `failed` was decided
     notes: tuple[str, ...] = ()
 
 

@@ -1,4 +1,4 @@
-"""The output of `sacct --parsable2`."""
+"""Interprets the output of `sacct --parsable2`."""
 
 import re
 from collections import Counter
@@ -9,7 +9,7 @@ from math import isnan
 from rankmedic.analysis.explain import spelling
 from rankmedic.analysis.explain.csv_table import Header
 from rankmedic.analysis.explain.records import Reason, shown
-from rankmedic.analysis.explain.sheet import MEMBERS, AttemptTable, Kind, Sheet, key
+from rankmedic.analysis.explain.sheet import MEMBERS, AttemptTable, ColumnType, Sheet, key
 from rankmedic.text.words import count, some
 
 MAX_NODES = 20_000
@@ -88,7 +88,7 @@ def slurm_source(sheet: Sheet, broken_rows: int) -> AttemptTable:
     kinds = {}
     if host:
         nodes = cache(lambda cell: MEMBERS.join(expand_nodes(cell)))
-        kinds[sheet.put(host, [nodes(cell) for cell in sheet.cells(host)])] = Kind.SET
+        kinds[sheet.put(host, [nodes(cell) for cell in sheet.cells(host)])] = ColumnType.SET
     if memory := sheet.find("ReqMem"):
         cpus, node_counts = sheet.find("ReqCPUS", "NCPUS", "AllocCPUS"), sheet.find("NNodes", "AllocNodes", "ReqNodes")
         sheet.put(memory, list(map(cache(_megabytes), *map(sheet.cells, (memory, cpus, node_counts)))))
@@ -112,7 +112,7 @@ def slurm_source(sheet: Sheet, broken_rows: int) -> AttemptTable:
 
 
 def expand_nodes(text: str) -> list[str]:
-    """`gpu[01-03,07],cpu5` as five names. None for a job without nodes, or with more than any cluster has."""
+    """Expands `gpu[01-03,07],cpu5` to five names. A list longer than any cluster's gives no names."""
     nodes: list[str] = []
     for group in _NODE_GROUP.findall(text) if text.lower() not in ("none assigned", "(null)") else ():
         names = [""]
@@ -127,7 +127,7 @@ def expand_nodes(text: str) -> list[str]:
 
 
 def _megabytes(text: str, cpus: str, nodes: str) -> float | None:
-    """Older releases mark a request as for each node, `4Gn`, or for each CPU, `4Gc`. Both become one for each node."""
+    """Converts a memory request to MB for each node. Older releases write `4Gn` for a node, and `4Gc` for a CPU."""
     match = _MEMORY.fullmatch(text)
     if not match:
         return None
@@ -138,6 +138,6 @@ def _megabytes(text: str, cpus: str, nodes: str) -> float | None:
 
 
 def _minutes(text: str) -> float | None:
-    """None for UNLIMITED and Partition_Limit."""
+    """Converts a time limit to minutes, and returns None for UNLIMITED and Partition_Limit."""
     minutes = spelling.seconds(text) / 60 if ":" in text else spelling.number(text)
     return None if isnan(minutes) else minutes

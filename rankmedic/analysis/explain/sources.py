@@ -12,6 +12,7 @@ from typing import IO, Any
 from rankmedic.analysis.condor.files import plain
 from rankmedic.analysis.condor.table import is_condor_log
 from rankmedic.analysis.explain.classads import ATTRIBUTE, history_source, is_job_ad, long_records
+from rankmedic.analysis.explain.condor_logs import logs_source
 from rankmedic.analysis.explain.csv_table import possible_headers, read_csv
 from rankmedic.analysis.explain.database import MAX_RECORD
 from rankmedic.analysis.explain.generic import table_source, with_options
@@ -19,7 +20,6 @@ from rankmedic.analysis.explain.json_table import json_records
 from rankmedic.analysis.explain.options import Options
 from rankmedic.analysis.explain.outcome import FailureFilter
 from rankmedic.analysis.explain.records import shown
-from rankmedic.analysis.explain.runs import logs_source
 from rankmedic.analysis.explain.sheet import AttemptTable, Sheet
 from rankmedic.analysis.explain.slurm import is_sacct, slurm_source
 from rankmedic.errors import RankmedicError, StorageError, describe

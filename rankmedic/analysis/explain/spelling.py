@@ -1,4 +1,4 @@
-"""Numbers, times and truth values, as people and spreadsheets write them."""
+"""Parses numbers, times and truth values as people and spreadsheets write them."""
 
 import re
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _NUMBERS = {
 _SPAN = re.compile(r"(?:(\d{1,5})(?:[-+]| days?, ))?(?:(\d{1,6}):)?(\d{1,2}):(\d\d(?:\.\d+)?)", re.ASCII)
 _SUFFIXED = re.compile(r"(\d{1,12}(?:\.\d+)?) ?(ms|s|sec|m|min|h)", re.ASCII)
 _SECONDS_IN = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
-_MOMENT = re.compile(
+_TIMESTAMP = re.compile(
     r"(?P<day>.{6,30}?)(?:,?[ T]+(?P<h>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d(?:\.\d+)?))?"
     r"\s?(?P<half>[AP]M)?(?P<utc> UTC)?)?",
     re.IGNORECASE,
@@ -39,7 +39,7 @@ class AmbiguousError(ValueError):
 
 
 def number(text: str, mark: str = ".") -> float:
-    """NaN for what is none. `4K` and `4 KB` are 4096."""
+    """Parses a number, or returns NaN. `4K` and `4 KB` are 4096."""
     match = _NUMBERS[mark].fullmatch(text.replace("\u2212", "-").replace("\u00a0", " ")) if len(text) < 50 else None
     if not match or not (match["whole"].strip("+-") or match["part"]):
         return nan
@@ -49,7 +49,7 @@ def number(text: str, mark: str = ".") -> float:
 
 
 def seconds(text: str) -> float:
-    """`[D-]HH:MM:SS`, `MM:SS`, `90 s` or a plain number. NaN for anything else."""
+    """Parses `[D-]HH:MM:SS`, `MM:SS`, `90 s` or a plain number, and returns NaN for anything else."""
     if match := _SPAN.fullmatch(text):
         return sum(float(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
     if match := _SUFFIXED.fullmatch(text):
@@ -57,8 +57,8 @@ def seconds(text: str) -> float:
     return number(text)
 
 
-def moments(texts: Sequence[str]) -> tuple[list[float], bool] | None:
-    """Seconds since 1970, and whether the texts name their time zone. None unless all are dates."""
+def timestamps(texts: Sequence[str]) -> tuple[list[float], bool] | None:
+    """Parses dates to seconds since 1970, and says whether they name a zone. Returns None unless all are dates."""
     with suppress(ValueError, OverflowError):
         times = list(map(datetime.fromisoformat, texts))
         zoned = any(time.tzinfo for time in times)
@@ -66,7 +66,7 @@ def moments(texts: Sequence[str]) -> tuple[list[float], bool] | None:
     parts: list[tuple[str, float]] = []
     days, zoned = {}, False
     for text in texts:
-        match = _MOMENT.fullmatch(text)
+        match = _TIMESTAMP.fullmatch(text)
         if not match or (not parts and not any(_midnights([match["day"]], form) for form in _DAYS)):
             return None
         hour = int(match["h"] or 0)

@@ -1,4 +1,4 @@
-"""The attempts of a source as arrays, with the columns that may be causes."""
+"""Turns a table of attempts into arrays, and picks the columns that may be causes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,35 +6,32 @@ from itertools import compress
 
 import numpy as np
 
+from rankmedic.analysis.explain.column_types import ColumnParser
 from rankmedic.analysis.explain.columns import Column, Floats, Ints, Mask
 from rankmedic.analysis.explain.options import Options
-from rankmedic.analysis.explain.parsing import Parser
 from rankmedic.analysis.explain.records import Reason, shown
-from rankmedic.analysis.explain.screening import objection
-from rankmedic.analysis.explain.sheet import AttemptTable, Kind
+from rankmedic.analysis.explain.screening import exclusion_reason
+from rankmedic.analysis.explain.sheet import AttemptTable, ColumnType
 
 
 @dataclass(frozen=True, kw_only=True)
-class Table:
+class TypedTable:
     failed: Mask
-    counted: Mask
-    """One attempt of each job. Retries are no independent trials: a job is retried because it failed."""
+    counted: Mask  # one attempt of each job, because a retry is no independent trial
     properties: tuple[Column, ...]
     job: Column
     host: Column
     file: Column
-    ending: Column
-    """These four are empty where the source does not have them."""
-    hosts: Ints
-    """Each row's host, or 0 if it had several or none."""
+    ending: Column  # these four are empty where the source does not have them
+    hosts: Ints  # each row's host, or 0 if it had several or none
     jobs: Ints
     seconds: Floats
     left_out: dict[str, Reason]
     notes: tuple[str, ...]
 
 
-def build_table(source: AttemptTable, options: Options) -> Table:
-    sheet, parser = source.sheet, Parser(options.decimal or source.decimal)
+def build_table(source: AttemptTable, options: Options) -> TypedTable:
+    sheet, parser = source.sheet, ColumnParser(options.decimal or source.decimal)
     ended = [verdict is not None for verdict in source.failed]
     failed = np.array(list(compress(source.failed, ended)), bool)
 
@@ -43,8 +40,10 @@ def build_table(source: AttemptTable, options: Options) -> Table:
 
     def labels(name: str | None) -> Column:
         if name is None:
-            return Column("", Kind.TEXT, (), np.zeros(len(failed), np.int32), len(failed))
-        return parser.column(name, cells(name), Kind.SET if source.kinds.get(name) is Kind.SET else Kind.TEXT)
+            return Column("", ColumnType.TEXT, (), np.zeros(len(failed), np.int32), len(failed))
+        return parser.column(
+            name, cells(name), ColumnType.SET if source.kinds.get(name) is ColumnType.SET else ColumnType.TEXT
+        )
 
     job, host = labels(source.job), labels(source.host)
     jobs = np.where(job.codes > 0, job.codes, len(job.values) + 1 + np.arange(len(failed)))
@@ -60,12 +59,12 @@ def build_table(source: AttemptTable, options: Options) -> Table:
             if np.count_nonzero(column.tally(counted)[1:] % max(1, int(counted.sum()))) == 0:
                 continue  # empty, or the same for all
             trusted = name in keep or name in source.kinds or name == source.host
-            if reason := None if trusted else objection(column, failed, counted):
+            if reason := None if trusted else exclusion_reason(column, failed, counted):
                 reasons[name] = reason
             else:
                 yield column
 
-    return Table(
+    return TypedTable(
         failed=failed,
         counted=counted,
         properties=tuple(properties()),
@@ -82,7 +81,7 @@ def build_table(source: AttemptTable, options: Options) -> Table:
 
 
 def _one_of_each(jobs: Ints, failed: Mask, attempts: Ints) -> Mask:
-    """A job's first failure, or else its success. That is its first attempt even in a table sorted newest first."""
+    """Marks each job's first failure, or else its success, even in a table that is sorted newest first."""
     order = np.lexsort((attempts, ~failed))
     counted = np.zeros(len(jobs), bool)
     counted[order[np.unique(jobs[order], return_index=True)[1]]] = True

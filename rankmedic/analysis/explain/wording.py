@@ -1,4 +1,4 @@
-"""An explanation as sentences, and as JSON."""
+"""Renders an explanation as sentences, and as JSON."""
 
 import json
 import re
@@ -60,8 +60,8 @@ def detail_lines(finding: Finding, noun: str) -> Iterator[str]:
         yield f"The same {noun}s, or nearly: {some(map(_condition, finding.alike), NAMES)}."
 
 
-def experiment_lines(explanation: Explanation) -> Iterator[str]:
-    """One sentence for each kind of evidence, however many hosts or files it names."""
+def retry_lines(explanation: Explanation) -> Iterator[str]:
+    """Yields one sentence for each kind of evidence from retries, however many hosts or files it names."""
     noun, holes = explanation.noun, explanation.black_holes
     if holes:
         fastest, slowest = (duration(pick(hole.seconds for hole in holes)) for pick in (min, max))
@@ -113,13 +113,13 @@ def _counts(counts: Counts) -> str:
 
 
 def _differ(whole: Counts, part: Counts) -> bool:
-    """By enough to change what a reader makes of the rule."""
+    """Tells whether two counts differ by enough to change what a reader makes of the rule."""
     elsewhere = [counts.failed_elsewhere / counts.total_elsewhere for counts in (whole, part)]
     return part.failed < 0.8 * whole.failed or part.total < 0.8 * whole.total or elsewhere[0] - elsewhere[1] > 0.05
 
 
 def _percent(part: int, whole: int) -> str:
-    """Rounding never turns a few into none, nor most into all."""
+    """Formats a percentage so that rounding never turns a few into none, nor most into all."""
     percent = 100 * part / whole
     if 0 < percent < 0.1:
         return "under 0.1%"

@@ -1,1 +1,1 @@
-"""From evidence to a verdict. Pure functions over frozen records."""
+"""Turns evidence into a verdict, with pure functions over frozen records."""

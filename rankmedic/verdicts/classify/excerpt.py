@@ -1,4 +1,4 @@
-"""The few lines of a log that a person needs: the input file, the user's own frame and the root error."""
+"""Picks the few lines of a log that a person needs: the input file, the user's own frame and the root error."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from rankmedic.text.redact import redact
 from rankmedic.verdicts.classify.matching import Match
 from rankmedic.verdicts.logs.ending import Ending
 from rankmedic.verdicts.logs.records import RECORD
-from rankmedic.verdicts.logs.tracebacks import Frame, Raised, parse_frame
+from rankmedic.verdicts.logs.tracebacks import Frame, LoggedException, parse_frame
 
 MAX_LINES = 30
 MAX_WIDTH = 500
@@ -24,13 +24,13 @@ _SCAFFOLDING = re.compile(r"^Extension modules|\(most recent call first\):$|^---
 
 
 def own_frame(ending: Ending) -> Frame | None:
-    """The innermost frame in the user's code, looking from the root of the chain outwards."""
+    """Finds the innermost frame in the user's code, looking from the root of the chain outwards."""
     frames = (frame for raised in ending.clues for frame in reversed(raised.frames))
     return next((frame for frame in frames if not _LIBRARY.search(frame.path)), None)
 
 
 def excerpt(evidence: Evidence, ending: Ending, match: Match) -> str:
-    """At most `MAX_LINES` redacted lines."""
+    """Returns at most `MAX_LINES` redacted lines that show the failure."""
     input_file = evidence.input_file or ending.input_file
     head = [f"Reading input file {input_file}"] if input_file else []
     body = _exceptions(ending, match.raised) if ending.chain and ending.chain.has_frames else []
@@ -55,7 +55,7 @@ def shorten(line: str) -> str:
     return line if len(line) <= MAX_WIDTH else f"{line[: MAX_WIDTH - 153]} … {line[-150:]}"
 
 
-def _exceptions(ending: Ending, decisive: Raised | None) -> list[str]:
+def _exceptions(ending: Ending, decisive: LoggedException | None) -> list[str]:
     assert ending.chain
     links = ending.chain.links
     if decisive and decisive not in links:
@@ -79,19 +79,19 @@ def _exceptions(ending: Ending, decisive: Raised | None) -> list[str]:
 
 
 def _around(ending: Ending, match: Match) -> list[str]:
-    """The deciding line among its neighbours."""
+    """Returns the deciding line among its neighbours."""
     assert match.at is not None
-    before = [index for index in ending.last_words if index < match.at]
-    after = [index for index in ending.last_words if index > match.at]
+    before = [index for index in ending.final_lines if index < match.at]
+    after = [index for index in ending.final_lines if index > match.at]
     return [*_prose(ending, before)[-4:], *_prose(ending, [match.at, *after])[:7], *_stack_dump(ending)]
 
 
 def _last_lines(ending: Ending) -> list[str]:
-    """The last thing logged as progress, and what followed it."""
-    first = ending.last_words[0] if ending.last_words else len(ending.lines)
+    """Returns the last progress that was logged, and what followed it."""
+    first = ending.final_lines[0] if ending.final_lines else len(ending.lines)
     earlier = [line.text for line in ending.lines[:first] if RECORD.search(line.text) and not line.text.endswith("-")]
     last = [_brief(text) for text in earlier[-2:] if "Reading input file" not in text]
-    return [*last, *_prose(ending, ending.last_words)[-10:], *_stack_dump(ending)]
+    return [*last, *_prose(ending, ending.final_lines)[-10:], *_stack_dump(ending)]
 
 
 def _prose(ending: Ending, indexes: Iterable[int]) -> list[str]:
@@ -100,8 +100,8 @@ def _prose(ending: Ending, indexes: Iterable[int]) -> list[str]:
 
 
 def _stack_dump(ending: Ending) -> list[str]:
-    """Where a crashed or stuck process stood. faulthandler prints the innermost frame first."""
-    frames = [frame for index in ending.last_words if (frame := parse_frame(ending.lines[index].text))]
+    """Shows where a crashed or stuck process stood. faulthandler prints the innermost frame first."""
+    frames = [frame for index in ending.final_lines if (frame := parse_frame(ending.lines[index].text))]
     own = [frame for frame in frames if not _LIBRARY.search(frame.path)]
     return [f'File "{f.path}", line {f.line}, in {f.function}' for f in dict.fromkeys([*own[:1], *frames[:1]])]
 

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 from functools import cache
 
 from rankmedic.model.verdict import Evidence
-from rankmedic.verdicts.classify.clues import Clue, read_clue
-from rankmedic.verdicts.classify.shortlist import Shortlist, Sign
+from rankmedic.verdicts.classify.facts import ExceptionFacts, facts_of
+from rankmedic.verdicts.classify.shortlist import Feature, Shortlist
 from rankmedic.verdicts.logs.ending import Ending
-from rankmedic.verdicts.logs.tracebacks import Raised
+from rankmedic.verdicts.logs.tracebacks import LoggedException
 from rankmedic.verdicts.spec.model import Entry, Pattern, compiled
 
 
 @dataclass(frozen=True, slots=True)
 class Match:
-    """Why a pattern held: the exception and the line that decided, where there are such."""
+    """Records why a pattern held: the exception and the line that decided, where there are such."""
 
-    raised: Raised | None = None
+    raised: LoggedException | None = None
     line: str | None = None
     at: int | None = None
 
@@ -23,24 +23,24 @@ class Match:
 class Matcher:
     def __init__(self, evidence: Evidence, ending: Ending) -> None:
         self._evidence, self._ending = evidence, ending
-        self._clues = [read_clue(raised) for raised in ending.clues]
-        self._last_words = "\n".join(ending.lines[index].text for index in ending.last_words).encode()
+        self._exceptions = [facts_of(raised) for raised in ending.clues]
+        self._final_lines = "\n".join(ending.lines[index].text for index in ending.final_lines).encode()
         self._seconds = evidence.seconds if evidence.seconds is not None else ending.seconds
         # A death by signal also counts under the code that a shell would give it.
         self._exit_codes = {evidence.exit_code, evidence.signal + 128 if evidence.signal else None}
 
     def candidates(self, shortlist: Shortlist) -> list[Entry]:
-        signs: list[Sign] = [("signal", self._evidence.signal), ("scheduler_state", self._evidence.state)]
-        signs += (("exit_code", code) for code in self._exit_codes)
-        texts = {self._last_words}
-        for clue in self._clues:
-            texts |= {clue.message, clue.prose}
-            for key, values in (("exception", clue.names), ("errno", clue.errnos), ("http_status", clue.statuses)):
-                signs += ((key, value) for value in values)
-        return shortlist.entries(signs, texts)
+        features: list[Feature] = [("signal", self._evidence.signal), ("scheduler_state", self._evidence.state)]
+        features += (("exit_code", code) for code in self._exit_codes)
+        texts = {self._final_lines}
+        for facts in self._exceptions:
+            texts |= {facts.message, facts.prose}
+            for key, values in (("exception", facts.names), ("errno", facts.errnos), ("http_status", facts.statuses)):
+                features += ((key, value) for value in values)
+        return shortlist.entries(features, texts)
 
     def first(self, patterns: tuple[Pattern, ...]) -> Match | None:
-        """A match of one of the patterns, preferring one that points at a line."""
+        """Returns a match of one of the patterns, preferring one that points at a line."""
         found = None
         for pattern in patterns:
             match = self._match(pattern)
@@ -54,7 +54,7 @@ class Matcher:
             return None
         matches: list[Match | None] = []
         if pattern.exception or pattern.errno or pattern.http_status or pattern.message:
-            if not (match := next(filter(None, (self._fits(pattern, clue) for clue in self._clues)), None)):
+            if not (match := next(filter(None, (self._fits(pattern, facts) for facts in self._exceptions)), None)):
                 return None
             matches.append(match)
         if pattern.log:
@@ -75,26 +75,26 @@ class Matcher:
             and (pattern.ran_for is None or self._seconds >= pattern.ran_for)
         )
 
-    def _fits(self, pattern: Pattern, clue: Clue) -> Match | None:
+    def _fits(self, pattern: Pattern, facts: ExceptionFacts) -> Match | None:
         if (
-            (pattern.exception and clue.names.isdisjoint(_lowered(pattern.exception)))
-            or (pattern.errno and clue.errnos.isdisjoint(pattern.errno))
-            or (pattern.http_status and clue.statuses.isdisjoint(pattern.http_status))
+            (pattern.exception and facts.names.isdisjoint(_lowered(pattern.exception)))
+            or (pattern.errno and facts.errnos.isdisjoint(pattern.errno))
+            or (pattern.http_status and facts.statuses.isdisjoint(pattern.http_status))
         ):
             return None
-        line = self._ending.lines[clue.raised.at].text
+        line = self._ending.lines[facts.raised.at].text
         if pattern.message:
             # A pattern that names the exception knows what its message holds.
-            text = clue.message if pattern.exception else clue.prose
+            text = facts.message if pattern.exception else facts.prose
             if (number := _line_number(pattern.message, text)) is None:
                 return None
-            line = clue.raised.message.split("\n")[number] if number else line
-        return Match(clue.raised, line, clue.raised.at)
+            line = facts.raised.message.split("\n")[number] if number else line
+        return Match(facts.raised, line, facts.raised.at)
 
     def _logged(self, regexes: tuple[str, ...]) -> Match | None:
-        if (number := _line_number(regexes, self._last_words)) is None:
+        if (number := _line_number(regexes, self._final_lines)) is None:
             return None
-        at = self._ending.last_words[number]
+        at = self._ending.final_lines[number]
         return Match(None, self._ending.lines[at].text, at)
 
 

@@ -8,27 +8,28 @@ import re2
 
 from rankmedic.verdicts.spec.model import Entry, Pattern, Spec, compiled
 
-Sign = tuple[str, Hashable]
-"""A key of a pattern, and one of its values."""
-_ALWAYS: Sign = ("always", None)
+Feature = tuple[str, Hashable]  # a key of a pattern, and one of its values
+_ALWAYS: Feature = ("always", None)
 _EXACT_KEYS = ("errno", "http_status", "exit_code", "signal", "scheduler_state")
 
 
 class Shortlist:
     def __init__(self, entries: Sequence[Entry]) -> None:
         self._entries = entries
-        self._places: dict[Sign, set[int]] = defaultdict(set)
+        self._places: dict[Feature, set[int]] = defaultdict(set)
         for place, entry in enumerate(entries):
-            for sign in _one_is_needed(entry.pattern):
-                self._places[sign].add(place)
+            for feature in _required_features(entry.pattern):
+                self._places[feature].add(place)
         self._regexes = [str(value) for key, value in self._places if key == "regex"]
         self._filter = _filter_of(self._regexes)
 
-    def entries(self, signs: Iterable[Sign], texts: Iterable[bytes]) -> list[Entry]:
-        """In order of precedence."""
-        found = {_ALWAYS, *signs}
+    def entries(self, features: Iterable[Feature], texts: Iterable[bytes]) -> list[Entry]:
+        """Returns the entries that may match, in order of precedence."""
+        found = {_ALWAYS, *features}
         found.update(("regex", regex) for text in texts for regex in self._possible_in(text))
-        return [self._entries[place] for place in sorted({p for sign in found for p in self._places.get(sign, ())})]
+        return [
+            self._entries[place] for place in sorted({p for feature in found for p in self._places.get(feature, ())})
+        ]
 
     def _possible_in(self, text: bytes) -> list[str]:
         if self._filter is None:
@@ -42,7 +43,7 @@ def shortlist_of(spec: Spec) -> Shortlist:
 
 
 def _filter_of(regexes: Sequence[str]) -> re2.Filter | None:
-    """It looks only for the words that each regex needs. A `re2.Set` of the whole regexes is far slower."""
+    """Builds a filter on the words that each regex needs. A `re2.Set` of the whole regexes is far slower."""
     if not regexes:
         return None
     words = re2.Filter()
@@ -55,8 +56,8 @@ def _filter_of(regexes: Sequence[str]) -> re2.Filter | None:
     return words
 
 
-def _one_is_needed(patterns: Iterable[Pattern]) -> Iterator[Sign]:
-    """Evidence that shows none of these signs matches none of the patterns."""
+def _required_features(patterns: Iterable[Pattern]) -> Iterator[Feature]:
+    """Yields features of which evidence must have at least one to match any of the patterns."""
     for pattern in patterns:
         if regexes := pattern.message or pattern.log:
             yield from (("regex", regex) for regex in regexes)
@@ -65,6 +66,6 @@ def _one_is_needed(patterns: Iterable[Pattern]) -> Iterator[Sign]:
         elif key := next((key for key in _EXACT_KEYS if getattr(pattern, key)), None):
             yield from ((key, value) for value in getattr(pattern, key))
         elif inner := pattern.any or pattern.all[:1]:
-            yield from _one_is_needed(inner)
+            yield from _required_features(inner)
         else:
             yield _ALWAYS

@@ -1,4 +1,4 @@
-"""The verdict on one attempt: the first entry of the spec that its evidence matches."""
+"""Gives the verdict on one attempt, which is the first entry of the spec that its evidence matches."""
 
 import hashlib
 import re
@@ -59,7 +59,7 @@ def _first_match(evidence: Evidence, ending: Ending, spec: Spec) -> tuple[Entry,
 
 
 def _signature(entry: Entry, ending: Ending, match: Match) -> str:
-    """One fix cures all ranks of a transient or resource kind. Other failures are told apart by error and place."""
+    """Names the group of ranks that one fix cures: a transient or resource kind, or else one error at one place."""
     raised = match.raised or (ending.clues[0] if ending.clues and match.line is None else None)
     if raised is None or entry.needs or entry.behavior in (Behavior.TRANSIENT_NORMAL, Behavior.TRANSIENT_CONFLICT):
         return entry.phrase

@@ -1,1 +1,1 @@
-"""Log text: cleaning, redacting and parsing. Standard library only, since the probe carries some of it."""
+"""Parses log text. It uses only the standard library, since the runner carries some of it."""

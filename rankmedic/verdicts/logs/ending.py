@@ -8,10 +8,9 @@ from datetime import datetime
 from rankmedic.text.clean import Line, clean_lines
 from rankmedic.verdicts.logs.records import RECORD, first_time, last_input_file
 from rankmedic.verdicts.logs.spaces import plain_spaces
-from rankmedic.verdicts.logs.tracebacks import Chain, Raised, parse
+from rankmedic.verdicts.logs.tracebacks import Chain, LoggedException, parse
 
-MAX_ENDING_LINES = 300
-"""How many of the last lines, tracebacks apart, are read for signs of the failure."""
+MAX_ENDING_LINES = 300  # this many of the last lines, tracebacks apart, are searched for the failure
 
 _PROGRESS_LEVELS = ("INFO", "SUCCESS", "DEBUG", "TRACE")
 _TRAINING_STEP = re.compile(r"(?i)\b(?:epoch|step|iter(?:ation)?|batch)[ :=\[]+\d.*\b(?:loss|lr|acc\w*|tokens)\b")
@@ -38,24 +37,19 @@ _LAUNCHED, _DONE = "Launching pipeline for", "Processing done for"
 
 @dataclass(frozen=True, slots=True)
 class Ending:
-    lines: tuple[Line, ...]
-    """The cleaned end of the log. All indexes below point into it."""
-    chain: Chain | None
-    """The exception chain that ended the attempt."""
-    clues: tuple[Raised, ...]
-    """That chain's links, root first; then, where it is missing or only a wrapper, the other errors of the ending."""
-    last_words: tuple[int, ...]
-    """Lines since the last sign of progress, without frames and source lines."""
+    lines: tuple[Line, ...]  # the cleaned end of the log, into which all indexes below point
+    chain: Chain | None  # the exception chain that ended the attempt
+    clues: tuple[LoggedException, ...]
+    """These are the chain's links, root first, and the other final errors if it is missing or only a wrapper."""
+    final_lines: tuple[int, ...]  # those since the last progress, without frames and source lines
     input_file: str | None
-    seconds: float
-    """The time between the first and the last record."""
+    seconds: float  # between the first and the last record
     last_time: datetime | None
-    finished: bool
-    """The pipeline logged that it was done."""
+    finished: bool  # the pipeline logged that it was done
 
 
 def find_ending(text: str, *, killed: bool = False) -> Ending:
-    """`killed` says that a signal ended the process, so that only a traceback of the rank itself can count."""
+    """Parses the end of a log. If a signal `killed` the process, only a traceback of the rank itself counts."""
     lines = clean_lines(plain_spaces(_last_stretch(text)))
     parsed = parse(lines)
     records = {i: match for i, line in enumerate(lines) if " | " in line.text and (match := RECORD.search(line.text))}
@@ -71,7 +65,7 @@ def find_ending(text: str, *, killed: bool = False) -> Ending:
     if chain:
         progress = min(progress, chain.start - 1)
 
-    last_words = tuple(
+    final_lines = tuple(
         i
         for i in range(progress + 1, len(lines))
         if lines[i].text and i not in parsed.structure and not (i in records and records[i]["level"] == "WARNING")
@@ -81,7 +75,7 @@ def find_ending(text: str, *, killed: bool = False) -> Ending:
         clues[:0] = [link for other in live if other is not chain for link in other.links]
         taken = {link.at for other in parsed.chains for link in other.links}
         if not killed:
-            clues += [clue for i in last_words if i not in taken and (clue := _error_line(lines[i].text, i))]
+            clues += [clue for i in final_lines if i not in taken and (clue := _error_line(lines[i].text, i))]
     elif not fatal:
         clues += [link for other in live if other.stream != chain.stream for link in other.links]
 
@@ -91,7 +85,7 @@ def find_ending(text: str, *, killed: bool = False) -> Ending:
         lines=tuple(lines),
         chain=chain,
         clues=tuple(clues),
-        last_words=last_words,
+        final_lines=final_lines,
         input_file=last_input_file(text),
         seconds=(last_time - began).total_seconds() if began and last_time else 0.0,
         last_time=last_time,
@@ -100,14 +94,14 @@ def find_ending(text: str, *, killed: bool = False) -> Ending:
 
 
 def _last_stretch(text: str) -> str:
-    """Skip what comes before datatrove's last move to a new input file: the rank lived through it."""
+    """Skips what comes before datatrove's last move to a new input file, as the rank lived through it."""
     failed = text.rfind(":_run_for_rank:")
     start = text.rfind("Reading input file ", 0, failed if failed >= 0 else len(text))
     return text[text.rfind("\n", 0, start) + 1 :] if start >= 0 else text
 
 
 def _was_warned_of(chain: Chain, lines: Sequence[Line]) -> bool:
-    """Whether the traceback belongs to the warning before it, and is not an uncaught one that happens to follow.
+    """Tells whether a traceback belongs to the warning before it, and is no uncaught one that happens to follow.
 
     A caught one begins at its `try`, unless loguru adds the frames above and marks that place with `>`.
     """
@@ -123,7 +117,7 @@ def _points_elsewhere(chain: Chain) -> bool:
 
 
 def _likeliest(chains: list[Chain]) -> Chain | None:
-    """The last chain, preferring one of the main thread, and one with frames."""
+    """Picks the last chain, preferring one of the main thread, and one with frames."""
     return max(
         chains,
         key=lambda c: (not _ASIDE.search(c.introduction), c.has_frames, c.end),
@@ -131,9 +125,9 @@ def _likeliest(chains: list[Chain]) -> Chain | None:
     )
 
 
-def _error_line(text: str, index: int) -> Raised | None:
-    """A line that reports an error, as an exception without frames. Its type is empty unless the line names one."""
+def _error_line(text: str, index: int) -> LoggedException | None:
+    """Reads an error line as an exception without frames. Its type is empty unless the line names one."""
     if not _ERROR.search(text) or _WARNING.search(text) or _INFORMATION.search(text):
         return None
     named = _NAMED_EXCEPTION.search(text)
-    return Raised(named[1], named[2] or "", index) if named else Raised("", text, index)
+    return LoggedException(named[1], named[2] or "", index) if named else LoggedException("", text, index)

@@ -1,4 +1,4 @@
-"""The lines that loguru, datatrove and Slurm write."""
+"""Recognises the lines that loguru, datatrove and Slurm write."""
 
 import re
 from datetime import datetime
@@ -16,7 +16,7 @@ _TIME = re.compile(r"(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)[.,]\d+(?:\x1b\[0m)? \| 
 
 
 def scheduler_lines(out: str) -> list[str]:
-    """What Slurm itself wrote last into a job's `.out` file."""
+    """Returns the last lines that Slurm itself wrote into a job's `.out` file."""
     return [line for line in out.splitlines() if _SCHEDULER.match(line)][-20:]
 
 
@@ -27,7 +27,7 @@ def last_input_file(text: str) -> str | None:
 
 
 def first_time(text: str) -> datetime | None:
-    """The time of the first record, on the clock of the machine that wrote it."""
+    """Returns the time of the first record, on the clock of the machine that wrote it."""
     match = _TIME.search(text)
     try:
         return datetime.fromisoformat(match[1]) if match else None

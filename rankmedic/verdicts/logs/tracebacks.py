@@ -36,8 +36,8 @@ class Frame:
 
 
 @dataclass(frozen=True, slots=True)
-class Raised:
-    """One exception of a chain. `at` is the index of its `Type: message` line."""
+class LoggedException:
+    """Holds one exception of a chain. `at` is the index of its `Type: message` line."""
 
     type: str
     message: str
@@ -51,12 +51,10 @@ class Raised:
 
 @dataclass(frozen=True, slots=True)
 class Chain:
-    links: tuple[Raised, ...]
-    """Root first."""
+    links: tuple[LoggedException, ...]  # root first
     start: int
     stream: str
-    introduction: str
-    """The log record or other line that led into the traceback."""
+    introduction: str  # the log record or other line that led into the traceback
 
     @property
     def end(self) -> int:
@@ -68,14 +66,13 @@ class Chain:
 
 
 @dataclass(frozen=True, slots=True)
-class Parsed:
+class Tracebacks:
     chains: tuple[Chain, ...]
-    structure: frozenset[int]
-    """Indexes of frames, source lines and other traceback scaffolding, whose words say nothing of the failure."""
+    structure: frozenset[int]  # indexes of frames, source lines and the like, which say nothing of the failure
 
 
-def parse(lines: Sequence[Line]) -> Parsed:
-    streams: dict[str, _Stream] = defaultdict(_Stream)
+def parse(lines: Sequence[Line]) -> Tracebacks:
+    streams: dict[str, _ProcessReader] = defaultdict(_ProcessReader)
     for index, line in enumerate(lines):
         streams[line.stream].feed(index, line.text)
     chains = [
@@ -85,7 +82,7 @@ def parse(lines: Sequence[Line]) -> Parsed:
         if draft.links
     ]
     structure = frozenset(index for stream in streams.values() for index in stream.structure)
-    return Parsed(tuple(sorted(chains, key=lambda chain: chain.end)), structure)
+    return Tracebacks(tuple(sorted(chains, key=lambda chain: chain.end)), structure)
 
 
 def parse_frame(text: str) -> Frame | None:
@@ -99,17 +96,17 @@ def _is_exception(text: str) -> bool:
 
 
 @dataclass
-class _Draft:
+class _OpenChain:
     start: int
     introduction: str
-    links: list[Raised] = field(default_factory=list)
+    links: list[LoggedException] = field(default_factory=list)
 
 
-class _Stream:
+class _ProcessReader:
     """Reads the lines of one process."""
 
     def __init__(self) -> None:
-        self.drafts: list[_Draft] = []
+        self.drafts: list[_OpenChain] = []
         self.structure: list[int] = []
         self._frames: list[Frame] | None = None  # a list while inside a traceback
         self._message_lines = 0  # above 0 while an exception's message may go on
@@ -141,7 +138,7 @@ class _Stream:
         self._blank = not text
 
     def _read(self, index: int, text: str) -> bool:
-        """Take one line. True if it is scaffolding."""
+        """Takes one line, and returns True if it is only part of a traceback's structure."""
         if text.startswith(_LINK):
             if self._quoted:  # it was no quotation, but a cause whose frames were cleared, as huggingface_hub does
                 at, match, self._introduction = self._quoted
@@ -213,14 +210,14 @@ class _Stream:
 
     def _open(self, index: int) -> None:
         if not (self._linked and self.drafts):
-            self.drafts.append(_Draft(index, self._introduction))
+            self.drafts.append(_OpenChain(index, self._introduction))
             self._nested = False
         self._frames, self._linked, self._message_lines = [], False, 0
         self._introduction, self._record_lines, self._quoted = "", 0, None
 
     def _raise(self, index: int, match: re.Match[str]) -> None:
         links = self.drafts[-1].links
-        raised = Raised(match["type"], match["message"] or "", index, tuple(self._frames or ()))
+        raised = LoggedException(match["type"], match["message"] or "", index, tuple(self._frames or ()))
         if len(links) >= MAX_LINKS:
             del links[MAX_LINKS // 2]
         links.insert(0 if self._nested else len(links), raised)

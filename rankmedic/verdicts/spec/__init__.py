@@ -1,1 +1,1 @@
-"""The exit spec: the ordered, declarative list of ways in which an attempt ends."""
+"""Holds the exit spec, which is the ordered list of the ways in which an attempt ends."""

@@ -1,4 +1,4 @@
-"""Entries for people and programs to read. The JSON and the YAML load again as a spec."""
+"""Formats entries for people and programs to read. The JSON and the YAML load again as a spec."""
 
 from collections.abc import Sequence
 from typing import Any

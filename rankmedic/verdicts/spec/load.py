@@ -21,7 +21,7 @@ _HERE = Path(__file__).parent
 
 
 def load_spec(source: str | PathLike[str] | None = None) -> Spec:
-    """The built-in spec, the OpenPAI table for `openpai`, or a file's entries in front of the built-in ones."""
+    """Loads the built-in spec, the OpenPAI table for `openpai`, or a file's entries in front of the built-in ones."""
     if source is None:
         return _builtin()
     if source == "openpai":
@@ -41,7 +41,7 @@ def load_spec(source: str | PathLike[str] | None = None) -> Spec:
 
 
 def _amended(entry: Entry, change: Entry) -> Entry:
-    """A built-in entry, in its place and with its pattern, with the fields that the user's namesake states."""
+    """Updates a built-in entry with the fields that the user's entry of the same phrase states."""
     fields = change.model_fields_set - {"pattern"}
     if fields & {"behavior", "reaction", "needs"}:
         change, fields = change.completed(), fields | {"behavior", "reaction", "needs"}
@@ -104,7 +104,7 @@ def _read(path: Path, *, trusted: bool = False) -> tuple[Entry, ...]:
 
 
 def _depths(value: object, depth: int) -> Iterator[int]:
-    """The depth of each value. Aliases can make a small file hold endlessly many."""
+    """Yields the depth of each value, lazily, because aliases can make a small file hold endlessly many."""
     yield depth
     for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         yield from _depths(child, depth + 1)

@@ -1,4 +1,4 @@
-"""The schema of a spec file."""
+"""Defines the schema of a spec file."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _CODE_POINT = re.compile(r"(?i)(?<![-\\])\\x(?:\{([\da-f]{1,4})\}|([\da-f]{2}))(
 
 @cache
 def compiled(regex: str) -> Any:
-    """RE2 matches in linear time, so no pattern can stall on a long line. `^` and `$` match at each line."""
+    """Compiles a pattern with RE2, which cannot stall on a long line. `^` and `$` match at each line."""
     options = re2.Options()
     options.log_errors = False
     return re2.compile(f"(?m){regex}".encode(), options)
@@ -137,8 +137,7 @@ class Entry(_Strict):
     reason: str = ""
     repro: str = ""
     solution: str = ""
-    pattern: Annotated[tuple[Pattern, ...], _Many] = ()
-    """Alternatives: the entry matches when one of them holds."""
+    pattern: Annotated[tuple[Pattern, ...], _Many] = ()  # the entry matches when one of them holds
 
     @model_validator(mode="after")
     def _needs_are_permanent(self) -> Self:
@@ -150,7 +149,7 @@ class Entry(_Strict):
         return self
 
     def completed(self) -> Entry:
-        """This entry, with `behavior` and `reaction` filled in from each other, or from `needs`."""
+        """Returns this entry with `behavior` and `reaction` filled in from each other, or from `needs`."""
         stated, reaction = self.model_fields_set, self.reaction
         if self.needs:
             reaction = Reaction.NEVER_RETRY
@@ -169,18 +168,15 @@ class SpecFile(_Strict):
 
 @dataclass(frozen=True, eq=False)
 class Spec:
-    """Entries in order of precedence."""
+    """Holds the entries in order of precedence."""
 
     entries: tuple[Entry, ...]
-    unknown: Entry
-    """The verdict when nothing matches."""
-    own: frozenset[str] = frozenset()
-    """The phrases that the user's file defines."""
-    catch_all: tuple[Entry, Entry] | None = None
-    """Where the codes are exit codes: the entries that undefined positive and negative ones take."""
+    unknown: Entry  # the verdict when nothing matches
+    own: frozenset[str] = frozenset()  # the phrases that the user's file defines
+    catch_all: tuple[Entry, Entry] | None = None  # the entries of undefined positive and negative exit codes
 
     def find(self, key: str | int) -> Entry | None:
-        """The entry with this code or phrase."""
+        """Returns the entry with this code or phrase, if there is one."""
         text = str(key).strip()
         if not text.removeprefix("-").isdecimal():
             return next((entry for entry in self.entries if entry.phrase.upper() == text.upper()), None)

@@ -1,13 +1,13 @@
-"""The runs of jobs in HTCondor's ShadowLogs and event logs."""
+"""Reads the runs of jobs in HTCondor's ShadowLogs and event logs as a table of attempts."""
 
 from collections.abc import Sequence
 from itertools import compress
 
 from rankmedic.analysis.condor.table import rows
 from rankmedic.analysis.explain.records import Reason
-from rankmedic.analysis.explain.sheet import AttemptTable, Kind, Sheet
+from rankmedic.analysis.explain.sheet import AttemptTable, ColumnType, Sheet
 
-_KINDS = {"start": Kind.CLOCK, "cluster": Kind.TEXT}
+_KINDS = {"start": ColumnType.CLOCK, "cluster": ColumnType.TEXT}
 _LOPSIDED = 0.1
 
 
@@ -29,7 +29,7 @@ def logs_source(paths: Sequence[str]) -> AttemptTable:
 
 
 def _follows_failure(cells: list[str], failed: list[bool]) -> bool:
-    """Some endings log more than others, so merely having a value can betray a failure."""
+    """Tells whether merely having a value betrays a failure, as some endings log more than others."""
     failures, known, known_failures = sum(failed), sum(map(bool, cells)), sum(map(bool, compress(cells, failed)))
     successes = len(failed) - failures
     return bool(failures and successes) and known_failures / failures > (known - known_failures) / successes + _LOPSIDED

@@ -8,20 +8,20 @@ from typing import Any, Generic, TypeVar
 from rankmedic.analysis.condor.model import JobId
 
 MAX_ENTRIES = 2000
-"""Of one job in one log. Past it the middle goes, so that a job which flaps for weeks takes no more memory."""
+"""A log keeps this many entries of one job. Past that the middle goes, so a job that flaps takes bounded memory."""
 
 T = TypeVar("T")
 
 
 @dataclass(slots=True)
 class _Stretch:
-    """A part of a log in which time goes forward."""
+    """Marks a part of a log in which time goes forward."""
 
     first: int
     last: int
 
 
-class Trails(Generic[T]):
+class Timelines(Generic[T]):
     def __init__(self, gap: T) -> None:
         self._gap = gap
         # A job has a piece for each stretch that names it: [stretch, time, item, time, item, ...]. Times and items
@@ -49,7 +49,7 @@ class Trails(Generic[T]):
             self.shortened.add(job)
 
     def close(self) -> None:
-        """Call it at the end of each log."""
+        """Ends the current stretch, which must be done at the end of each log."""
         while self._open:
             job, piece = self._open.popitem()
             known = self._pieces.get(job, ())
@@ -61,7 +61,7 @@ class Trails(Generic[T]):
         return self._pieces.keys()
 
     def of(self, job: JobId) -> list[tuple[int, T]]:
-        """The job's entries in order, and once each however many logs hold them."""
+        """Returns the job's entries in order, and once each however many logs hold them."""
         entries: list[tuple[int, T]] = []
         before: list[_Stretch] = []
         for piece in sorted(self._pieces.get(job, ()), key=lambda piece: (piece[1], piece[0].first, piece[0].last)):

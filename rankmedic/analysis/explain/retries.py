@@ -1,4 +1,4 @@
-"""What all attempts tell that first attempts cannot: black holes, and whether the host or the work is at fault."""
+"""Uses all attempts, retries included, to find black holes and to tell a bad host from bad work."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,10 +6,10 @@ from math import log
 
 import numpy as np
 
-from rankmedic.analysis.explain.chance import log_p
 from rankmedic.analysis.explain.columns import Column, Ints, Mask
 from rankmedic.analysis.explain.records import BlackHole, BlamedHost, BlamedWork
-from rankmedic.analysis.explain.table import Table
+from rankmedic.analysis.explain.significance import log_p
+from rankmedic.analysis.explain.table import TypedTable
 
 HOST_RISK = 0.025
 HOLE_FAILURE_RATE = 0.75
@@ -17,8 +17,8 @@ HOLE_SPEED = 0.25
 """A black hole fails most of its jobs, in this share of the time that a success takes."""
 
 
-class Experiments:
-    def __init__(self, table: Table) -> None:
+class RetryAnalysis:
+    def __init__(self, table: TypedTable) -> None:
         self._table = table
         self._size = len(table.host.values) + 1
         placed = table.hosts > 0
@@ -43,7 +43,7 @@ class Experiments:
                     yield BlackHole(table.host.label(host), failed, total, float(np.median(own)), usual_seconds)
 
     def blamed_hosts(self) -> Iterator[BlamedHost]:
-        """Any host loses a job now and then, so it must lose more of them than the others do."""
+        """Finds the hosts that lose more jobs than the others do, counting only jobs that then succeed elsewhere."""
         table = self._table
         passed_there = np.isin(self._visits(), self._visits()[self._successes])
         moved = self._failures & np.isin(table.jobs, table.jobs[self._successes]) & ~passed_there
@@ -57,14 +57,14 @@ class Experiments:
         return self._blamed(file, ~np.isin(file.codes, file.codes[~self._table.failed]))
 
     def blamed_jobs(self, files: list[BlamedWork]) -> list[BlamedWork]:
-        """Those that no blamed file accounts for."""
+        """Finds the jobs that fail everywhere, unless a blamed file accounts for them."""
         table, names = self._table, {work.name for work in files}
         suspects = np.unique(table.file.codes[self._failures & ~self._recovered]) if files else ()
         codes = [code for code in suspects if code and table.file.label(code) in names]
         return self._blamed(table.job, ~np.isin(table.jobs, table.jobs[np.isin(table.file.codes, codes)]))
 
     def _blamed(self, work: Column, rows: Mask) -> list[BlamedWork]:
-        """Failing on hosts where nothing succeeds is no fault of the work."""
+        """Finds the work that failed on several working hosts. Failing where nothing succeeds is no fault of it."""
         table = self._table
         rows = rows & table.failed & ~self._recovered & self._on_working_hosts() & (work.codes > 0)
         hosts: dict[int, set[int]] = defaultdict(set)
@@ -75,14 +75,14 @@ class Experiments:
         return [BlamedWork(work.label(code), tuple(labels[host] for host in sorted(hosts[code]))) for code in blamed]
 
     def _on_working_hosts(self) -> Mask:
-        """The rows on hosts that have successes, and that are not far worse than the rest."""
+        """Marks the rows on hosts that have successes, and that are not far worse than the rest."""
         working = self._tally(self._successes) > 0
         for host, failed, total in self._outliers(self._failures):
             working[host] &= failed < total / 2
         return working[self._table.hosts]
 
     def _outliers(self, failures: Mask) -> list[tuple[int, int, int]]:
-        """The hosts with more of these failures than chance allows, worst first, with their failures and jobs."""
+        """Lists the hosts with more of these failures than chance allows, worst first, with failures and jobs."""
         failed = self._tally(failures)
         total = failed + self._tally(self._successes)
         overall, bar = (int(failed.sum()), int(total.sum())), log(HOST_RISK / max(1, int(np.count_nonzero(total))))
@@ -94,7 +94,7 @@ class Experiments:
         return visits
 
     def _once_a_host(self, rows: Mask) -> Mask:
-        """A job that is retried on the same host counts once there."""
+        """Keeps one of these rows for each job and host, so that a retry on the same host does not count."""
         places = np.flatnonzero(rows)
         once = np.zeros(len(rows), bool)
         once[places[np.unique(self._visits()[places], return_index=True)[1]]] = True

@@ -1,4 +1,4 @@
-"""How far a group's failures go beyond chance. Probabilities are natural logarithms, as most are tiny."""
+"""Measures how far a group's failures go beyond chance. Probabilities are natural logarithms, as most are tiny."""
 
 from math import lgamma, log
 
@@ -12,7 +12,7 @@ MIN_ODDS_RATIO = 1.25
 
 
 def log_p(failed: int, total: int, all_failed: int, everyone: int) -> float:
-    """Fisher's exact test: the chance of so many failures or more in a random group of this size."""
+    """Returns the chance of so many failures or more in a random group of this size, by Fisher's exact test."""
     passed, failed_outside = total - failed, all_failed - failed
     passed_outside = everyone - total - failed_outside
     if failed * passed_outside <= MIN_ODDS_RATIO * passed * failed_outside:
@@ -28,7 +28,7 @@ def log_p(failed: int, total: int, all_failed: int, everyone: int) -> float:
 
 
 def gain(failed: ArrayLike, total: ArrayLike, all_failed: int, everyone: int) -> Floats:
-    """The log-likelihood gained by giving each group a rate of its own; negative where it fails less than others."""
+    """Returns the log-likelihood gained by giving each group its own rate, negated where it fails less than others."""
     inside, size = np.asarray(failed, float), np.asarray(total, float)
     outside, rest = all_failed - inside, everyone - size
     terms = _x_log_x(np.array([inside, size - inside, size, outside, rest - outside, rest]))

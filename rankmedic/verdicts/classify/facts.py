@@ -1,9 +1,9 @@
-"""What can be read off one exception: its names, errno, HTTP status, and the words that count."""
+"""Extracts what patterns can match in one exception: its names, errno, HTTP status and message."""
 
 import re
 from dataclasses import dataclass
 
-from rankmedic.verdicts.logs.tracebacks import Raised
+from rankmedic.verdicts.logs.tracebacks import LoggedException
 
 # The messages of these quote the program's data, and never describe the platform.
 _ABOUT_DATA = frozenset(
@@ -28,24 +28,22 @@ _GCS_STATUS = re.compile(r", ([45]\d\d)$")
 
 
 @dataclass(frozen=True, slots=True)
-class Clue:
-    raised: Raised
-    names: frozenset[str]
-    """The exception's type with and without its module, and any error code of S3 or Azure, in lower case."""
+class ExceptionFacts:
+    raised: LoggedException
+    names: frozenset[str]  # its type with and without the module, and any S3 or Azure code, in lower case
     errnos: frozenset[int]
     statuses: frozenset[int]
-    prose: bytes
-    """The message, less the program's data."""
+    prose: bytes  # the message without the program's data
     message: bytes
 
 
-def read_clue(raised: Raised) -> Clue:
+def facts_of(raised: LoggedException) -> ExceptionFacts:
     name = raised.type.rpartition(".")[2]
     prose = "" if name in _ABOUT_DATA else _QUOTED.sub("''", raised.message) if name in _QUOTES_DATA else raised.message
     statuses = _numbers(_STATUS, prose) | (_numbers(_GCS_STATUS, prose) if name == "HttpError" else frozenset())
     codes = re.findall(r"An error occurred \(([A-Za-z]\w+)\)|AWS Error ([A-Z_]+) |\bErrorCode:(\w+)", prose)
     names = {raised.type, name, *(code for found in codes for code in found)} - {""}
-    return Clue(
+    return ExceptionFacts(
         raised,
         frozenset(map(str.lower, names)),
         _numbers(_ERRNO, prose),
