@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from rankmedic.demo.proxy import FaultyProxy
 from rankmedic.demo.receiver import SlackReceiver
 from tests.support.night import Night
+from tests.support.script import Script
 from tests.support.servers import MINIO, s3_server, seal_environment
 
 seal_environment()
@@ -83,6 +84,11 @@ def s3_night(make_night, bucket, proxy):
     night = make_night(f"{bucket}/night")
     night.env["AWS_ENDPOINT_URL"] = proxy.url
     return night
+
+
+@pytest.fixture
+def script(tmp_path):
+    return Script(tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -76,7 +76,9 @@ def check_counts(stage: StageRecords, total: Documents) -> Iterator[Alert]:
         text = f"No document came from the input files of {name_ranks(empty)}, although they are not empty."
         yield stage.alert(AlertKind.RANK_OUTLIER, text, empty, redo=True)
     counts = {r: (d.read, d.written or 0) for r, each in stage.checked.items() if (d := each.documents).read}
-    if total.written is not None and (odd := far_from_siblings(counts)):
+    # Deduplication keeps the copy that the lowest rank has, so its ranks differ by design.
+    deduplicates = any(each.applies for receipt in stage.checked.values() for each in receipt.sequences)
+    if total.written is not None and not deduplicates and (odd := far_from_siblings(counts)):
         text = f"In {name_ranks(odd)}, {_share(counts, odd)} documents were kept"
         others = _share(counts, counts.keys() - set(odd))
         yield stage.alert(AlertKind.RANK_OUTLIER, f"{text}, against {others} in the other ranks.", odd, redo=True)

@@ -49,7 +49,10 @@ def check_outputs(
         if claims:
             ranks, files = _named(claims)
             certain = any(written.role is not Role.PLAIN or written.streamed for _, written in claims)
-            yield stage.alert(kind, f"{what.format(ranks=ranks)}: {files}.", _ranks(claims), certain=certain, redo=True)
+            text = f"{what.format(ranks=ranks)}: {files}."
+            if any(written.role is Role.CHECKPOINT for _, written in claims):
+                text += " The step resumes from checkpoints, so remove those of these ranks first."
+            yield stage.alert(kind, text, _ranks(claims), certain=certain, redo=True)
     if unseen:
         ranks, files = _named(unseen)
         text = f"Output of {ranks} is not on this machine. It may be on the disk of the node that wrote it: {files}."

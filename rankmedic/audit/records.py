@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 
@@ -11,7 +11,7 @@ from rankmedic.journal.pins import read_pin
 from rankmedic.journal.receipts import AttemptId, ReceiptStore
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.pins import Pin
-from rankmedic.model.receipts import Reading, Receipt, Written
+from rankmedic.model.receipts import Reading, Receipt, Role, Written
 from rankmedic.storage.folder import Folder
 from rankmedic.text.clean import printable
 from rankmedic.text.ranges import format_ranks, spans
@@ -57,7 +57,7 @@ class StageRecords:
         """The files of the completed ranks, by key."""
         found: dict[str, list[tuple[int, Written]]] = {}
         for rank, receipt in self.checked.items():
-            for written in receipt.written:
+            for written in (*self._resumed_from(rank, receipt), *receipt.written):
                 found.setdefault(written.file.key, []).append((rank, written))
         return found
 
@@ -92,6 +92,15 @@ class StageRecords:
     def _read(self) -> tuple[set[str], set[str]]:
         folders = {each for receipt in self.checked.values() for each in receipt.folders_read}
         return folders, {each for receipt in self.checked.values() for each in receipt.trees_listed} | {*self.sources}
+
+    def _resumed_from(self, rank: int, last: Receipt) -> Iterable[Written]:
+        """Return the files of earlier attempts that a step which resumes from checkpoints did not write again."""
+        earlier = (self.receipts.get((rank, each.started.attempt)) for each in self.ledger.attempts[rank][:-1])
+        files = (each for receipt in filter(None, earlier) for each in receipt.written if each.role is Role.CHECKPOINT)
+        kept = {each.file.key: replace(each, finished=True) for each in files}
+        for each in last.written if kept else ():
+            kept.pop(each.file.key, None)
+        return kept.values()
 
     def reads_from(self, folder_url: str) -> bool:
         folders, trees = self._read

@@ -52,6 +52,7 @@ class FileTracker:
         self._maybe_open: dict[str, Callable[[], bool] | None] = {}
         """The user's files that were not yet seen closed. A remote one comes with a function that tells."""
         self._removed: set[str] = set()
+        self._renamed: set[str] = set()
         self._probed: set[str] = set()
         self._folders_read: set[str] = set()
         self._folders_written: set[str] = set()
@@ -125,7 +126,11 @@ class FileTracker:
             if known := self._written.get(old):
                 self._folders_written.add(os.path.dirname(new))
                 before = self._written[new].before if new in self._written else local_stamp(new)
-                self._written[new] = replace(known, file=locate(new), before=before, finished=True)
+                moved = replace(known, file=locate(new), before=before, finished=True)
+                if old in self._renamed:  # the name of a draft is used again, for later documents
+                    moved = replace(moved, position=self._meter.position()[1], streamed=False)
+                self._written[new] = moved
+                self._renamed.add(old)
                 self._unsaved[new] = None
             else:
                 self.removing(old)

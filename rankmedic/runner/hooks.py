@@ -9,6 +9,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from functools import wraps
+from stat import S_ISDIR
 from typing import Any, cast
 
 from fsspec.asyn import AsyncFileSystem, sync
@@ -105,9 +106,10 @@ def _hook_local_files(current: Callable[[], FileTracker | None], *, probes: bool
 
         @around(os, "stat")
         def stat(original: Any, path: Any, **options: Any) -> Any:
-            if tracker := current():
+            status = original(path, **options)
+            if not S_ISDIR(status.st_mode) and (tracker := current()):  # `makedirs` looks at every output folder
                 on_probe(tracker, path)
-            return original(path, **options)
+            return status
 
         for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
             supported.add(os.stat)

@@ -44,6 +44,15 @@ class Finished:
     def warnings(self):
         return "\n".join(self.stage["warnings"])
 
+    @property
+    def alerts(self):
+        """Whether each kind of alert is certain."""
+        return {alert["kind"]: alert["certain"] for alert in self.json["alerts"]}
+
+    @property
+    def alert_text(self):
+        return "\n".join(alert["text"] for alert in self.json["alerts"])
+
     def refusal(self):
         """The one line of a command that could not do its job."""
         assert self.status == 2, self.err

@@ -67,7 +67,8 @@ class Accounts:
             package = module.partition(".")[0]
             if module.startswith(_PASSED_THROUGH):
                 continue
-            holder = frame.f_locals.get("self") if "self" in frame.f_code.co_varnames else None
+            names = (*frame.f_code.co_varnames, *frame.f_code.co_cellvars, *frame.f_code.co_freevars)
+            holder = frame.f_locals.get("self") if "self" in names else None
             is_storage = package in ("fsspec", "s3fs") or isinstance(holder, AbstractFileSystem | AbstractBufferedFile)
             if is_storage or module == "datatrove.io":
                 through_fsspec = True

@@ -1,0 +1,159 @@
+"""Nothing of a failed attempt reaches the output, and nothing that a retry builds on is taken from it."""
+
+import psutil
+import pytest
+
+from tests.support.night import finish
+from tests.support.script import Script
+from tests.support.servers import is_gone, until
+
+CHILD = 'executor = stage(JsonlReader(f"{ROOT}/mid"), JsonlWriter(f"{ROOT}/out"), logs="logs2", depends=first)'
+
+
+def test_the_partial_file_of_a_rank_whose_only_input_is_dropped_is_moved_aside(script):
+    script.add_input(2).bug()
+    script.write('first = stage(JsonlReader(f"{ROOT}/in"), trouble(how="bug"), JsonlWriter(f"{ROOT}/mid"))\n' + CHILD)
+    assert script.run().status == 1
+    result = script.run("--drop-input", "part0.jsonl")
+    assert (result.status, len(script.ids()), len(script.ids("logs/set_aside"))) == (0, 10, 5)
+    assert (
+        f"Moved 1 file that earlier attempts of rank 0 left to {script.url('logs/set_aside')}/."
+        in result.json["stages"][0]["decisions"]
+    )
+
+
+@pytest.mark.parametrize("on_s3", [False, True])
+def test_names_that_differ_by_attempt_survive_the_supervisors_death_and_any_number(tmp_path, bucket, on_s3):
+    script = Script(tmp_path, bucket if on_s3 else None).add_input(2, 8 if on_s3 else 600)
+    writer = 'JsonlWriter(f"{ROOT}/mid", "${rank}-${tag}.jsonl", compression=None, max_file_size=1)'
+    at = 6 if on_s3 else 550
+    script.write(f'first = stage(JsonlReader(f"{{ROOT}}/in"), tag, trouble(at={at}, how="hang"), {writer})\n{CHILD}')
+    process = script.start()
+    until((script.home / "struck").exists)
+    process.kill()
+    finish(process)
+    result = script.run()
+    assert (result.status, result.alerts, script.ids()) == (0, {}, script.ids("in")), result.err
+    assert len(script.files("logs/set_aside")) >= at - 1
+
+
+@pytest.mark.parametrize("kills_supervisor", [False, True])
+def test_a_process_in_a_session_of_its_own_ends_before_the_retry(script, kills_supervisor):
+    script.add_input(1).write(f"""
+        def helper(data, rank, world_size):
+            if (HOME / "pids").exists():
+                import psutil
+                alive = [pid for pid in map(int, (HOME / "pids").read_text().split()) if psutil.pid_exists(pid)]
+                assert all(psutil.Process(pid).status() == "zombie" for pid in alive)
+            else:
+                env = None if {kills_supervisor} else {{}}
+                program = subprocess.Popen(["sleep", "600"], start_new_session=True, env=env)
+                if (forked := os.fork()) == 0:
+                    os.setsid()
+                    time.sleep(600)
+                    os._exit(0)
+                (HOME / "pids").write_text(f"{{program.pid}} {{forked}}")
+            yield from data
+        fault = trouble(how={"hang" if kills_supervisor else "kill"!r})
+        executor = stage(JsonlReader(f"{{ROOT}}/in"), helper, fault, tasks=1)
+    """)
+    process = script.start()
+    until((script.home / "struck").exists)
+    pids = list(map(int, (script.home / "pids").read_text().split()))
+    if kills_supervisor:  # and the fork server with it, so that nothing is left to clean up
+        (server,) = psutil.Process(process.pid).children()
+        server.suspend()
+        process.kill()
+        server.kill()
+        process.wait()
+        process = script.start()
+    result = finish(process)
+    assert result.status == 0, result.err
+    assert all(map(is_gone, pids))
+
+
+def test_a_file_that_was_there_before_is_never_moved(script):
+    script.add_input(2).add_input(1, folder="out", prefix="old").fs.pipe_file(script.url("out/00000.jsonl.gz"), b"")
+    script.bug().write(
+        'executor = stage(JsonlReader(f"{ROOT}/in"), trouble(how="bug"), JsonlWriter(f"{ROOT}/out"))'
+    ).run()
+    result = script.run("--drop-input", "part0.jsonl")
+    assert (result.status, result.alerts) == (1, {"output_left_over": True})
+    assert len(script.files("out")) == 3
+    script.fs.rm(script.url("out/00000.jsonl.gz"))
+    assert script.run().status == 0
+
+
+OWN_WRITERS = {
+    "a name by the time, with open": """
+        with open(f"{ROOT}/out/{rank}-{time.time_ns()}.jsonl", "w") as file:
+            for document in data:
+                file.write(line(document))
+    """,
+    "appending to the rank's own file": """
+        for document in data:
+            with open(f"{ROOT}/out/{rank}.jsonl", "a") as file:
+                file.write(line(document))
+    """,
+    "skipping the parts that exist": """
+        for name, documents in itertools.groupby(data, lambda document: document.id.split("/")[1]):
+            if not os.path.exists(path := f"{ROOT}/out/{name}.jsonl"):
+                with fsspec.open(path, "wt") as file:
+                    for document in documents:
+                        file.write(line(document))
+    """,
+    "resuming from a checkpoint": """
+        checkpoint = HOME / f"checkpoint{rank}"
+        done = int(checkpoint.read_text()) if checkpoint.exists() else 0
+        data = itertools.islice(data, done, None)
+        while batch := list(itertools.islice(data, 4)):
+            Path(ROOT, "out", f"{uuid.uuid4().hex}.jsonl").write_text("".join(map(line, batch)))
+            checkpoint.write_text(str(done := done + len(batch)))
+    """,
+    "renaming whole batches into place": """
+        while batch := list(itertools.islice(data, 4)):
+            (HOME / f"draft{rank}").write_text("".join(map(line, batch)))
+            os.replace(HOME / f"draft{rank}", f"{ROOT}/out/{uuid.uuid4().hex}.jsonl")
+    """,
+}
+
+
+@pytest.mark.parametrize("way", OWN_WRITERS)
+def test_a_users_own_writer(script, way):
+    script.add_input().write(f"""
+import itertools
+def line(document):
+    return json.dumps({{"id": document.id, "text": document.text}}) + "\\n"
+def write(data, rank, world_size):
+        os.makedirs(f"{{ROOT}}/out", exist_ok=True){OWN_WRITERS[way]}
+executor = stage(JsonlReader(f"{{ROOT}}/in"), trouble(at=15), write)
+""")
+    result = script.run()
+    assert (result.status, script.ids()) == (0, script.ids("in")), result.err
+    assert result.alerts == ({"output_left_over": False} if "checkpoint" in way else {})
+
+
+def test_appending_to_a_file_that_ranks_share_is_a_certain_alert_that_a_whole_redo_repairs(script):
+    result = (
+        script.add_input()
+        .write("""
+        class Appending(JsonlWriter):
+            def __init__(self, *arguments):
+                super().__init__(*arguments, compression=None)
+                self.output_mg.mode = "ab"
+        executor = stage(JsonlReader(f"{ROOT}/in"), trouble(), Appending(f"{ROOT}/out", "all.jsonl"), workers=1)
+    """)
+        .run()
+    )
+    assert (result.status, result.alerts, len(script.ids())) == (1, {"output_appended": True}, 45)
+    result = script.run("--redo", "all")
+    assert (result.status, result.alerts, script.ids()) == (0, {}, script.ids("in"))
+
+
+def test_without_skip_completed_the_output_of_earlier_runs_stays(script):
+    script.add_input(2).write("""
+        writer = JsonlWriter(f"{ROOT}/out", "${rank}-${tag}.jsonl")
+        executor = stage(JsonlReader(f"{ROOT}/in"), tag, writer, skip_completed=False)
+    """).run()
+    result = script.add_input(3).run()
+    assert (result.status, result.alerts, len(script.ids())) == (0, {}, 50)
