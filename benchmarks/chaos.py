@@ -1,4 +1,4 @@
-"""A seeded night of faults on MinIO: rankmedic, the plain executor, and Prefect's `retries=3` around it."""
+"""Seeded nights of faults on MinIO: rankmedic, the plain executor, and Prefect's `retries=3` around it."""
 
 import argparse
 import os
@@ -12,6 +12,7 @@ from benchmarks.rig import BUCKET, minio
 from rankmedic.demo.proxy import INTERNAL_ERROR, RESET, SLOW_DOWN, FaultyProxy
 from rankmedic.journal.ledger import failures
 from tests.support.night import Night, documents_of, finish
+from tests.support.oracle import NAMES, Trial, draw
 from tests.support.servers import ROOT, serving
 
 ON_THE_WIRE = {"reset": ("GET", RESET), "throttle": ("GET", SLOW_DOWN), "upload": ("PUT", INTERNAL_ERROR)}
@@ -30,7 +31,7 @@ class Score:
     recovered: int
     complete: int
     wasted: int
-    """Attempts beyond one for each rank that ran and one for each passing fault that it met."""
+    """Attempts beyond one for each rank that ran and one for each transient fault that it met."""
     lost: int
     doubled: int
     seconds: float
@@ -106,13 +107,44 @@ class Chaos:
         )
 
 
+def minhash_night(seed, home, root):
+    """Count what went wrong in a MinHash chain whose output names differ by attempt."""
+    luck = random.Random(seed)
+    trial = Trial(draw(seed, chain="minhash", name=luck.choice(NAMES[1:])), home, root)
+    expected, result = trial.plain(), trial.supervised()
+    is_wrong, is_clear = trial.output("ours") != expected, result.status == 0
+    # The audit must also notice damage that is done afterwards.
+    victim = luck.choice(trial.fs.find(f"{root}/ours/out"))
+    trial.fs.rm(victim) if luck.random() < 0.5 else trial.fs.pipe_file(victim, trial.fs.cat_file(victim)[:-1])
+    return Counter(
+        {
+            "nights": 1,
+            "ranks recovered": sum(len(stage["recovered"]) for stage in result.json["stages"]),
+            "files set aside": sum("/set_aside/" in path for path in trial.fs.find(f"{root}/ours/logs")),
+            "supervisors killed": trial.recipe["kills_supervisor"],
+            "wrong": is_wrong,
+            "falsely clear": is_wrong and is_clear,
+            "falsely failed": not is_wrong and not is_clear,
+            "false alerts": sum(alert["kind"] != "input_late" for alert in result.json["alerts"]),
+            "damage unnoticed": trial.verify().status != 1,
+        }
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=200)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--peer-seeds", type=int, default=10, help="on how many of the seeds the peers run too")
+    parser.add_argument("--minhash", action="store_true", help="hold a MinHash chain against plain datatrove instead")
     options = parser.parse_args()
     with minio() as (folder, url), FaultyProxy(url) as proxy:
+        if options.minhash:
+            total = Counter()
+            for seed in range(options.seeds):
+                total.update(minhash_night(seed, folder / f"minhash{seed}", f"s3://{BUCKET}/minhash{seed}"))
+                print(", ".join(f"{number:d} {what}" for what, number in total.items()), flush=True)
+            return
 
         def chaos(name, seed):
             return Chaos(Night(folder / f"{name}{seed}", f"s3://{BUCKET}/{name}{seed}"), proxy, options.ranks, seed)

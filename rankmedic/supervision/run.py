@@ -125,7 +125,7 @@ class Run:
                     "If this one reads its output, name it in `depends`."
                 )
         if self.resumed:
-            log.info("Carrying on run %s, whose supervisor did not finish.", self.id)
+            log.info("Resuming run %s, whose supervisor did not finish.", self.id)
 
     def launch(self, stage: Stage) -> StageLoop | None:
         """Start a stage, unless it has nothing to do or a parent holds it back."""

@@ -8,7 +8,7 @@ import pytest
 
 from tests.conftest import require
 from tests.support.clusters import RAY_DEFAULTS, ray_cluster, ray_environment
-from tests.support.contract import EngineContract
+from tests.support.contract import ClusterContract
 from tests.support.night import finish
 from tests.support.servers import is_gone, until
 
@@ -37,7 +37,7 @@ def alone(night):
         yield night
 
 
-class TestContract(EngineContract):
+class TestContract(ClusterContract):
     pass
 
 

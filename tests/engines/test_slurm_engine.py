@@ -11,7 +11,7 @@ import pytest
 
 from tests.conftest import require
 from tests.support.clusters import HAS_SLURM, SLURM_DEFAULTS, slurm_cluster
-from tests.support.contract import EngineContract
+from tests.support.contract import ClusterContract
 from tests.support.night import documents_of, finish, rankmedic
 from tests.support.servers import ROOT, until
 
@@ -48,7 +48,7 @@ def disk(on_slurm):
     return on_slurm()
 
 
-class TestContract(EngineContract):
+class TestContract(ClusterContract):
     pass
 
 
@@ -118,6 +118,19 @@ def test_the_first_jobs_wait_for_depends_job_id(disk, slurm, parent, groups):
     slurm("scontrol", "release", job)
     assert finish(process).groups == groups
     assert disk.attempts() == [0 if groups else 1]
+
+
+def test_the_job_of_depends_job_id_may_make_the_input(disk, slurm):
+    disk.script(2)
+    disk.fs.mv(disk.path("in"), disk.path("staged"), recursive=True)
+    disk.add_input("part-001", 1)  # what the job has made of it so far
+    move = f"cp {disk.path('staged')}/* {disk.path('in')}"
+    job = slurm("sbatch", "--parsable", "--hold", "-o", os.devnull, "--wrap", move).strip()
+    process = disk.script(2, depends_job_id=job).start()
+    until(lambda: "Dependency" in slurm("squeue", "-h", "-o", "%r"), every=0.5)
+    slurm("scontrol", "release", job)
+    result = finish(process)
+    assert (result.status, result.alerts, disk.output()) == (0, {}, documents_of(range(2))), result.err
 
 
 def test_a_rank_spans_nodes(disk):

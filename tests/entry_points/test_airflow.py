@@ -133,7 +133,17 @@ def test_what_is_permanent_fails_without_airflows_retries(airflow, s3_night):
     assert SECRET not in log
 
 
-def test_what_may_pass_uses_them(airflow, s3_night):
+def test_wrong_output_fails_the_task(airflow, s3_night):
+    s3_night.script(2).run()
+    s3_night.fs.rm(s3_night.path("out0/00001.jsonl.gz"))
+    run = airflow.trigger(s3_night)
+    assert airflow.tasks_of(run)["run"] == ("failed", 1)
+    assert [(each["kind"], each["certain"]) for each in airflow.summary(run, "run")["alerts"]] == [
+        ("output_missing", True)
+    ]
+
+
+def test_a_transient_failure_uses_them(airflow, s3_night):
     run = airflow.trigger(s3_night.script(1, {0: ["reset", "reset"]}))
     assert airflow.tasks_of(run)["run"] == ("success", 2)
 

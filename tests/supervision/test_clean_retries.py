@@ -157,3 +157,30 @@ def test_without_skip_completed_the_output_of_earlier_runs_stays(script):
     """).run()
     result = script.add_input(3).run()
     assert (result.status, result.alerts, len(script.ids())) == (0, {}, 50)
+
+
+HUB = """
+from datatrove.pipeline.writers import huggingface as hub
+# datatrove's own writers, with each of their calls to the Hub left out.
+for call in ("create_repo", "preupload_lfs_files", "create_commit", "create_bucket", "batch_bucket_files"):
+    setattr(hub, call, lambda *arguments, **options: None)
+hub.list_bucket_tree = lambda *arguments, **options: []
+writer = hub.%s, local_working_dir=str(HOME / "work"))
+executor = stage(JsonlReader(f"{ROOT}/in"), tag, trouble(), writer)
+"""
+
+
+@pytest.mark.parametrize(
+    ("writer", "alerts"),
+    [
+        ('HuggingFaceDatasetWriter("team/corpus"', {}),
+        (
+            'HuggingFaceDatasetWriter("team/corpus", output_filename="${rank}-${tag}.parquet"',
+            {"output_left_over": False},
+        ),
+        ('HuggingFaceBucketWriter("team/corpus", overwrite=True', {"documents_lost": True}),
+    ],
+)
+def test_a_hub_writer_whose_repeat_cannot_be_made_safe_is_an_alert(script, writer, alerts):
+    result = script.add_input().write(HUB % writer).run()
+    assert (result.alerts, result.stage["recovered"]) == (alerts, [0]), result.err

@@ -4,6 +4,7 @@ import signal
 from itertools import pairwise
 
 from tests.support.night import CANARY, documents_of, finish
+from tests.support.oracle import Trial, check, draw
 from tests.support.servers import is_gone, until
 
 
@@ -43,3 +44,17 @@ class EngineContract:
         result = finish(process)
         assert (result.status, result.stage["interrupted"], result.stage["never_started"]) == (1, [0], [1]), result.err
         until(lambda: is_gone(pid), 20)
+
+
+class ClusterContract(EngineContract):
+    """What the quick suite shows of the local engine in more detail."""
+
+    def test_a_chain_with_names_that_differ_by_attempt_equals_plain_datatrove(self, night):
+        recipe = draw(3, chain="minhash", reader="jsonl", writer="gzip", name="${rank}-${tag}", tasks=2)
+        faults = {"0-0": [("kill", 3)], "3-0": [("reset", 9)], "3-1": [("kill", 20)]}
+        recipe |= {"engine": night.engine, "executor": night.defaults, "faults": faults, "kills_supervisor": True}
+        trial = Trial(recipe, night.home / "trial", night.root)
+        trial.env |= night.env
+        check(trial)
+        trial.fs.rm(trial.fs.find(f"{trial.root}/ours/out")[0])
+        assert trial.verify().alerts["output_missing"]

@@ -158,7 +158,7 @@ def stages_of(recipe, root):
     from datatrove.pipeline import dedup
 
     if chain == "bloom":
-        config = dedup.bloom_filter.BloomFilterConfig(m_bytes=4096, k=3, expected_elements=500, n_grams=5)
+        config = dedup.bloom_filter.BloomFilterConfig(m_bytes=4095, k=3, expected_elements=500, n_grams=5)
         return [([reader(recipe, root), dedup.SingleBloomFilter(found, config, True, language=Words()), *last], tasks)]
     if chain == "minhash":
         config = dedup.MinhashConfig(num_buckets=2, hashes_per_bucket=4)

@@ -1,0 +1,48 @@
+"""A night that an earlier release left half-done is resumed with its pins, and a finished one is audited."""
+
+import pytest
+from s3fs import S3FileSystem
+
+from tests.support.script import Script
+
+ROOT = "s3://stored-nights"
+"""The samples name this bucket, since a pin holds its input's location."""
+PIPELINE = """
+writer = JsonlWriter(f"{ROOT}/out", "${rank}-${tag}.jsonl", compression=None)
+faults = trouble(1, flag="reset"), trouble(2, how="hang")
+executor = stage(JsonlReader(f"{ROOT}/in"), tag, *faults, writer, tasks=4, workers=1)
+"""
+
+
+@pytest.fixture
+def restore(s3, data, tmp_path):
+    def upload(name):
+        fs = S3FileSystem(skip_instance_cache=True)
+        fs.makedirs(ROOT, exist_ok=True)
+        files = (path for path in (data / name).rglob("*") if path.is_file())
+        for path in sorted(files, key=lambda path: "events" in path.parts):  # the journal was written last
+            fs.put_file(path, f"{ROOT}/{name}/{path.relative_to(data / name)}")
+        for flag in ("reset", "struck"):
+            (tmp_path / flag).touch()
+        return Script(tmp_path, f"{ROOT}/{name}").write(PIPELINE)
+
+    return upload
+
+
+def test_a_night_that_the_first_release_left_half_done(restore):
+    script = restore("half-done-v1")
+    expected = script.ids("in")
+    result = script.add_input(1, prefix="a-late").run()
+    assert "Resuming run" in result.err
+    assert (result.status, result.alerts, script.ids()) == (0, {"input_late": False}, expected), result.err
+    assert (result.stage["recovered"], result.stage["checked"]) == ([1], 2)
+    assert script.verify().status == 0
+
+
+def test_a_night_with_receipts_of_version_1(restore):
+    script = restore("receipts-v1")
+    result = script.verify()
+    assert (result.status, result.stage["checked"], result.stage["documents"]) == (0, 4, {"read": 40, "written": 40})
+    script.fs.rm(script.url("logs/rankmedic/receipt_bundles"), recursive=True)
+    script.fs.rm(script.files("out")[0])
+    assert script.verify().alerts == {"output_missing": True}
