@@ -20,6 +20,7 @@ test-clusters: .venv/.ray
 lint: .venv/.ray
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 docs: .venv/.installed

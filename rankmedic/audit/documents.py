@@ -1,7 +1,7 @@
 """Checks what the receipts say of the documents themselves: losses, positions, and counts that look wrong."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from rankmedic.audit.outliers import far_from_siblings
 from rankmedic.audit.records import StageRecords
@@ -13,16 +13,16 @@ from rankmedic.text.words import count, some
 
 def total_documents(stage: StageRecords) -> Documents:
     """Add up the completed ranks. A sum that would leave one of them out is not known."""
-    if len(stage.checked) < len(stage.completed):
-        return Documents()
-    counts = [receipt.documents for receipt in stage.checked.values()]
-    read, written = ([n for each in counts if (n := getattr(each, name)) is not None] for name in ("read", "written"))
-    return Documents(sum(read) if read else None, sum(written) if written else None)
+    read = written = None
+    for counts in () if stage.unchecked else (receipt.documents for receipt in stage.checked.values()):
+        read = read if counts.read is None else (read or 0) + counts.read
+        written = written if counts.written is None else (written or 0) + counts.written
+    return Documents(read, written)
 
 
 def check_losses(stage: StageRecords) -> Iterator[Alert]:
     losses: dict[str, list[int]] = defaultdict(list)
-    for rank, receipt in stage.checked.items():
+    for rank, receipt in stage.remarkable.items():
         for sentence in receipt.losses:
             losses[sentence].append(rank)
     if losses:
@@ -31,9 +31,7 @@ def check_losses(stage: StageRecords) -> Iterator[Alert]:
         text = f"Documents of the completed {name_ranks(ranks)} are lost. {causes}"
         yield stage.alert(AlertKind.DOCUMENTS_LOST, text, ranks, certain=True, redo=True)
     skipped = {
-        rank: files
-        for rank in sorted(stage.completed & stage.ledger.attempts.keys())
-        if (files := _skipped(stage, rank))
+        rank: files for rank in sorted({*stage.remarkable, *stage.unchecked}) if (files := _skipped(stage, rank))
     }
     if files := tuple(file for each in skipped.values() for file in each):
         text = f"The reader skipped corrupt input in {count(len(files), 'file')}, so {name_ranks(skipped)} completed"
@@ -43,7 +41,7 @@ def check_losses(stage: StageRecords) -> Iterator[Alert]:
 def check_positions(stage: StageRecords) -> Iterator[Alert]:
     """Deduplication drops by rank and position, so it must be given the very documents that it took signatures of."""
     wrong: dict[str, list[int]] = defaultdict(list)
-    for rank, receipt in stage.checked.items():
+    for rank, receipt in stage.remarkable.items():
         for applied in (each for each in receipt.sequences if each.applies):
             signed = [
                 (each, other.world_size == stage.world_size)
@@ -69,19 +67,27 @@ def check_counts(stage: StageRecords, total: Documents) -> Iterator[Alert]:
         yield stage.alert(AlertKind.NOTHING_WRITTEN, text)
         return
     if stage.is_complete and total.written == 0:
-        read = f" of the {total.read:,} that it read" if total.read else ""
-        yield stage.alert(AlertKind.NOTHING_WRITTEN, f"The stage wrote no document{read}. Check its filters.")
+        of_all = f" of the {total.read:,} that it read" if total.read else ""
+        yield stage.alert(AlertKind.NOTHING_WRITTEN, f"The stage wrote no document{of_all}. Check its filters.")
         return
     if total.read and (empty := [rank for rank, receipt in stage.checked.items() if _read_nothing(receipt)]):
         text = f"No document came from the input files of {name_ranks(empty)}, although they are not empty."
         yield stage.alert(AlertKind.RANK_OUTLIER, text, empty, redo=True)
-    counts = {r: (d.read, d.written or 0) for r, each in stage.checked.items() if (d := each.documents).read}
     # Deduplication keeps the copy that the lowest rank has, so its ranks differ by design.
-    deduplicates = any(each.applies for receipt in stage.checked.values() for each in receipt.sequences)
-    if total.written is not None and not deduplicates and (odd := far_from_siblings(counts)):
-        text = f"In {name_ranks(odd)}, {_share(counts, odd)} documents were kept"
-        others = _share(counts, counts.keys() - set(odd))
-        yield stage.alert(AlertKind.RANK_OUTLIER, f"{text}, against {others} in the other ranks.", odd, redo=True)
+    if total.written is None or any(each.applies for r in stage.remarkable.values() for each in r.sequences):
+        return
+    if odd := far_from_siblings(_counts(stage.checked.items())):
+        own = [counts[1:] for counts in _counts((rank, stage.checked[rank]) for rank in odd)]
+        read, written = map(sum, zip(*own, strict=True))
+        others = f"{total.written - written:,} of {(total.read or 0) - read:,}"
+        text = (
+            f"In {name_ranks(odd)}, {written:,} of {read:,} documents were kept, against {others} in the other ranks."
+        )
+        yield stage.alert(AlertKind.RANK_OUTLIER, text, odd, redo=True)
+
+
+def _counts(receipts: Iterable[tuple[int, Receipt]]) -> Iterator[tuple[int, int, int]]:
+    return ((rank, each.documents.read, each.documents.written or 0) for rank, each in receipts if each.documents.read)
 
 
 def _skipped(stage: StageRecords, rank: int) -> tuple[str, ...]:
@@ -103,8 +109,3 @@ def _read_nothing(receipt: Receipt) -> bool:
     whole = [reading for reading in receipt.readings if reading.strided and not reading.limited]
     sizes = (stamp.partition(":")[0] for reading in whole for stamp in reading.files.values())
     return receipt.documents.read == 0 and any(size.isdecimal() and int(size) > 1024 for size in sizes)
-
-
-def _share(counts: Mapping[int, tuple[int, int]], ranks: set[int] | list[int]) -> str:
-    read, written = (sum(counts[rank][side] for rank in ranks) for side in (0, 1))
-    return f"{written:,} of {read:,}"

@@ -126,7 +126,7 @@ class InputCheck:
         for rank, reading in self.readings.items():
             yield from ((rank, name, was or pin.files.get(name, "")) for name, was in reading.files.items())
         order = pin.order
-        for rank in sorted(stage.completed - stage.checked.keys()):
+        for rank in stage.unchecked:
             for name in (name for name in order[rank :: stage.world_size] if not self._is_dropped(name)):
                 yield rank, name, stage.ledger.replaced.get(f"{pin.folder}/{name}", pin.files[name])
 

@@ -118,7 +118,9 @@ def to_watch(leftovers: Mapping[str, Leftover]) -> Iterator[str]:
 class Completion:
     """How the completing attempt of a rank went about its files."""
 
-    def __init__(self, receipt: Receipt) -> None:
+    def __init__(self, receipt: Receipt | None) -> None:
+        self._may_have_resumed = receipt is None or any(each.role is Role.CHECKPOINT for each in receipt.written)
+        receipt = receipt or Receipt()
         self._probed, self._received = frozenset(receipt.probed), receipt.received
         self._first: dict[int, int] = {}
         for each in receipt.written:
@@ -133,6 +135,8 @@ class Completion:
         )
         if untouched or written.role is Role.CHECKPOINT or written.file.key in inputs:
             return Fate.KEEP
+        if self._may_have_resumed and not written.at:  # without a receipt, nothing says which step wrote it
+            return Fate.DOUBT
         fate = self._of_users_file(leftover, found) if written.role in _USERS else Fate.MOVE
         if fate is Fate.MOVE and leftover.before is not None:
             return Fate.DOUBT if written.role in _USERS or leftover.before == UNKNOWN_STAMP else Fate.SPOILED

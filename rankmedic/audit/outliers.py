@@ -2,7 +2,10 @@
 
 import math
 import statistics
-from collections.abc import Mapping
+from array import array
+from collections.abc import Iterable
+from itertools import chain, compress
+from operator import truediv
 
 FALSE_ALARM = 0.001
 """The chance that sampling alone makes any rank of a stage stand out."""
@@ -13,29 +16,30 @@ MIN_CHANGE = 0.25
 _MAD_TO_DEVIATION = 1.4826
 
 
-def far_from_siblings(counts: Mapping[int, tuple[int, int]]) -> list[int]:
-    """`counts` holds the documents that each rank read, which is never 0, and wrote."""
-    scale = max((written / read for read, written in counts.values()), default=0)
+def far_from_siblings(counts: Iterable[tuple[int, int, int]]) -> list[int]:
+    """`counts` are each rank, the documents that it read, which is never 0, and those that it wrote."""
+    flat = array("q", chain.from_iterable(counts))
+    ranks, reads, writes = flat[0::3], flat[1::3], flat[2::3]
+    scale = max(map(truediv, writes, reads), default=0)
     if scale > 1:  # a step splits documents, or two writers take each
-        counts = {rank: (math.ceil(read * scale), written) for rank, (read, written) in counts.items()}
-    odds = {rank: math.log((written + 0.5) / (read - written + 0.5)) for rank, (read, written) in counts.items()}
-    siblings = [odds[rank] for rank, (_, written) in counts.items() if written]
-    if len(counts) < 2 or not siblings:
+        reads = array("q", (math.ceil(read * scale) for read in reads))
+    odds = array("d", (math.log((w + 0.5) / (r - w + 0.5)) for r, w in zip(reads, writes, strict=True)))
+    siblings = array("d", compress(odds, writes))
+    if len(ranks) < 2 or not siblings:
         return []
     centre = statistics.median(siblings)
     spread = _MAD_TO_DEVIATION * statistics.median(abs(each - centre) for each in siblings)
     usual = 1 / (1 + math.exp(-centre))
 
-    def stands_out(rank: int) -> bool:
-        read, written = counts[rank]
+    def stands_out(read: int, written: int, own_odds: float) -> bool:
         if written and len(siblings) < 3:  # of two ranks that differ, neither is the odd one
             return False
         is_large = abs(written / read - usual) >= MIN_CHANGE * usual
-        is_far = abs(odds[rank] - centre) > max(MIN_LOG_ODDS, SPREADS * spread)
+        is_far = abs(own_odds - centre) > max(MIN_LOG_ODDS, SPREADS * spread)
         # Chernoff's bound on the binomial tail.
-        return is_large and is_far and read * _divergence(written / read, usual) > math.log(len(counts) / FALSE_ALARM)
+        return is_large and is_far and read * _divergence(written / read, usual) > math.log(len(ranks) / FALSE_ALARM)
 
-    return list(filter(stands_out, counts))
+    return list(compress(ranks, map(stands_out, reads, writes, odds)))
 
 
 def _divergence(seen: float, expected: float) -> float:

@@ -6,13 +6,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 
-from rankmedic.journal.ledger import Attempt, Ledger
+from rankmedic.journal.attempts import Attempt
+from rankmedic.journal.ledger import Ledger
 from rankmedic.journal.pins import read_pin
 from rankmedic.journal.receipts import AttemptId, ReceiptStore
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.pins import Pin
+from rankmedic.model.ranks import RankSet
 from rankmedic.model.receipts import Reading, Receipt, Role, Written
 from rankmedic.storage.folder import Folder
+from rankmedic.storage.spill import SpillMap
 from rankmedic.text.clean import printable
 from rankmedic.text.ranges import format_ranks, spans
 from rankmedic.text.redact import redact
@@ -42,33 +45,45 @@ class StageRecords:
         return len(self.completed) == self.world_size
 
     @cached_property
-    def receipts(self) -> dict[AttemptId, Receipt]:
+    def receipts(self) -> Mapping[AttemptId, Receipt]:
         return self.store.read(self.folder, self.ledger)
 
     @cached_property
-    def checked(self) -> dict[int, Receipt]:
+    def checked(self) -> Mapping[int, Receipt]:
         """The receipt of each completed rank that has one."""
-        attempts = ((rank, self.completing_attempt(rank)) for rank in sorted(self.completed))
+        attempts = ((rank, self.completing_attempt(rank)) for rank in RankSet(self.completed))
         found = ((rank, self.receipts.get((rank, last.started.attempt))) for rank, last in attempts if last)
-        return {rank: receipt for rank, receipt in found if receipt and receipt.final}
+        return SpillMap((rank, receipt) for rank, receipt in found if receipt and receipt.final)
 
     @cached_property
-    def outputs(self) -> dict[str, list[tuple[int, Written]]]:
+    def unchecked(self) -> Set[int]:
+        return RankSet(self.completed) - RankSet(self.checked)
+
+    @cached_property
+    def remarkable(self) -> Mapping[int, Receipt]:
+        """The few of those receipts that tell of more than files read and written."""
+        every = self.checked.items()
+        return SpillMap((rank, r) for rank, r in every if r.losses or r.skipped or r.sequences or r.removed)
+
+    @cached_property
+    def outputs(self) -> Mapping[str, list[tuple[int, Written]]]:
         """The files of the completed ranks, by key."""
-        found: dict[str, list[tuple[int, Written]]] = {}
+        found = SpillMap[str, list[tuple[int, Written]]]()
         for rank, receipt in self.checked.items():
             for written in (*self._resumed_from(rank, receipt), *receipt.written):
-                found.setdefault(written.file.key, []).append((rank, written))
+                claims = found.get(written.file.key, [])
+                claims.append((rank, written))
+                found[written.file.key] = claims
         return found
 
     @cached_property
     def removed(self) -> set[str]:
-        return {key for receipt in self.checked.values() for key in receipt.removed}
+        return {key for receipt in self.remarkable.values() for key in receipt.removed}
 
     @cached_property
-    def readings(self) -> dict[str, dict[int, Reading]]:
+    def readings(self) -> Mapping[str, Mapping[int, Reading]]:
         """What the completed ranks read, by pin and rank."""
-        found: dict[str, dict[int, Reading]] = defaultdict(dict)
+        found: dict[str, SpillMap[int, Reading]] = defaultdict(SpillMap)
         for rank, receipt in self.checked.items():
             for reading in receipt.readings:
                 found[reading.pin][rank] = reading
@@ -83,7 +98,7 @@ class StageRecords:
     def version(self) -> str:
         """Changes whenever another attempt completes one of the ranks."""
         summed = sha256()
-        for rank in sorted(self.completed):
+        for rank in RankSet(self.completed):
             attempt = self.completing_attempt(rank)
             summed.update(f"{rank}:{attempt and attempt.started.at},".encode())
         return summed.hexdigest()[:16]
@@ -95,7 +110,8 @@ class StageRecords:
 
     def _resumed_from(self, rank: int, last: Receipt) -> Iterable[Written]:
         """Return the files of earlier attempts that a step which resumes from checkpoints did not write again."""
-        earlier = (self.receipts.get((rank, each.started.attempt)) for each in self.ledger.attempts[rank][:-1])
+        attempts = self.ledger.attempts.eventful.get(rank, ())[:-1]
+        earlier = (self.receipts.get((rank, each.started.attempt)) for each in attempts)
         files = (each for receipt in filter(None, earlier) for each in receipt.written if each.role is Role.CHECKPOINT)
         kept = {each.file.key: replace(each, finished=True) for each in files}
         for each in last.written if kept else ():

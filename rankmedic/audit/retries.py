@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rankmedic.audit.leftovers import MIN_DATA_BYTES, Completion, Fate, Leftover, earlier_files, is_data
 from rankmedic.audit.records import StageRecords
 from rankmedic.model.alerts import Alert, AlertKind
-from rankmedic.model.receipts import Role, Written
+from rankmedic.model.receipts import Receipt, Role, Written
 from rankmedic.storage.files import stamps_differ
 from rankmedic.storage.lookup import Listed
 from rankmedic.text.clean import printable
@@ -35,14 +35,21 @@ class Remains:
     def of(cls, stage: StageRecords) -> "Remains":
         completed: list[Leftover] = []
         incomplete: list[Leftover] = []
-        for rank, attempts in stage.ledger.attempts.items():
+        attempts = stage.ledger.attempts
+        for rank in (*attempts.eventful, *(attempts.clean - stage.completed)):
             if rank not in stage.completed:
                 incomplete += _earlier(stage, rank, including_last=True).values()
-            elif len(attempts) > 1 and rank in stage.checked:
+            elif rank in stage.checked:
                 completed += _earlier(stage, rank).values()
-        taken = stage.outputs.keys() | {each.written.file.key for each in incomplete}
+            elif (last := stage.completing_attempt(rank)) and last.ended and last.ended.progress:
+                # Before there were receipts, the journal named the files that an attempt opened.
+                replaced = set(last.ended.progress.outputs)
+                completed += (
+                    each for each in _earlier(stage, rank).values() if shown(each.written.file) not in replaced
+                )
+        taken = {each.written.file.key for each in incomplete}
         return cls(
-            [each for each in completed if each.written.file.key not in taken],
+            [each for each in completed if (key := each.written.file.key) not in taken and key not in stage.outputs],
             [each for each in incomplete if each.written.file.key not in stage.outputs],
         )
 
@@ -52,7 +59,7 @@ class Remains:
 
     def fates(self, stage: StageRecords, listed: Mapping[str, Listed], inputs: Set[str]) -> dict[Fate, list[Leftover]]:
         fates: dict[Fate, list[Leftover]] = defaultdict(list)
-        completions = {rank: Completion(stage.checked[rank]) for rank in {each.rank for each in self.of_completed}}
+        completions = {rank: Completion(stage.checked.get(rank)) for rank in {e.rank for e in self.of_completed}}
         for leftover in self.of_completed:
             written = leftover.written
             folder = listed.get(written.file.folder, Listed())
@@ -60,7 +67,7 @@ class Remains:
             is_known_only_redacted = not written.at and MASK in shown(written.file)
             if written.role is Role.UPLOADED or is_known_only_redacted:
                 fates[Fate.DOUBT].append(leftover)  # nothing can look for it
-            elif folder.error and written.role in (Role.DOCUMENTS, Role.DERIVED):
+            elif folder.error and leftover.rank in stage.checked and written.role in (Role.DOCUMENTS, Role.DERIVED):
                 fates[Fate.MOVE].append(leftover)
             # A file that is newer than the rank's marker is somebody else's, such as the next night's.
             elif found and found.modified <= stage.markers[leftover.rank] + _CLOCK_SLACK:
@@ -93,8 +100,8 @@ def check_remains(stage: StageRecords, fates: Mapping[Fate, list[Leftover]]) -> 
 def check_appends(stage: StageRecords) -> Iterator[Alert]:
     """Find the files to which a rank appended on top of what its own earlier attempt had appended."""
     doubled: list[Leftover] = []
-    for rank, receipt in stage.checked.items():
-        appended = [each for each in receipt.written if each.appended and each.before]
+    for rank in stage.ledger.attempts.eventful:
+        appended = [each for each in stage.checked.get(rank, Receipt()).written if each.appended and each.before]
         earlier = _earlier(stage, rank) if appended else {}
         for written in appended:
             leftover = earlier.get(written.file.key)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from rankmedic.audit.records import StageRecords
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.events import Setup
+from rankmedic.model.ranks import RankSet
 from rankmedic.text.ranges import name_ranks
 from rankmedic.text.words import some
 
@@ -15,12 +16,12 @@ def check_setups(stage: StageRecords, now: Setup | None) -> Iterator[Alert]:
     if stage.ledger.configured is None:
         return
     now = now or stage.ledger.configured.setup
-    ranks: dict[int, list[int]] = defaultdict(list)
+    ranks: dict[int, RankSet] = defaultdict(RankSet)
     setups: dict[int, Setup] = {}
     for rank in stage.completed:
         if (attempt := stage.completing_attempt(rank)) and attempt.configured:
             setups[id(attempt.configured)] = attempt.configured.setup
-            ranks[id(attempt.configured)].append(rank)
+            ranks[id(attempt.configured)].add(rank)
     changes = {key: _changes(setup, now) for key, setup in setups.items()}
     if outdated := [rank for key, changed in changes.items() if changed for rank in ranks[key]]:
         what = some(dict.fromkeys(name for changed in changes.values() for name in changed), 5)

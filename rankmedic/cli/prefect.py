@@ -9,7 +9,7 @@ from typing import Any
 
 @contextmanager
 def prefect_api() -> Iterator[None]:
-    """A Prefect API to talk to. Prefect's own log stays off the terminal, which already shows the same news."""
+    """Provide a Prefect API. Prefect's own log stays off the terminal, which already shows the same lines."""
     os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
     from rankmedic.flows.server import prefect_server
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from rankmedic.diagnosis.state import Failure, RankStatus
 from rankmedic.diagnosis.steps import steps_in_journal
-from rankmedic.journal.ledger import Attempt, Ledger, failures
+from rankmedic.journal.attempts import Attempt
+from rankmedic.journal.ledger import Ledger, failures
 from rankmedic.model.messages import Heartbeat
 from rankmedic.model.report import Group, RankDecision, RankState, Recovery, StageReport
 from rankmedic.storage.layout import SET_ASIDE
@@ -34,9 +35,8 @@ def build_stage(
             groups.add(rank, status)
         else:
             states[status].append(rank)
-    history = {
-        rank: own for rank in sorted(ledger.attempts) if (own := [a for a in ledger.attempts[rank] if a.run in runs])
-    }
+    eventful = sorted(ledger.attempts.eventful.items())
+    history = {rank: own for rank, attempts in eventful if (own := [a for a in attempts if a.run in runs])}
     recovered = {rank: attempts for rank, attempts in history.items() if rank in completed and failures(attempts)}
     logs = [log for run, log in ledger.runs.items() if run in runs]
     decisions = [text for log in logs for text in log.decisions]

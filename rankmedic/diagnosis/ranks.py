@@ -5,7 +5,8 @@ from contextlib import suppress
 from functools import cached_property, partial
 
 from rankmedic.errors import StorageError
-from rankmedic.journal.ledger import Attempt, Ledger
+from rankmedic.journal.attempts import Attempt
+from rankmedic.journal.ledger import Ledger
 from rankmedic.journal.store import read_ledger, stored_evidence
 from rankmedic.model.report import Report
 from rankmedic.storage.folder import Folder

@@ -18,6 +18,7 @@ from rankmedic.journal.receipts import ReceiptStore
 from rankmedic.journal.store import JournalReader, read_heartbeats, stored_evidence
 from rankmedic.model.events import Result
 from rankmedic.model.messages import Heartbeat, StepStatus
+from rankmedic.model.ranks import RankSet, RankTimes
 from rankmedic.model.report import RankState
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import EXECUTOR, Launch, list_logs, read_launch, read_markers
@@ -51,7 +52,7 @@ class StageReader:
         self._launch, self._spec, self._in_detail = launch, spec, in_detail
         self._journal, self._stats = JournalReader(self.folder), StatsReader(self.folder)
         self._foreign = ForeignRanks(self.folder, launch, spec, slurm_logs, remember=in_detail)
-        self._markers: dict[int, float] = {}
+        self._markers = RankTimes()
         self._was_supervised = False
 
     def read(self) -> StageView:
@@ -62,7 +63,7 @@ class StageReader:
         holders = live_holders(folder) if ledger.runs else []
         if holders and self._was_supervised:
             ends = (attempts[-1].ended for attempts in ledger.attempts.values())
-            self._markers |= {end.rank: end.at for end in ends if end and end.result is Result.SUCCEEDED}
+            self._markers.update((end.rank, end.at) for end in ends if end and end.result is Result.SUCCEEDED)
         else:
             self._markers = read_markers(folder, size)
         self._was_supervised = bool(holders)
@@ -90,12 +91,13 @@ class StageReader:
         if self._in_detail and not (ledger.runs or self.plan):
             steps = self._stats.steps(completed, StepStatus.RUNNING if stage.running else StepStatus.SUCCESS)
             stage = replace(stage, steps=steps, warnings=(*stage.warnings, WHAT_IS_MISSING))
-        return StageView(stage, ledger, runs, {rank: self._markers[rank] for rank in completed}, heartbeats, excerpts)
+        times = RankTimes((rank, self._markers[rank]) for rank in completed)
+        return StageView(stage, ledger, runs, times, heartbeats, excerpts)
 
     def records(self, view: StageView) -> StageRecords:
         """Return what the audit needs of the stage, as it was when `view` was read."""
         size, markers = self._launch.world_size, view.completed
-        return StageRecords(self.folder, size, view.ledger, markers, markers.keys(), self._receipts)
+        return StageRecords(self.folder, size, view.ledger, markers, RankSet(markers), self._receipts)
 
     @property
     def is_supervised_now(self) -> bool:

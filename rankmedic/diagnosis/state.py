@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from rankmedic.journal.ledger import Attempt, failures
+from rankmedic.journal.attempts import Attempt
+from rankmedic.journal.ledger import failures
 from rankmedic.model.events import Result
 from rankmedic.model.report import RankState
 from rankmedic.model.verdict import Verdict

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
+from itertools import chain
 
 from rankmedic.journal.ledger import Ledger
 from rankmedic.model.events import Result
@@ -22,7 +23,7 @@ def steps_in_journal(
     names = list(ledger.runs.values())[-1].opened.steps
     counted: dict[int, Progress] = {}
     raised: set[int] = set()
-    for rank, attempts in ledger.attempts.items():
+    for rank, attempts in ledger.attempts.eventful.items():
         last = attempts[-1]
         progress = last.ended.progress if last.ended else heartbeats[rank].progress if rank in heartbeats else None
         if progress and len(progress.steps) == len(names):
@@ -30,7 +31,9 @@ def steps_in_journal(
             if last.result is Result.FAILED and rank not in completed:
                 raised |= {place for place, step in enumerate(progress.steps) if step.status is StepStatus.ERROR}
     queued = _queued(ledger.files, world_size, completed, counted)
-    yielded = [sum(progress.steps[place].yielded for progress in counted.values()) for place in range(len(names))]
+    clean = list(enumerate(ledger.attempts.clean_step_totals(len(names))))
+    yielded = [total + sum(each.steps[place].yielded for each in counted.values()) for place, (total, _) in clean]
+    seconds = [total + sum(each.steps[place].seconds for each in counted.values()) for place, (_, total) in clean]
     unfinished = StepStatus.RUNNING if live and len(completed) < world_size else None
     rest = unfinished or (StepStatus.SUCCESS if completed or raised else StepStatus.STOPPED)
     return with_bottleneck(
@@ -41,7 +44,7 @@ def steps_in_journal(
             sent=yielded[place] if place + 1 < len(names) else 0,
             queued=queued.get(place),
             status=StepStatus.ERROR if place in raised else rest,
-            seconds=round(sum(progress.steps[place].seconds for progress in counted.values()), 3),
+            seconds=round(seconds[place], 3),
         )
         for place, name in enumerate(names)
     )
@@ -52,7 +55,7 @@ def _queued(
 ) -> dict[int, int]:
     """The files that each reader has yet to open. A reader passes on all that comes before it, then reads its own."""
     queued = dict(files)
-    for rank in completed | counted.keys():
+    for rank in chain(completed, (rank for rank in counted if rank not in completed)) if files else ():
         opened = counted[rank].files_opened if rank not in completed else sum(files.values())
         for place in sorted(files):
             taken = min(opened, len(range(rank, files[place], size)))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from rankmedic.journal.ledger import Attempt
+from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.store import Journal
 from rankmedic.model.events import Resources
 from rankmedic.model.kinds import Need
@@ -56,7 +56,7 @@ class Engine(ABC):
         return set()
 
     def heartbeats(self) -> list[Heartbeat]:
-        """News of the running attempts that the supervisor should journal. Called from another thread."""
+        """Return the latest heartbeat of each running attempt. It is called from another thread."""
         return []
 
     def remedy(self, need: Need, attempts: Sequence[Attempt], *, last_try: bool) -> Resources | str:

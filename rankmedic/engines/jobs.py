@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from rankmedic.engines.base import Submission
-from rankmedic.journal.ledger import Attempt
+from rankmedic.journal.attempts import Attempt
 from rankmedic.model.events import Resources
 from rankmedic.model.kinds import Need
 from rankmedic.model.messages import Exit, Start, State

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from rankmedic.engines.base import Engine, Submission
-from rankmedic.journal.ledger import Attempt, failures
+from rankmedic.journal.attempts import Attempt
+from rankmedic.journal.ledger import failures
 from rankmedic.model.events import Resources
 from rankmedic.model.kinds import Need
 from rankmedic.model.messages import Exit, Heartbeat, Job
@@ -17,30 +18,30 @@ class LocalEngine(Engine):
 
     def __init__(self, job: Job, workers: int) -> None:
         self.capacity, self._job = workers, job
-        self._keeper = ForkServer(job)
+        self._server = ForkServer(job)
         self._left_over: list[Exit] = []
 
     def submit(self, submissions: Sequence[Submission]) -> None:
-        if not self._keeper.alive:
-            self._keeper.close()
-            self._left_over += self._keeper.exits(0)
-            self._keeper = ForkServer(self._job)
+        if not self._server.alive:
+            self._server.close()
+            self._left_over += self._server.exits(0)
+            self._server = ForkServer(self._job)
         for submission in submissions:
-            self._keeper.start(submission.start)
+            self._server.start(submission.start)
 
     def poll(self, timeout: float) -> list[Exit]:
         left_over, self._left_over = self._left_over, []
-        return left_over or self._keeper.exits(timeout)
+        return left_over or self._server.exits(timeout)
 
     def cancel(self) -> list[Exit]:
         left_over, self._left_over = self._left_over, []
-        return left_over + self._keeper.stop()
+        return left_over + self._server.stop()
 
     def close(self) -> None:
-        self._keeper.close()
+        self._server.close()
 
     def heartbeats(self) -> list[Heartbeat]:
-        return self._keeper.heartbeats()
+        return self._server.heartbeats()
 
     def remedy(self, need: Need, attempts: Sequence[Attempt], *, last_try: bool) -> Resources | str:
         """One machine has more memory for a rank only by running fewer beside it."""

@@ -5,38 +5,18 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from rankmedic.journal.attempts import Attempt, AttemptsByRank
 from rankmedic.model import events
 from rankmedic.model.alerts import Alert
 from rankmedic.model.events import Ended, Event, Judged, Opened, Result, Started
 from rankmedic.model.kinds import Behavior
 from rankmedic.model.messages import State
+from rankmedic.model.ranks import RankSet
 from rankmedic.text.ranges import is_in_spans
 from rankmedic.text.sealing import digest
 
 NOTICE = "notice: "
 """Begins the name of a message on a run that goes on."""
-
-
-@dataclass(frozen=True, slots=True)
-class Attempt:
-    run: str
-    invocation: str
-    started: Started
-    ended: Ended | None = None
-    judged: Judged | None = None
-    machine: Mapping[str, str | int] | None = None
-    """The properties of its host when it ended."""
-    configured: events.Configured | None = None
-    reopenings: int = 0
-    """How often ranks of the stage had been reopened when it started."""
-
-    @property
-    def host(self) -> str | None:
-        return self.ended.progress.host if self.ended and self.ended.progress else None
-
-    @property
-    def result(self) -> Result | None:
-        return self.ended.result if self.ended else None
 
 
 @dataclass
@@ -68,7 +48,7 @@ class RunLog:
 
 @dataclass
 class Ledger:
-    attempts: dict[int, list[Attempt]] = field(default_factory=dict)
+    attempts: AttemptsByRank = field(default_factory=AttemptsByRank)
     runs: dict[str, RunLog] = field(default_factory=dict)
     hosts: dict[str, Mapping[str, str | int]] = field(default_factory=dict)
     files: Mapping[int, int] = field(default_factory=dict)
@@ -91,20 +71,9 @@ class Ledger:
                 log.warnings, log.findings, log.alerts, log.last_summary = [], [], [], None
             case Started():
                 attempt = Attempt(run, invocation, event, configured=self.configured, reopenings=len(self.reopenings))
-                self.attempts.setdefault(event.rank, []).append(attempt)
+                self.attempts.put(event.rank, [*self.attempts.get(event.rank, ()), attempt])
             case Ended() | Judged():
-                attempts = self.attempts.get(event.rank, [])
-                if attempts and attempts[-1].started.attempt == event.attempt:
-                    last = replace(attempts[-1], run=run, invocation=invocation)
-                    if isinstance(event, Ended) and event.state == State.WITHDRAWN:
-                        attempts.pop()
-                        if not attempts:
-                            del self.attempts[event.rank]
-                    elif isinstance(event, Ended):
-                        machine = self.hosts.get(event.progress.host) if event.progress else None
-                        attempts[-1] = replace(last, ended=event, machine=machine)
-                    else:
-                        attempts[-1] = replace(last, judged=event)
+                self._amend_last(run, invocation, event)
             case events.Spooled():
                 self.spools.append(event.folder)
             case events.HostSeen():
@@ -155,9 +124,9 @@ class Ledger:
         """Return False if a rank's log or marker was written after the journal, by a run without a supervisor."""
         return file_time <= self.written.get(attempt.invocation, math.inf) + 1
 
-    def completed(self, markers: Mapping[int, float]) -> set[int]:
+    def completed(self, markers: Mapping[int, float]) -> RankSet:
         """Return the marked ranks, less those that were reopened or that a later attempt began to overwrite."""
-        return {rank for rank, time in markers.items() if not self._is_outdated(rank, time)}
+        return RankSet(rank for rank, time in markers.items() if not self._is_outdated(rank, time))
 
     def completing_attempt(self, rank: int, marker_time: float) -> Attempt | None:
         """Return the attempt that wrote a rank's marker, unless a run without a supervisor did."""
@@ -170,7 +139,23 @@ class Ledger:
         later = self.reopenings[attempt.reopenings if attempt else 0 :]
         return [each for each in later if is_in_spans(rank, each.spans)]
 
+    def _amend_last(self, run: str, invocation: str, event: Ended | Judged) -> None:
+        attempts = self.attempts.get(event.rank)
+        if not attempts or attempts[-1].started.attempt != event.attempt:
+            return
+        *earlier, last = attempts
+        if isinstance(event, Judged):
+            amended = [replace(last, run=run, invocation=invocation, judged=event)]
+        elif event.state == State.WITHDRAWN:
+            amended = []
+        else:
+            machine = self.hosts.get(event.progress.host) if event.progress else None
+            amended = [replace(last, run=run, invocation=invocation, ended=event, machine=machine)]
+        self.attempts.put(event.rank, [*earlier, *amended])
+
     def _is_outdated(self, rank: int, marker_time: float) -> bool:
+        if not self.reopenings and rank not in self.attempts.eventful:
+            return False
         last = self.last(rank)
         if any(marker_time <= each.marked_until for each in self.reopened_since(rank, last)):
             return True

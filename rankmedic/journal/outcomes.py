@@ -44,7 +44,7 @@ def variant_of(verdict: Verdict) -> str:
 def outcomes_of(ledger: Ledger, run: str, completed: Set[int]) -> Outcomes:
     episodes: dict[tuple[str, str], list[tuple[bool, bool, int, float]]] = defaultdict(list)
     lines: dict[tuple[str, str], str] = {}
-    for rank in ledger.attempts:
+    for rank in ledger.attempts.eventful:
         attempts = ledger.of_run(rank, run)
         judged, last, met = failures(attempts), attempts[-1] if attempts else None, set()
         for place, failure in enumerate(judged):

@@ -3,15 +3,20 @@
 import json
 import re
 import secrets
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
+from itertools import groupby, islice
 
 from rankmedic.errors import StorageError
+from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import Ledger
 from rankmedic.journal.store import VERSION, adapter, versioned
+from rankmedic.model.ranks import RankSet
 from rankmedic.model.receipts import FINAL, FOLDER, OWN_PART, Receipt
 from rankmedic.storage.folder import Folder
+from rankmedic.storage.listing import Entry
+from rankmedic.storage.spill import SpillMap
 from rankmedic.storage.threads import concurrently
 
 BUNDLES = "rankmedic/receipt_bundles"
@@ -34,35 +39,46 @@ class ReceiptStore:
     """An attempt that stored nothing has an empty receipt. That of an attempt which has ended is read only once."""
 
     def __init__(self) -> None:
-        self._settled: dict[AttemptId, Receipt] = {}
-        self._unbundled: list[AttemptId] = []
+        self._bundled, self._loose = SpillMap[AttemptId, Receipt](), SpillMap[AttemptId, Receipt]()
+        self._loose_stored = 0
         self._bundles_read: set[str] = set()
 
-    def read(self, folder: Folder, ledger: Ledger, ranks: Iterable[int] | None = None) -> dict[AttemptId, Receipt]:
-        attempts = {
-            (rank, attempt.started.attempt): attempt.ended is not None
-            for rank in (ledger.attempts if ranks is None else ranks)
-            for attempt in ledger.attempts.get(rank, ())
-            if attempt.configured  # the release that recorded no setup wrote no receipts either
-        }
-        if ranks is None and attempts.keys() - self._settled.keys():
-            self._read_bundles(folder)
-        fetched = _fetch(folder, attempts.keys() - self._settled.keys())
-        for attempt, receipt in fetched.items():
-            if attempts[attempt]:
-                self._settled[attempt] = receipt
-                self._unbundled.append(attempt)
-        return {attempt: self._settled.get(attempt) or fetched[attempt] for attempt in attempts}
+    def read(self, folder: Folder, ledger: Ledger, ranks: Iterable[int] | None = None) -> Mapping[AttemptId, Receipt]:
+        """Return at least the receipts of these ranks, or of all."""
+        under_way: dict[AttemptId, Receipt] = {}
+        known = ChainMap(under_way, self._loose, self._bundled)
+
+        def unknown(rank: int) -> list[Attempt]:
+            # The release that recorded no setup wrote no receipts either.
+            attempts = ledger.attempts.get(rank, ())
+            return [each for each in attempts if each.configured and (rank, each.started.attempt) not in known]
+
+        wanted = RankSet(filter(unknown, ledger.attempts if ranks is None else ranks))
+        if ranks is None and wanted and self._read_bundles(folder):
+            wanted = RankSet(filter(unknown, wanted))
+        files = _files_by_rank(folder, wanted)
+
+        def fetch(item: tuple[int, list[Attempt], list[str]]) -> list[tuple[int, Attempt, Receipt]]:
+            rank, attempts, names = item
+            return [(rank, each, _receipt(folder, names, each.started.attempt)) for each in attempts]
+
+        work = ((rank, unknown(rank), files.get(rank, [])) for rank in wanted)
+        for found in map(fetch, work) if folder.is_local else concurrently(fetch, work):
+            for rank, attempt, receipt in found:
+                (self._loose if attempt.ended else under_way)[rank, attempt.started.attempt] = receipt
+        return known
 
     def bundle(self, folder: Folder) -> None:
-        while self._unbundled:
-            bundle = _Bundle(tuple((*attempt, self._settled[attempt]) for attempt in self._unbundled[-BUNDLE_SIZE:]))
-            fields, name = adapter(_Bundle).dump_python(bundle, exclude_defaults=True), f"{secrets.token_hex(8)}.json"
+        left = ((*attempt, receipt) for attempt, receipt in islice(self._loose.items(), self._loose_stored, None))
+        while receipts := tuple(islice(left, BUNDLE_SIZE)):
+            fields = adapter(_Bundle).dump_python(_Bundle(receipts), exclude_defaults=True)
+            name = f"{secrets.token_hex(8)}.json"
             folder.write(f"{BUNDLES}/{name}", json.dumps({"version": VERSION, **fields}).encode())
             self._bundles_read.add(name)
-            del self._unbundled[-BUNDLE_SIZE:]
+            self._loose_stored += len(receipts)
 
-    def _read_bundles(self, folder: Folder) -> None:
+    def _read_bundles(self, folder: Folder) -> bool:
+        """Return whether there was a new one."""
         names = sorted(name for name in folder.files(BUNDLES).keys() - self._bundles_read if name.endswith(".json"))
         for name in names:
             where = f"{folder.url}/{BUNDLES}/{name}"
@@ -70,28 +86,28 @@ class ReceiptStore:
                 bundle = adapter(_Bundle).validate_python(versioned(folder.read(f"{BUNDLES}/{name}") or b"", where))
             except ValueError as error:
                 raise StorageError(f"the journal file {where} is damaged: {error}") from None
-            self._settled |= {(rank, number): receipt for rank, number, receipt in bundle.receipts}
+            self._bundled.update(((rank, number), receipt) for rank, number, receipt in bundle.receipts)
             self._bundles_read.add(name)
+        return bool(names)
 
 
-def _fetch(folder: Folder, wanted: set[AttemptId]) -> dict[AttemptId, Receipt]:
-    ranks = {f"{rank:05d}" for rank, _ in wanted}
-    if len(ranks) > _LISTED_APART:
-        names = list(folder.tree(FOLDER))
-    else:
-        names = [f"{rank}/{name}" for rank in ranks for name in folder.files(f"{FOLDER}/{rank}")]
-    files: dict[AttemptId, dict[str, str]] = defaultdict(dict)
-    for match in filter(None, map(_NAME.fullmatch, sorted(names))):
-        if (attempt := (int(match["rank"]), int(match["attempt"]))) in wanted:
-            files[attempt][match["part"]] = f"{FOLDER}/{match[0]}"
+def _files_by_rank(folder: Folder, ranks: Set[int]) -> Mapping[int, list[str]]:
+    if len(ranks) <= _LISTED_APART:
+        return {rank: [f"{rank:05d}/{name}" for name in folder.files(f"{FOLDER}/{rank:05d}")] for rank in ranks}
 
-    def receipt_of(parts: dict[str, str]) -> Receipt:
-        others = [name for part, name in parts.items() if part != FINAL and not part.startswith(OWN_PART)]
-        own = [parts[FINAL]] if FINAL in parts else [name for name in parts.values() if name not in others]
-        return _merged(*([part for name in names for part in _parts(folder, name)] for names in (own, others)))
+    def collect(entries: Iterator[Entry]) -> Mapping[int, list[str]]:
+        groups = groupby((name for name, _ in entries), lambda name: name.partition("/")[0])
+        return SpillMap((int(rank), list(names)) for rank, names in groups if rank.isdecimal() and int(rank) in ranks)
 
-    found = zip(files, concurrently(receipt_of, files.values(), folder.width), strict=True)
-    return dict.fromkeys(wanted, Receipt()) | dict(found)
+    return folder.scan(FOLDER, collect, recursive=True)
+
+
+def _receipt(folder: Folder, names: list[str], attempt: int) -> Receipt:
+    matches = filter(None, map(_NAME.fullmatch, sorted(names)))
+    parts = {match["part"]: f"{FOLDER}/{match[0]}" for match in matches if int(match["attempt"]) == attempt}
+    others = [name for part, name in parts.items() if part != FINAL and not part.startswith(OWN_PART)]
+    own = [parts[FINAL]] if FINAL in parts else [name for name in parts.values() if name not in others]
+    return _merged(*([part for name in files for part in _parts(folder, name)] for files in (own, others)))
 
 
 def _parts(folder: Folder, name: str) -> list[Receipt]:

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from rankmedic.errors import StorageError
-from rankmedic.journal.ledger import Attempt, Ledger
+from rankmedic.journal.attempts import Attempt
+from rankmedic.journal.ledger import Ledger
 from rankmedic.model.events import EVENTS, Event
 from rankmedic.model.messages import Heartbeat
 from rankmedic.model.verdict import Evidence
@@ -74,7 +75,7 @@ def heartbeats_name(invocation: str) -> str:
 
 
 def read_heartbeats(folder: Folder, attempts: Sequence[Attempt]) -> dict[int, Heartbeat]:
-    """The last news of each of these attempts, by rank."""
+    """Return the last heartbeat of each of these attempts, by rank."""
     wanted = {(attempt.started.rank, attempt.started.attempt) for attempt in attempts}
     names = sorted(name for name in folder.files(_HEARTBEATS) if name.endswith(".json")) if attempts else []
     stored = filter(None, (load(folder, f"{_HEARTBEATS}/{name}", Heartbeats) for name in names))

@@ -110,7 +110,7 @@ class FileTracker:
             self._unsaved[url] = None
         elif position > known.position and not known.streamed:
             self._update(url, streamed=True)
-        if is_local(url) or owner.role in _USERS:
+        if is_local(url) or owner.url or owner.role in _USERS:
             self.save()
 
     def committed(self, url: str, size: int | None) -> None:

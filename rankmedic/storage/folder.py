@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +16,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponent
 
 from rankmedic.errors import StorageError, describe
 from rankmedic.storage.files import Tail, modified, read_whole, write_whole
+from rankmedic.storage.listing import Entry, s3_code, scan
 from rankmedic.storage.threads import CONCURRENT_READS
 from rankmedic.text.redact import redact
 from rankmedic.text.words import duration
@@ -115,20 +116,21 @@ class Folder:
         found = self._call("list", name, lambda: self.fs.ls(path, detail=True)) or []
         return [info for info in found if info["name"].rstrip("/") != path]
 
-    def tree(self, name: str = "") -> dict[str, dict[str, Any]]:
-        """Return the fsspec `info` of every file under a subfolder, by its path from there."""
+    def scan(self, name: str, collect: Callable[[Iterator[Entry]], T], *, recursive: bool = False) -> T:
+        """Hand the files of a subfolder to `collect` one by one. After a failure it is called again from the start."""
         path = self.path(name)
-        self.fs.invalidate_cache()
-        found = self._call("list", name, lambda: self.fs.find(path, detail=True)) or {}
-        return {file.removeprefix(f"{path}/"): info for file, info in found.items() if file != path}
+        return self.patiently(f"list {self.url}/{name}".rstrip("/"), lambda: collect(scan(self.fs, path, recursive)))
 
-    def files(self, name: str, splits: Iterable[str] = ()) -> dict[str, float]:
-        """The files directly in a subfolder, with their times. `splits` are names at which to divide the listing."""
+    def files(self, name: str) -> dict[str, float]:
+        """Return the files directly in a subfolder, with their times."""
+        return self.times(name, dict)
+
+    def times(self, name: str, collect: Callable[[Iterable[tuple[str, float]]], T], splits: Iterable[str] = ()) -> T:
+        """Hand each file's name and time to `collect`. `splits` are names at which to divide the listing."""
         if self.bulk:
             with suppress(self.bulk.Failure):
-                return self.bulk.files(self.path(name), sorted(splits))
-        found = self.entries(name)
-        return {info["name"].rpartition("/")[2]: modified(info) for info in found if info["type"] != "directory"}
+                return collect(self.bulk.files(self.path(name), sorted(splits)).items())
+        return self.scan(name, lambda entries: collect((file, modified(info)) for file, info in entries))
 
     def write(self, name: str, data: bytes, *, replace: bool = True) -> None:
         """Readers see all of the file or none of it. Without `replace`, a file that is there already stays."""
@@ -150,7 +152,7 @@ class Folder:
             try:
                 return request()
             except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
-                if _s3_code(error) == "NoSuchBucket":
+                if s3_code(error) == "NoSuchBucket":
                     raise
                 return None
 
@@ -175,17 +177,12 @@ class Folder:
                 reraise=True,
             )(request)
         except Exception as error:
-            code = _s3_code(error)
+            code = s3_code(error)
             raise StorageError(f"cannot {task}: {describe(error)}{f' ({code})' if code else ''}") from None
-
-
-def _s3_code(error: BaseException) -> str:
-    response = getattr(error.__cause__, "response", None)
-    return str(response.get("Error", {}).get("Code", "")) if isinstance(response, dict) else ""
 
 
 def _is_final(error: Exception) -> bool:
     """An answer, as opposed to an outage."""
-    if _s3_code(error) in ("ExpiredToken", "RequestTimeTooSkewed"):
+    if s3_code(error) in ("ExpiredToken", "RequestTimeTooSkewed"):
         return False
     return isinstance(error, PermissionError | FileNotFoundError | FileExistsError | NotADirectoryError | ValueError)

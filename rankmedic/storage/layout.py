@@ -4,11 +4,13 @@ import json
 import math
 import re
 import threading
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 
 from rankmedic.errors import StorageError
 from rankmedic.model.limits import MAX_WORLD_SIZE
+from rankmedic.model.ranks import RankTimes
 from rankmedic.storage.files import PAGE
 from rankmedic.storage.folder import Folder
 
@@ -98,22 +100,24 @@ def read_launch(folder: Folder) -> Launch | None:
     return Launch(size, file.modified, "local_tasks" in settings, slurm)
 
 
-def read_markers(folder: Folder, world_size: int) -> dict[int, float]:
+def read_markers(folder: Folder, world_size: int) -> RankTimes:
     """The completed ranks, with the time of each one's marker."""
     return _by_rank(folder, "completions", "{:05d}", world_size)
 
 
-def list_logs(folder: Folder, world_size: int) -> dict[int, float]:
+def list_logs(folder: Folder, world_size: int) -> RankTimes:
     return _by_rank(folder, "logs", "task_{:05d}.log", world_size)
 
 
-def _by_rank(folder: Folder, subfolder: str, template: str, world_size: int) -> dict[int, float]:
+def _by_rank(folder: Folder, subfolder: str, template: str, world_size: int) -> RankTimes:
     step = PAGE * math.ceil(world_size / (PAGE * _MAX_STRETCHES))
     splits = [template.format(rank - 1) for rank in range(step, world_size, step)]
-    found = {}
-    for name, time in folder.files(subfolder, splits).items():
-        digits = re.search(r"[0-9]{5,7}", name)
-        # Only the very name that datatrove writes counts: `00003.bak` and `3` are strays to it too.
-        if digits and (rank := int(digits[0])) < world_size and name == template.format(rank):
-            found[rank] = time
-    return found
+
+    def of_ranks(files: Iterable[tuple[str, float]]) -> Iterator[tuple[int, float]]:
+        for name, time in files:
+            digits = re.search(r"[0-9]{5,7}", name)
+            # Only the very name that datatrove writes counts: `00003.bak` and `3` are strays to it too.
+            if digits and (rank := int(digits[0])) < world_size and name == template.format(rank):
+                yield rank, time
+
+    return folder.times(subfolder, lambda files: RankTimes(of_ranks(files)), splits)

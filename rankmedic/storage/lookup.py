@@ -13,6 +13,8 @@ from rankmedic.errors import StorageError
 from rankmedic.model.pins import Search
 from rankmedic.storage.files import modified, stamp, url_of
 from rankmedic.storage.folder import Folder
+from rankmedic.storage.listing import Entry
+from rankmedic.storage.spill import SpillMap
 from rankmedic.storage.threads import concurrently
 from rankmedic.text.redact import MASK, redact, secrets_in
 from rankmedic.text.sealing import digest, identity, is_masked, shown
@@ -32,8 +34,8 @@ class Found:
 @dataclass(frozen=True, slots=True)
 class Listed:
     folder: Folder | None = None
-    files: dict[str, Found] = field(default_factory=dict)
-    """By the digest of each one's URL."""
+    files: Mapping[str, Found] = field(default_factory=dict)
+    """By the digest of each one's URL. Folders that were listed together share one mapping."""
     error: str | None = None
 
 
@@ -91,19 +93,22 @@ class FileLookup:
         return {path.removeprefix(f"{folder.root}/"): stamp(i) for path, i in found if i["type"] != "directory"}
 
     def _list_group(self, root: str, members: Mapping[str, Folder]) -> dict[str, Listed]:
+        wanted = {folder.url for folder in members.values()}
+
+        def collect(entries: Iterator[Entry]) -> tuple[SpillMap[str, Found], set[str]]:
+            files, filled = SpillMap[str, Found](), set[str]()
+            for path, info in entries:
+                parent, _, name = (url := f"{root.rstrip('/')}/{path}").rpartition("/")
+                if parent in wanted:
+                    files[digest(url)] = Found(name, info["size"], stamp(info), modified(info))
+                    filled.add(parent)
+            return files, filled
+
         try:
-            top = self._open(root)
-            is_single = [folder.url for folder in members.values()] == [root]
-            infos = (
-                [info for info in top.entries() if info["type"] != "directory"] if is_single else top.tree().values()
-            )
+            files, filled = self._open(root).scan("", collect, recursive=wanted != {root})
         except StorageError as error:
             return {sealed: Listed(folder, error=str(error)) for sealed, folder in members.items()}
-        files: dict[str, dict[str, Found]] = defaultdict(dict)
-        for info in infos:
-            parent, _, name = (url := url_of(top.fs, info["name"])).rpartition("/")
-            files[parent][digest(url)] = Found(name, info["size"], stamp(info), modified(info))
-        return {sealed: Listed(folder, files[folder.url]) for sealed, folder in members.items()}
+        return {sealed: Listed(folder, files if folder.url in filled else {}) for sealed, folder in members.items()}
 
     def _open(self, url: str) -> Folder:
         above = max((known for known in self._known if f"{url}/".startswith(f"{known}/")), key=len, default=None)

@@ -6,6 +6,7 @@ from rankmedic.audit.check import Findings
 from rankmedic.journal import outcomes
 from rankmedic.journal.store import encode
 from rankmedic.model.events import Found
+from rankmedic.model.ranks import RankSet
 from rankmedic.model.receipts import Documents
 from rankmedic.supervision import set_aside
 from rankmedic.supervision.graph import StageGraph
@@ -15,10 +16,10 @@ from rankmedic.text.words import some
 
 
 def merge_stats(stage: Stage) -> None:
-    warnings, merged = [], set[int]()
+    warnings, merged = [], RankSet()
     # Another machine may finish meanwhile, and the last writer must have seen all ranks.
     while stage.completed != merged and (stage.took_part or stage.folder.info("stats.json") is None):
-        merged = set(stage.completed)
+        merged = RankSet(stage.completed)
         warnings = stage.workload.merge_stats(stage.folder, merged)
         if stage.is_shared:
             stage.refresh()

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from rankmedic.journal.ledger import Attempt, failed_on
+from rankmedic.journal.attempts import Attempt
+from rankmedic.journal.ledger import failed_on
 from rankmedic.model.events import Result
 from rankmedic.model.verdict import Verdict
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from rankmedic.journal.ledger import Attempt
+from rankmedic.journal.attempts import Attempt
 from rankmedic.model.events import Judged, Result
 from rankmedic.model.kinds import Reaction
 from rankmedic.model.messages import State

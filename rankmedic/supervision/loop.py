@@ -5,11 +5,12 @@ Each fact goes into the journal before anything acts on it, so a supervisor that
 
 import random
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 
 from rankmedic.diagnosis.state import Phase, phase_of
 from rankmedic.engines.base import Engine, Submission
-from rankmedic.journal.ledger import Attempt, failures, is_old_marker
+from rankmedic.journal.attempts import Attempt
+from rankmedic.journal.ledger import failures, is_old_marker
 from rankmedic.journal.store import evidence_name, stored_evidence
 from rankmedic.model.events import Decided, Decision, Ended, Event, HostSeen, Judged, Resources, Result, Started
 from rankmedic.model.kinds import Behavior
@@ -49,7 +50,7 @@ class StageLoop:
         self.completed = stage.completed
         self.rounds = 0
         self._journal, self._ledger, self._engine = stage.open_journal(), stage.ledger, engine
-        self._stage, self._settings, self._lookup, self._markers = stage, settings, lookup, dict(stage.markers)
+        self._stage, self._settings, self._lookup, self._markers = stage, settings, lookup, stage.markers
         self._on_event, self._keep_going = on_event, keep_going
         self._schedule = Schedule((), engine.capacity, settings.policy.backoff)
         self._breaker = Breaker(0)
@@ -65,10 +66,9 @@ class StageLoop:
     def halted(self) -> bool:
         return self._breaker.cause is not None
 
-    def launch(self, ranks: Iterable[int]) -> None:
+    def launch(self, ranks: Set[int]) -> None:
         """Take up these ranks where this run left them, and start the first."""
         run, policy, now = self._journal.run, self._settings.policy, time.monotonic()
-        ranks = list(ranks)
         left_open = [last for rank in ranks if (last := self._ledger.last(rank)) and last.ended is None]
         adopted = self._engine.adopt(left_open)
         for left in exits_of(
@@ -87,7 +87,7 @@ class StageLoop:
         self._unjudged = [rank for rank, phase in phases if phase is Phase.UNJUDGED]
         for rank in adopted:
             self._schedule.adopt(rank, now)
-        for rank in sorted(self.completed & self._ledger.attempts.keys()):
+        for rank in self.completed:
             self._weigh_hosts(rank)
         for rank in (rank for rank, phase in phases if phase is Phase.INTERRUPTED):
             self._schedule.retry(rank, now, self._ledger.attempts[rank][-1].started.resources)

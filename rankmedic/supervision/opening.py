@@ -4,6 +4,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 
 from rankmedic.model.events import InputDropped
+from rankmedic.model.ranks import RankSet
 from rankmedic.supervision.drops import resolve_drops
 from rankmedic.supervision.graph import StageGraph
 from rankmedic.supervision.redo import Reopening, refuse_other_folders, requested, starts_over
@@ -24,7 +25,7 @@ class Opening:
         anew = [
             stage for stage in graph if starts_over(stage) and not any(e.stage is stage and e.is_whole for e in asked)
         ]
-        opening = cls([*asked, *(Reopening(stage, set(range(stage.world_size))) for stage in anew)], [])
+        opening = cls([*asked, *(Reopening(stage, RankSet(range(stage.world_size))) for stage in anew)], [])
         redone = {stage: opening.ranks_of(stage) for stage in graph}
         if any(stage.to_do or redone[stage] for stage in graph):
             for stage in (stage for stage in graph if stage.completed - redone[stage]):
@@ -33,4 +34,4 @@ class Opening:
         return opening
 
     def ranks_of(self, stage: Stage) -> Set[int]:
-        return {rank for each in self.reopenings if each.stage is stage for rank in each.ranks}
+        return RankSet(rank for each in self.reopenings if each.stage is stage for rank in each.ranks)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from rankmedic.journal.lease import live_holders
 from rankmedic.model.policy import Policy
+from rankmedic.model.ranks import RankSet
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.words import count, duration
 
@@ -17,7 +18,9 @@ log = logging.getLogger(__name__)
 def incomplete_parent(parent: Stage, child: Stage, policy: Policy, keep_going: Callable[[], bool]) -> str | None:
     """Return why an incomplete parent holds its child back. Other machines are waited for while they are at work."""
     began = covered_at = time.monotonic()
-    while (missing := set(range(parent.world_size)) - parent.completed) and missing.isdisjoint(parent.workload.ranks):
+    while (missing := RankSet(range(parent.world_size)) - parent.completed) and missing.isdisjoint(
+        parent.workload.ranks
+    ):
         now = time.monotonic()
         if any(each.first <= rank <= each.last for each in live_holders(parent.folder) for rank in missing):
             covered_at = now

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from rankmedic.audit.inputs import stamps_now
 from rankmedic.audit.records import StageRecords
@@ -157,9 +157,11 @@ class Pinner:
         return replace(live, warning=warning)
 
     def _times(self, url: str, files: Mapping[str, str]) -> dict[str, float]:
-        listed = self._lookup.list(map(seal, {f"{url}/{name}".rpartition("/")[0] for name in files}))
-        found = {key: file.modified for folder in listed.values() for key, file in folder.files.items()}
-        return {name: found.get(digest(f"{url}/{name}"), 0) for name in files}
+        sealed = cache(seal)
+        parents = {name: sealed(f"{url}/{name}".rpartition("/")[0]) for name in files}
+        listed = self._lookup.list(parents.values())
+        found = (listed[parents[name]].files.get(digest(f"{url}/{name}")) for name in files)
+        return {name: file.modified for name, file in zip(files, found, strict=True) if file}
 
 
 def _files_read(stage: Stage, rank: int) -> list[str]:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pydantic import ValidationError
 
 from rankmedic.errors import RankmedicError
-from rankmedic.journal.ledger import Attempt, failures
+from rankmedic.journal.attempts import Attempt
+from rankmedic.journal.ledger import failures
 from rankmedic.model.events import Decision, Resources
 from rankmedic.model.kinds import ExitType, Reaction
 from rankmedic.model.messages import Progress

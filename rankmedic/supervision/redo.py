@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rankmedic.errors import PipelineError, RankmedicError
 from rankmedic.model.events import Reopened, Result
+from rankmedic.model.ranks import RankSet
 from rankmedic.storage.layout import EXECUTOR, marker_name
 from rankmedic.storage.threads import concurrently
 from rankmedic.supervision.graph import Snapshot, StageGraph
@@ -28,7 +29,7 @@ class Reopening:
     def carry_out(self) -> None:
         """Record it, and then remove the markers, so that datatrove's own tools agree."""
         stage = self.stage
-        marked = sorted(stage.markers.keys() & self.ranks)
+        marked = RankSet(rank for rank in stage.markers if rank in self.ranks)
         until = max((stage.markers[rank] for rank in marked), default=0)
         stage.record(
             Reopened(spans=tuple(spans(self.ranks)), marked_until=until, whole=self.is_whole, request=self.request)
@@ -47,16 +48,17 @@ def requested(redos: Sequence[Redo], graph: StageGraph, snapshot: Snapshot) -> I
             share = stage.workload.ranks
             if outside := [rank for rank in redo.ranks or () if rank not in share]:
                 raise PipelineError(f"--redo names {min(outside)}, but the ranks are {share[0]}-{share[-1]}")
-            yield Reopening(stage, redo.ranks or set(share), redo.text)
+            yield Reopening(stage, redo.ranks or RankSet(share), redo.text)
 
 
 def starts_over(stage: Stage) -> bool:
     """Say whether ranks that once completed all run again, as they do when someone removes the markers."""
-    last = [attempts[-1] for attempts in stage.ledger.attempts.values()]
-    earlier_success = any(each.result is Result.SUCCEEDED and each.run != stage.run for each in last)
-    is_known = stage.ledger.reopenings and all(stage.ledger.reopened_since(a.started.rank, a) for a in last)
-    is_all = len(stage.selected) == stage.world_size
-    return is_all and earlier_success and not (stage.completed or stage.took_part or is_known)
+    if stage.completed or stage.took_part or len(stage.selected) < stage.world_size:
+        return False
+    ledger = stage.ledger
+    if ledger.reopenings and all(ledger.reopened_since(rank, own[-1]) for rank, own in ledger.attempts.items()):
+        return False
+    return any(own[-1].result is Result.SUCCEEDED for own in ledger.attempts.values())
 
 
 def refuse_other_folders(stage: Stage) -> None:

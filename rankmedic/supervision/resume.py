@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from rankmedic.journal.ledger import Attempt, is_old_marker
+from rankmedic.journal.attempts import Attempt
+from rankmedic.journal.ledger import is_old_marker
 from rankmedic.journal.store import read_heartbeats
 from rankmedic.model.messages import Exit, State
 from rankmedic.storage.folder import Folder

@@ -17,6 +17,7 @@ from rankmedic.diagnosis.view import StageView
 from rankmedic.errors import LeaseError, RankmedicError, StorageError
 from rankmedic.model.alerts import AlertKind
 from rankmedic.model.events import Alerted, Closed, Configured, Decided, Event
+from rankmedic.model.ranks import RankSet
 from rankmedic.model.report import Outcome, Report
 from rankmedic.outputs.archive import page_name, store_report
 from rankmedic.storage.layout import read_markers
@@ -259,7 +260,7 @@ class Run:
                 log.warning("%s", redact(text))
                 stage.hold()
                 stage.record(Decided(text=redact(text)))
-            self._reopen(Reopening(stage, set(range(stage.world_size)), request="stale"))
+            self._reopen(Reopening(stage, RankSet(range(stage.world_size)), request="stale"))
 
     def _reopen(self, reopening: Reopening) -> None:
         stage = reopening.stage

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections import deque
+from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -26,7 +26,7 @@ class Schedule:
         self.capacity = self.window = capacity
         self.running: dict[int, _Running] = {}
         self._backoff = backoff
-        self._fresh = deque(ranks)
+        self._fresh = array("l", ranks)[::-1]
         self._later: list[tuple[float, int, Resources]] = []
         self._due: list[tuple[float, int, Resources]] = []  # those that share the machine best come first
         self._cut_at = self._eased_at = self._started_at = -math.inf
@@ -54,7 +54,7 @@ class Schedule:
             if self._due and len(self.running) < -self._due[0][0]:
                 _, rank, resources = heapq.heappop(self._due)
             elif self._fresh:
-                rank, resources = self._fresh.popleft(), Resources()
+                rank, resources = self._fresh.pop(), Resources()
             else:
                 break
             limit, self._started_at = min(limit, resources.together or limit), now

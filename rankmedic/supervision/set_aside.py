@@ -26,8 +26,10 @@ def before_attempt(stage: Stage, rank: int, number: int, lookup: FileLookup, *, 
     receipts = stage.receipts.read(stage.folder, stage.ledger, [rank])
     files = earlier_files(stage.ledger, receipts, rank, number, keeps_output=keeps_output)
     if going := {k: f for k, f in files.items() if must_go_before_retry(f, is_only_writer=stage.world_size == 1)}:
-        others = stage.receipts.read(stage.folder, stage.ledger).items()
-        shared = {each.file.key for (other, _), receipt in others if other != rank for each in receipt.written}
+        every = stage.receipts.read(stage.folder, stage.ledger)
+        others = (each for other in stage.ledger.attempts if other != rank for each in stage.ledger.attempts[other])
+        theirs = filter(None, (every.get((each.started.rank, each.started.attempt)) for each in others))
+        shared = {each.file.key for receipt in theirs for each in receipt.written if each.file.key in going}
         _move_existing(stage, {key: file for key, file in going.items() if key not in shared}, lookup)
     return tuple(set(to_watch(files)))
 

@@ -12,6 +12,7 @@ from rankmedic.journal.receipts import ReceiptStore
 from rankmedic.journal.store import Journal, read_ledger
 from rankmedic.model.engines import LocalConfig
 from rankmedic.model.events import Closed, Event, Opened, Result, Warned
+from rankmedic.model.ranks import RankSet, RankTimes
 from rankmedic.storage.layout import check_reachable, read_launch, read_markers
 from rankmedic.text.clean import printable
 from rankmedic.text.redact import redact
@@ -36,8 +37,7 @@ class Stage:
             raise PipelineError(f"--ranks names {min(outside)}, but the ranks are {share[0]}-{share[-1]}")
         self.setup = workload.setup()
         self.ledger, self.receipts = Ledger(), ReceiptStore()
-        self.markers: dict[int, float] = {}
-        self.completed: set[int] = set()
+        self.markers, self.completed = RankTimes(), RankSet()
         self.lease: Lease | None = None
         self.journal: Journal | None = None
         self.blocked: str | None = None
@@ -61,16 +61,20 @@ class Stage:
     @property
     def left_open(self) -> set[int]:
         """The ranks whose last attempt has not ended, as a dead supervisor leaves them."""
-        return {rank for rank, own in self.ledger.attempts.items() if own[-1].ended is None and rank in self.selected}
+        eventful = self.ledger.attempts.eventful
+        return {rank for rank, own in eventful.items() if own[-1].ended is None and rank in self.selected}
 
     @property
-    def to_do(self) -> list[int]:
+    def to_do(self) -> RankSet:
         left_open = self.left_open
-        return sorted(rank for rank in self.selected if rank not in self.completed or rank in left_open)
+        return RankSet(rank for rank in self.selected if rank not in self.completed or rank in left_open)
 
     @property
     def took_part(self) -> bool:
-        return any(attempts[-1].run == self.run for attempts in self.ledger.attempts.values())
+        attempts = self.ledger.attempts
+        return bool(attempts.clean_by_run[self.run]) or any(
+            own[-1].run == self.run for own in attempts.eventful.values()
+        )
 
     def hold(self) -> None:
         if self.lease is None:
@@ -100,9 +104,9 @@ class Stage:
     def recount(self) -> None:
         marked = self.ledger.completed(self.markers)
         if not self.workload.skips_completed:
-            marked = {rank for rank in marked if rank not in self.selected or self._succeeded_in_this_run(rank)}
+            marked = RankSet(r for r in marked if r not in self.selected or self._succeeded_in_this_run(r))
         self.completed.clear()
-        self.completed.update(marked)
+        self.completed |= marked
 
     def open_journal(self) -> Journal:
         if self.journal is None:
@@ -143,7 +147,7 @@ class Stage:
         """Return the stage as it is now, for the audit."""
         ledger = read_ledger(self.folder) if self.is_shared and self.journal else self.ledger
         sources = frozenset(map(digest, self.workload.source_folders))
-        completed = self.completed & self.markers.keys()
+        completed = RankSet(rank for rank in self.completed if rank in self.markers)
         known = (self.receipts, sources, self.setup.outputs)
         return StageRecords(self.folder, self.world_size, ledger, self.markers, completed, *known)
 

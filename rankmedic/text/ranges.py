@@ -3,11 +3,13 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
+from rankmedic.model.ranks import RankSet
+
 
 def spans(ranks: Iterable[int]) -> list[tuple[int, int]]:
     """The first and last rank of each unbroken run."""
     found: list[tuple[int, int]] = []
-    for rank in sorted(set(ranks)):
+    for rank in RankSet(ranks):
         if found and found[-1][1] == rank - 1:
             found[-1] = (found[-1][0], rank)
         else:
@@ -31,7 +33,7 @@ def format_ranks(ranks: Iterable[int], limit: int | None = None, separator: str 
 
 def name_ranks(ranks: Iterable[int], limit: int | None = 20) -> str:
     """`rank 7`, or `ranks 1, 3-5`."""
-    unique = set(ranks)
+    unique = RankSet(ranks)
     return f"{'rank' if len(unique) == 1 else 'ranks'} {format_ranks(unique, limit)}"
 
 

@@ -57,6 +57,10 @@ def test_students_distribution_agrees_with_its_table(t, freedom, chance):
     assert _within(t, freedom) == pytest.approx(chance, abs=1e-4)
 
 
+def odd_ones(*counts):
+    return far_from_siblings((rank, *each) for rank, each in enumerate(counts))
+
+
 @pytest.mark.parametrize("spread", [0.02, 0.1, 0.3])
 def test_at_most_one_ordinary_night_in_fifty_is_a_false_alarm(spread):
     """Each night has the three chances of one: its volume, its keep rate and its ranks."""
@@ -68,14 +72,14 @@ def test_at_most_one_ordinary_night_in_fifty_is_a_false_alarm(spread):
             read = [int(size * luck.lognormvariate(0, spread)) for _ in range(ranks)]
             written = [int(draw.binomial(n, 1 / (1 + math.exp(-luck.gauss(odds, spread))))) for n in read]
             tonight = Documents(sum(read), sum(written))
-            odd_ranks = far_from_siblings(dict(enumerate(zip(read, written, strict=True))))
+            odd_ranks = odd_ones(*zip(read, written, strict=True))
             alarms, nights = alarms + bool(odd_ranks or list(check_night(tonight, earlier, ""))), nights + 1
             earlier.append(tonight)
     assert alarms / nights <= 0.02
 
 
 def test_a_rank_stands_out_only_beyond_chance_and_its_siblings_own_spread():
-    assert far_from_siblings({0: (1000, 800), 1: (1000, 790), 2: (1000, 300), 3: (1000, 810)}) == [2]
-    assert far_from_siblings({0: (50, 50), 1: (50, 0), 2: (50, 50), 3: (50, 0)}) == [1, 3]
-    assert far_from_siblings({0: (5, 2), 1: (5, 0), 2: (5, 3), 3: (5, 2)}) == []
-    assert far_from_siblings({0: (1000, 900), 1: (1000, 100), 2: (1000, 500), 3: (1000, 700), 4: (1000, 300)}) == []
+    assert odd_ones((1000, 800), (1000, 790), (1000, 300), (1000, 810)) == [2]
+    assert odd_ones((50, 50), (50, 0), (50, 50), (50, 0)) == [1, 3]
+    assert odd_ones((5, 2), (5, 0), (5, 3), (5, 2)) == []
+    assert odd_ones((1000, 900), (1000, 100), (1000, 500), (1000, 700), (1000, 300)) == []

@@ -148,7 +148,8 @@ def test_a_black_hole_is_excluded(disk, slurm):
     # The other tests' jobs are in the same accounts, and fail on every node.
     (disk.home / "jobs.txt").write_text(slurm("sacct", "-D", "--name=hole", "--parsable2", "--format=ALL"))
     explained = rankmedic("explain", disk.home / "jobs.txt", "--json").json
-    assert (explained["total"], explained["failed"]) == (sum(disk.attempts()), sum(disk.attempts()) - 14)
+    assert explained["total"] - explained["failed"] == 14
+    assert explained["total"] >= sum(disk.attempts())  # a job that is withdrawn just as it starts makes no attempt
     assert explained["findings"][0]["conditions"] == [{"property": "NodeList", "op": "==", "value": "n1"}]
 
 

@@ -34,7 +34,11 @@ def test_a_night_that_the_first_release_left_half_done(restore):
     expected = script.ids("in")
     result = script.add_input(1, prefix="a-late").run()
     assert "Resuming run" in result.err
-    assert (result.status, result.alerts, script.ids()) == (0, {"input_late": False}, expected), result.err
+    # That release left the partial file of rank 1's first attempt. Without a receipt it is named, and not moved.
+    assert (result.status, result.alerts) == (0, {"input_late": False, "output_left_over": False}), result.err
+    assert "00001-83a9ed2e.jsonl" in result.alert_text
+    script.fs.rm(script.url("out/00001-83a9ed2e.jsonl"))
+    assert script.ids() == expected
     assert (result.stage["recovered"], result.stage["checked"]) == ([1], 2)
     assert script.verify().status == 0
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankmedic.app.ranks import parse_ranks
-from rankmedic.journal.ledger import Attempt
+from rankmedic.journal.attempts import Attempt
 from rankmedic.model.events import Judged, Resources, Started
 from rankmedic.model.policy import Policy
 from rankmedic.model.verdict import Evidence

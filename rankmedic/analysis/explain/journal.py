@@ -1,16 +1,20 @@
 """Turns a journal's attempts into rows, and into sentences for a run's report. Importing this loads no numpy."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from rankmedic.analysis.explain import wording
 from rankmedic.analysis.explain.sheet import MEMBERS, AttemptTable, ColumnType, Sheet
-from rankmedic.journal.ledger import Attempt, Ledger
+from rankmedic.journal.attempts import Attempt
+from rankmedic.journal.ledger import Ledger
 from rankmedic.model.events import Result
 from rankmedic.model.pins import Pin
 
 MAX_INSIGHTS = 5
 MAX_RULES = 3
+MAX_RANKS = 100_000
+"""The table of a larger stage would outgrow the supervisor. `rankmedic explain` still reads it."""
 _FEWEST_FAILURES = 2
 
 _KINDS = {
@@ -25,8 +29,9 @@ _NO_PROPERTIES = ("rank", "attempt", "failed", "phrase", "seconds", "reading")
 
 def insights(ledger: Ledger, pins: Sequence[Pin], world_size: int, runs: Set[str]) -> list[str]:
     """Says in a few redacted sentences what the failures of these runs have in common."""
-    results = [attempt.result for attempts in ledger.attempts.values() for attempt in attempts if attempt.run in runs]
-    if results.count(Result.FAILED) < _FEWEST_FAILURES or Result.SUCCEEDED not in results:
+    results = Counter(a.result for attempts in ledger.attempts.eventful.values() for a in attempts if a.run in runs)
+    has_success = results[Result.SUCCEEDED] or any(ledger.attempts.clean_by_run[run] for run in runs)
+    if results[Result.FAILED] < _FEWEST_FAILURES or not has_success or len(ledger.attempts) > MAX_RANKS:
         return []
     if not _could_stand_out(ledger, runs):
         return []

@@ -20,7 +20,7 @@ from rankmedic.engines.jobs import Allowance, Backlog, more_of
 from rankmedic.engines.ray import task
 from rankmedic.engines.ray.job import NodeTask, RayJob
 from rankmedic.errors import RankmedicError, describe
-from rankmedic.journal.ledger import Attempt
+from rankmedic.journal.attempts import Attempt
 from rankmedic.model.engines import RayConfig
 from rankmedic.model.events import Resources
 from rankmedic.model.kinds import Need

@@ -15,7 +15,8 @@ from rankmedic.engines.slurm.pace import Pace
 from rankmedic.engines.slurm.spool import Manifest, Spool
 from rankmedic.engines.slurm.tracker import Batch, Tracker
 from rankmedic.errors import RankmedicError
-from rankmedic.journal.ledger import Attempt, failed_on
+from rankmedic.journal.attempts import Attempt
+from rankmedic.journal.ledger import failed_on
 from rankmedic.journal.store import Journal
 from rankmedic.model.engines import SlurmConfig
 from rankmedic.model.events import Resources, Spooled

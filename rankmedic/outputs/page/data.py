@@ -5,7 +5,8 @@ from string import ascii_uppercase
 from typing import Any
 
 from rankmedic.diagnosis.view import StageView
-from rankmedic.journal.ledger import Attempt
+from rankmedic.journal.attempts import Attempt
+from rankmedic.model.ranks import RankSet
 from rankmedic.model.report import RankState
 from rankmedic.outputs import phrasing
 
@@ -48,7 +49,7 @@ def stage_data(view: StageView) -> dict[str, Any]:
         for rank in ranks:
             kind_of[rank] = number
     legend = [("Complete", "complete", "", kind_of.count(0)), *((*kind[:3], len(kind[3])) for kind in kinds)]
-    known = sorted(rank for rank in view.ledger.attempts if rank < stage.world_size)
+    known = RankSet(rank for rank in view.ledger.attempts if rank < stage.world_size)
     shown = [rank for rank in known if kind_of[rank] or len(known) <= MAX_CLEAN_RANKS]
     return {
         "kinds": legend,

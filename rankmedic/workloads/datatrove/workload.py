@@ -19,6 +19,7 @@ from rankmedic.model.events import Setup, StepName
 from rankmedic.model.limits import MAX_WORLD_SIZE
 from rankmedic.model.messages import Job
 from rankmedic.model.pins import Pin
+from rankmedic.model.ranks import RankSet
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import stats_name
 from rankmedic.storage.threads import concurrently
@@ -135,14 +136,14 @@ class DatatroveWorkload(Workload):
             raise PipelineError(f"the executor cannot be written as executor.json: {describe(error)}") from None
 
     def merge_stats(self, folder: Folder, completed: Set[int]) -> list[str]:
-        ranks, total, missing = sorted(completed), PipelineStats(), []
+        ranks, total, missing = RankSet(completed), PipelineStats(), RankSet()
         try:
             files = concurrently(lambda rank: folder.read(stats_name(rank)), ranks, folder.width)
             for rank, data in zip(ranks, files, strict=True):
                 if data:
                     total += PipelineStats.from_json(json.loads(data))
                 else:
-                    missing.append(rank)
+                    missing.add(rank)
             merged = total.to_json()
         except (AssertionError, ValueError, LookupError, TypeError) as error:
             return [f"stats.json is not written, because the ranks' stats do not add up: {describe(error)}"]

@@ -1,0 +1,51 @@
+"""The flow, on Prefect's test harness."""
+
+import json
+import sys
+
+from tests.support.night import PIPELINE, rankmedic
+
+# In a process of its own, since the harness changes Prefect's settings for good.
+NIGHTS = """
+import json, os, sys, time
+from rankmedic.flows import run_pipeline
+from prefect.client.orchestration import get_client
+from prefect.testing.utilities import prefect_test_harness
+
+def night(**options):
+    state = run_pipeline(sys.argv[1], {"home": sys.argv[2]}, backoff=0, name="corpus", return_state=True, **options)
+    run = state.state_details.flow_run_id
+    with get_client(sync_client=True) as client:
+        while True:  # task runs are recorded in the background
+            tasks = [task for task in client.read_task_runs() if task.flow_run_id == run]
+            tasks.sort(key=lambda task: task.expected_start_time)
+            if tasks and tasks[-1].name == "notify" and all(task.state.is_final() for task in tasks):
+                break
+            time.sleep(0.2)
+        name = client.read_flow_run(run).name
+    print(json.dumps([name, state.name, state.message, [(task.name, task.state_name) for task in tasks]]))
+
+with prefect_test_harness(server_startup_timeout=300):
+    night()
+    script = json.load(open(f"{sys.argv[2]}/script.json"))
+    script["stages"][0]["faults"] = {"1": ["bug", "reset"]}
+    json.dump(script, open(f"{sys.argv[2]}/script.json", "w"))
+    night()
+    os.remove(f"{sys.argv[2]}/store/out0/00000.jsonl.gz")
+    night()
+"""
+
+
+def test_the_tasks_of_a_failed_night_a_healed_one_and_one_with_wrong_output(night):
+    night.script(2, {1: "bug"})
+    result = rankmedic(PIPELINE, night.home, command=[sys.executable, "-c", NIGHTS])
+    assert result.status == 0, result.err
+    failed, healed, wrong = map(json.loads, result.out.splitlines())
+    assert failed[0].startswith("corpus 20")
+    assert failed[1] == "Failed"
+    assert [task for task in failed[3] if task[1] != "Completed"] == [["diagnose and audit the run", "Failed"]]
+    assert [name for name, _ in failed[3] if name.startswith(("diagnose ranks", "resubmit"))] == ["diagnose ranks 1"]
+    assert (healed[1], {state for _, state in healed[3]}) == ("Completed", {"Completed"})
+    assert "resubmit ranks 1" in dict(healed[3])
+    assert (wrong[1], dict(wrong[3])["diagnose and audit the run"]) == ("Failed", "Failed")
+    assert "WRONG OUTPUT, output is missing" in wrong[2]
