@@ -53,7 +53,8 @@ class Chaos:
         self._late = sorted(self.random.sample(range(4, ranks // 2), 2))
 
     def _rule(self, method, path):
-        name = path.partition("?")[0].rpartition("/")[2]
+        path = path.partition("?")[0]
+        name = path.rpartition("/")[2]
         if "/in/part-" in path or "/out0/" in path:
             rank = int(name.removeprefix("part-").partition(".")[0])
             fault = dict(enumerate(self.plan.get(rank, ()), 1)).get(len(self.night.records(rank)))

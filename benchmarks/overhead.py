@@ -37,7 +37,8 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    repeats = parser.parse_args().repeats
+    parser.add_argument("--only-short", action="store_true", help="only the ranks of 1 s on MinIO")
+    options = parser.parse_args()
     with minio() as (folder, _):
 
         def seconds(way, source, tasks, limit):
@@ -46,10 +47,10 @@ def main():
                 return measure(sys.executable, "-c", PLAIN, source, root, tasks, limit).seconds
             given = {"source": source, "root": root, "tasks": tasks, "limit": limit}
             flags = [f"--param={key}={value}" for key, value in given.items()]
-            return measure(*RANKMEDIC, "run", f"{__file__}:build", *flags, *([way] if way else [])).seconds
+            return measure(*RANKMEDIC, "run", f"{__file__}:build", *flags, way).seconds
 
         def medians(ways, *arguments):
-            rounds = [[seconds(way, *arguments) for way in ways] for _ in range(repeats)]
+            rounds = [[seconds(way, *arguments) for way in ways] for _ in range(options.repeats)]
             return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
         def write(source, files, documents):
@@ -59,14 +60,12 @@ def main():
             fs.pipe({f"{path}/{number:03d}.jsonl": data for number in range(files)})
             return source
 
-        for place, root in (("disk", str(folder)), ("MinIO", f"s3://{BUCKET}")):
+        for place, root in (("disk", str(folder)), ("MinIO", f"s3://{BUCKET}"))[options.only_short :]:
             short = write(f"{root}/short", 40, DOCUMENTS_A_SECOND)
-            starts = medians(("plain", "--no-prefect", ""), short, 2, 1)
-            print("{}: start {:.1f} s plain, {:.1f} s without Prefect, {:.1f} s with it".format(place, *starts))
-            for name, source, tasks in (
-                ("1 s", short, 40),
-                ("30 s", write(f"{root}/long", 2, 30 * DOCUMENTS_A_SECOND), 2),
-            ):
+            starts = medians(("plain", "--no-prefect"), short, 2, 1)
+            print("{}: start {:.1f} s plain, {:.1f} s supervised".format(place, *starts))
+            cases = [("1 s", short, 40), ("30 s", write(f"{root}/long", 2, 30 * DOCUMENTS_A_SECOND), 2)]
+            for name, source, tasks in cases[: 1 if options.only_short else 2]:
                 plain, ours = medians(("plain", "--no-prefect"), source, tasks, -1)
                 plain, ours = plain - starts[0], ours - starts[1]
                 print(f"{place}: {tasks} ranks of {name}: {ours:.1f} s against {plain:.1f} s, {ours / plain:.3f} times")

@@ -23,6 +23,7 @@ def request_of(parameters: Mapping[str, Any], scheduled: datetime) -> Request:
     stated = {name: given[name] for name in ("backoff", "max_retries", "stall_timeout") if name in given}
     given |= {
         "policy": {**given.get("policy", {}), **stated},
+        "args": tuple(map(str, given.get("args", ()))),
         "drop_inputs": tuple(given.get("drop_inputs", ())),
         "redo": tuple([given["redo"]] if isinstance(given.get("redo"), str) else given.get("redo", ())),
         "scheduled_date": date_in(given.get("timezone", "UTC"), scheduled),

@@ -15,8 +15,9 @@ from rankmedic.errors import RankmedicError
 from rankmedic.flows.connection import connected_to_prefect
 from rankmedic.flows.links import flow_run_link
 from rankmedic.flows.parameters import date_in, request_of
-from rankmedic.flows.silent_runs import after_cancellation, after_crash, send_one_line
+from rankmedic.flows.silent_runs import after_cancellation, after_crash, label_with_folder, send_one_line
 from rankmedic.model.report import Outcome, Report
+from rankmedic.model.targets import split_target
 from rankmedic.outputs import phrasing
 from rankmedic.supervision.drive import drive
 from rankmedic.supervision.stop import Stop
@@ -28,8 +29,8 @@ _NAME = "run-pipeline"
 
 
 def _run_name(name: str | None, pipeline: str, day: date) -> str:
-    file, _, executor = pipeline.rpartition(":")
-    own = PurePath(file).name.removesuffix(".py") + ("" if executor == "executor" else f":{executor}")
+    file, executor = split_target(pipeline)
+    own = PurePath(file).name.removesuffix(".py") + ("" if executor in (None, "executor") else f":{executor}")
     return redact(f"{name or own} {day}")
 
 
@@ -53,6 +54,7 @@ def run_pipeline(
     pipeline: str,
     params: dict[str, Any] | None = None,
     *,
+    args: list[str] | None = None,
     backoff: float | None = None,
     max_retries: int | None = None,
     stall_timeout: float | None = None,
@@ -72,19 +74,21 @@ def run_pipeline(
     """Run a datatrove pipeline, retry the ranks that can recover, and report. Fails if the night did.
 
     Args:
-        pipeline: FILE.py:NAME or package.module:NAME, where NAME is an executor or a function that returns one.
+        pipeline: SCRIPT.py or package.module, to run as a script. Or either followed by :NAME, where NAME is an
+            executor or a function that returns one.
         params: Arguments for that function. Prefect stores them in plain text.
+        args: The script's arguments, in which {scheduled_date} is filled in. They too are stored in plain text.
         backoff: Seconds before a rank's first retry.
         max_retries: Retries of one rank for failures that pass.
         stall_timeout: Seconds of no sign of life that end a rank.
         policy: Any other fields of the retry policy.
         spec: A spec file whose entries go before the built-in ones.
-        ranks: Run only these, as in 0-3,7.
+        ranks: Run only these, as in 0-3,7 or, of the second stage, 2:0-3,7.
         drop_inputs: Pinned input files to leave out from now on.
         redo: Completed ranks to run again, as in 0-3,7, all or 2:all.
         strict: Fail on any alert, not only on a certain one.
         history: A folder of earlier nights to report on and learn from.
-        timezone: That of the date which a function with the parameter `scheduled_date` is given.
+        timezone: That of the scheduled date.
         name: What the report calls the pipeline.
         slack_block: The name of a Slack block. Without one, the SLACK_* variables count.
         storage_block: The name of an S3 block. Without one, the AWS_* variables count.
@@ -98,6 +102,8 @@ def run_pipeline(
             )
             prepared.run.belongs_to(runtime.flow_run.id, flow_run_link())
             stack.enter_context(prepared.run)
+            if prepared.run.plan.script:
+                label_with_folder(runtime.flow_run.id, prepared.run.home.folder.url)
         except RankmedicError as error:
             send_one_line(parameters, "could not start", flow_run_link(), str(error))
             raise

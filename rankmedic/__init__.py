@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,20 @@ from rankmedic.errors import RankmedicError
 if TYPE_CHECKING:
     from rankmedic.model.report import Report
 
-__all__ = ["RankmedicError", "diagnose", "verify"]
+__all__ = ["RankmedicError", "diagnose", "run", "verify"]
+
+
+def run(work: Any, /, **options: Any) -> Report:
+    """Supervise an executor and those that it depends on, as `rankmedic run` does, and return the report.
+
+    The options are the command's, as in `max_retries=2`, `ranks="0-3"`, `redo="all"` or `prefect=False`. A night
+    that failed is a report that is not `ok`. Raises `RankmedicError` when the job cannot be done.
+    """
+    # Imported late: the runner imports this package on machines that have none of our dependencies.
+    from rankmedic.api import python
+
+    caller = sys.modules.get(sys._getframe(1).f_globals.get("__name__", ""), sys.modules["__main__"])
+    return python.run(work, caller, options)
 
 
 def diagnose(
@@ -27,7 +41,6 @@ def diagnose(
     `slurm_logs` is the folder of Slurm's `.out` files, where `executor.json` does not lead to it.
     Raises `RankmedicError` when it cannot be read.
     """
-    # Imported late: the runner imports this package on machines that have none of our dependencies.
     from rankmedic.app.verify import diagnosis_of
 
     return diagnosis_of(str(url), spec, storage_options, slurm_logs).read()[0]

@@ -46,7 +46,9 @@ class _CommandOperator(BaseOperator):  # type: ignore[misc]
                 process.wait(STOP_SECONDS)
             process.kill()
 
-    def _report(self, context: Any, words: Sequence[str], options: Mapping[str, object]) -> dict[str, Any]:
+    def _report(
+        self, context: Any, words: Sequence[str], options: Mapping[str, object], args: Sequence[object] = ()
+    ) -> dict[str, Any]:
         """Run the command, with its log going to the task's, and push the summary of its report."""
         given = {"spec": self.spec, "history": self.history, **options}
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value is not None]
@@ -61,7 +63,15 @@ class _CommandOperator(BaseOperator):  # type: ignore[misc]
                 variables |= {"PYTHONPATH": (self.env or {}).get("PYTHONPATH")}  # Airflow's own is not for it
             output = stack.enter_context(tempfile.TemporaryFile("w+"))
             self._process = process = subprocess.Popen(
-                [self.python or sys.executable, "-m", "rankmedic", *words, "--json", *flags],
+                [
+                    self.python or sys.executable,
+                    "-m",
+                    "rankmedic",
+                    *words,
+                    "--json",
+                    *flags,
+                    *(["--", *map(str, args)] if args else []),
+                ],
                 env={name: str(value) for name, value in variables.items() if value is not None},
                 cwd=self.cwd,
                 stdin=subprocess.DEVNULL,
@@ -94,12 +104,13 @@ _SHARED = ("spec", "history", "slack_conn_id", "slack_channel", "aws_conn_id", "
 class RunPipelineOperator(_CommandOperator):
     """Supervises a datatrove pipeline. Its summary is the XCom `summary`, and on success also the return value.
 
-    `pipeline_params` are the factory's arguments, and `policy` takes the fields of the retry policy.
+    `args` are a script's arguments, `pipeline_params` a factory's, and `policy` takes the fields of the retry policy.
     """
 
     template_fields = (
         "pipeline",
         "pipeline_params",
+        "args",
         "scheduled_date",
         "policy",
         "ranks",
@@ -113,6 +124,7 @@ class RunPipelineOperator(_CommandOperator):
         *,
         pipeline: str,
         pipeline_params: Mapping[str, object] | None = None,
+        args: Sequence[object] = (),
         scheduled_date: str | None = "{{ (dag_run.logical_date or dag_run.run_after) | ds }}",
         policy: Mapping[str, object] | None = None,
         ranks: str | None = None,
@@ -124,7 +136,7 @@ class RunPipelineOperator(_CommandOperator):
         super().__init__(**kwargs)
         self.pipeline, self.pipeline_params, self.scheduled_date = pipeline, pipeline_params, scheduled_date
         self.policy, self.ranks, self.report_name = policy, ranks, report_name
-        self.redo, self.strict = redo, strict
+        self.args, self.redo, self.strict = args, redo, strict
 
     def execute(self, context: Any) -> dict[str, Any]:
         params = [f"--param={key}={value}" for key, value in (self.pipeline_params or {}).items()]
@@ -134,6 +146,7 @@ class RunPipelineOperator(_CommandOperator):
             context,
             ["run", self.pipeline, "--no-prefect", *params, *["--strict"] * self.strict],
             {**options, **(self.policy or {})},
+            self.args,
         )
         summary = summary_of(report)
         if report["outcome"] != "complete":
@@ -161,4 +174,5 @@ class DiagnoseOperator(_CommandOperator):
 def _words(summary: dict[str, Any]) -> str:
     causes = "".join(f"; {cause['phrase']}: {cause['ranks'][:100]}" for cause in summary["causes"][:5])
     alerts = "".join(f"; {alert['text'][:300]}" for alert in summary["alerts"][:3])
-    return f"{summary['completed']:,} of {summary['world_size']:,} ranks complete{causes}{alerts}"
+    script = f"; {summary['script_error']}" if summary["script_error"] else ""
+    return f"{summary['completed']:,} of {summary['world_size']:,} ranks complete{causes}{alerts}{script}"

@@ -28,6 +28,7 @@ def summary_of(report: dict[str, Any]) -> dict[str, Any]:
         "recovered": sum(len(stage["recovered"]) for stage in stages),
         "causes": sorted(causes, key=lambda cause: -cause["count"])[:MAX_CAUSES],
         "alerts": [{key: alert[key] for key in _OF_ALERT} for alert in report.get("alerts", ())[:MAX_CAUSES]],
+        "script_error": report.get("script_error"),
         "documents": [stage.get("documents") for stage in stages],
         "warnings": [*report["warnings"], *(text for stage in stages for text in stage["warnings"])][:MAX_CAUSES],
     }
@@ -36,5 +37,5 @@ def summary_of(report: dict[str, Any]) -> dict[str, Any]:
 def is_permanent(report: dict[str, Any]) -> bool:
     """Say whether running again, with nothing changed, would complete no further rank."""
     groups = [group for stage in report["stages"] for group in stage["groups"]]
-    has_cause = bool(groups or report.get("alerts"))
+    has_cause = bool(groups or report.get("alerts")) and not report.get("script_error")
     return report["outcome"] == "incomplete" and has_cause and all(g["reaction"] == "NEVER_RETRY" for g in groups)

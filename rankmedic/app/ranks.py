@@ -4,7 +4,7 @@ import re
 
 from rankmedic.errors import RankmedicError
 from rankmedic.model.limits import MAX_WORLD_SIZE
-from rankmedic.supervision.settings import Redo
+from rankmedic.supervision.settings import RankChoice
 
 
 def parse_ranks(text: str) -> frozenset[int]:
@@ -17,7 +17,7 @@ def parse_ranks(text: str) -> frozenset[int]:
     return frozenset(ranks)
 
 
-def parse_redo(text: str) -> Redo:
+def parse_choice(text: str) -> RankChoice:
     """Read `RANKS`, `all`, or either after `STAGE:`."""
     stage, _, ranks = (part.strip() for part in text.rpartition(":"))
-    return Redo(text.strip(), stage or None, None if ranks.lower() == "all" else parse_ranks(ranks))
+    return RankChoice(text.strip(), stage or None, None if ranks.lower() == "all" else parse_ranks(ranks))

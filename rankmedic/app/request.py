@@ -13,18 +13,20 @@ from rankmedic.analysis.explain.journal import insights
 from rankmedic.analysis.history.load import load_history
 from rankmedic.analysis.history.record import History
 from rankmedic.app.engines import engine_for
-from rankmedic.app.ranks import parse_ranks, parse_redo
+from rankmedic.app.ranks import parse_choice
 from rankmedic.diagnosis.stages import open_stages
 from rankmedic.errors import StorageError
 from rankmedic.model.policy import Policy
+from rankmedic.model.targets import split_target
 from rankmedic.outputs.slack.settings import SlackSettings
 from rankmedic.storage.access import S3Access
 from rankmedic.storage.renewal import forget_clients, s3_credentials
 from rankmedic.supervision.policy import make_policy
 from rankmedic.supervision.run import Run
 from rankmedic.supervision.settings import Settings
-from rankmedic.text.redact import redact
+from rankmedic.text.redact import redact, redact_words
 from rankmedic.verdicts.spec.load import load_spec
+from rankmedic.workloads.base import Plan
 from rankmedic.workloads.datatrove.load import load_plan
 
 log = logging.getLogger(__name__)
@@ -50,6 +52,8 @@ class Prepared:
 class Request:
     pipeline: str
     params: Mapping[str, Any] = field(default_factory=dict)
+    args: tuple[str, ...] = ()
+    """A script's own arguments, in which `{scheduled_date}` is filled in."""
     policy: Mapping[str, object] = field(default_factory=dict)
     """Fields of `Policy`, which go before the block's."""
     spec: str | None = None
@@ -59,7 +63,6 @@ class Request:
     strict: bool = False
     history: str | None = None
     scheduled_date: date = field(default_factory=date.today)
-    """For a factory that has a parameter of this name."""
     name: str | None = None
     slack_block: str | None = None
     storage_block: str | None = None
@@ -69,8 +72,16 @@ class Request:
     def uses_blocks(self) -> bool:
         return bool(self.slack_block or self.storage_block or self.policy_block)
 
+    @property
+    def is_script(self) -> bool:
+        return split_target(self.pipeline)[1] is None
+
+    @property
+    def filled_args(self) -> list[str]:
+        return [word.replace("{scheduled_date}", self.scheduled_date.isoformat()) for word in self.args]
+
     def command(self) -> str:
-        """Return the command that runs the same pipeline in the same way."""
+        """Return the command that runs the same pipeline in the same way, less the script's own arguments."""
         words = ["rankmedic", "run", self.pipeline]
         for key, value in self.params.items():
             words += ["--param", f"{key}={value}"]
@@ -81,8 +92,8 @@ class Request:
         return redact(shlex.join([*words, *["--strict"] * self.strict]))
 
     @contextmanager
-    def prepared(self, blocks: Blocks | None = None) -> Iterator[Prepared]:
-        """Load the pipeline and check its folders. A request that names a block needs `blocks`."""
+    def prepared(self, blocks: Blocks | None = None, plan: Callable[[], Plan] | None = None) -> Iterator[Prepared]:
+        """Load the pipeline, unless `plan` gives it, and check its folders. Named blocks are read through `blocks`."""
         with ExitStack() as stack:
             policy = Policy()
             credentials: Callable[[], Mapping[str, str | None]] = dict
@@ -99,16 +110,18 @@ class Request:
                 engine_for=partial(engine_for, policy=policy, credentials=credentials),
                 policy=policy,
                 spec=load_spec(self.spec),
-                ranks=None if self.ranks is None else parse_ranks(self.ranks),
+                ranks=None if self.ranks is None else parse_choice(self.ranks),
                 drop_inputs=self.drop_inputs,
-                redo=tuple(map(parse_redo, self.redo)),
+                redo=tuple(map(parse_choice, self.redo)),
                 strict=self.strict,
                 find_patterns=insights,
                 name=self.name,
             )
-            plan = load_plan(self.pipeline, self.params, self.scheduled_date)
-            command, history = replace(self, params=plan.params).command(), _history(self.history)
-            yield Prepared(Run(plan, replace(settings, command=command, history=history)), slack)
+            loaded = plan() if plan else load_plan(self.pipeline, self.params, self.scheduled_date, self.filled_args)
+            if plan is None:
+                tail = shlex.join(["--", *redact_words(self.filled_args)]) if self.args else ""
+                settings = replace(settings, command=replace(self, params=loaded.params).command(), command_tail=tail)
+            yield Prepared(Run(loaded, replace(settings, history=_history(self.history))), slack)
 
 
 def _history(root: str | None) -> History | None:

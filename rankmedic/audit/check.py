@@ -7,7 +7,7 @@ from functools import cache, partial
 from rankmedic.audit.documents import check_counts, check_losses, check_positions, total_documents
 from rankmedic.audit.inputs import InputCheck, stamps_now
 from rankmedic.audit.leftovers import Fate, Leftover
-from rankmedic.audit.outputs import check_outputs, check_sharing, checkable
+from rankmedic.audit.outputs import absent_keys, check_outputs, check_sharing, checkable
 from rankmedic.audit.records import StageRecords
 from rankmedic.audit.retries import Remains, check_appends, check_remains
 from rankmedic.audit.setups import check_setups
@@ -63,6 +63,9 @@ class Audit:
         remains = replace(Remains.of(stage), of_incomplete=[])
         listed = self._lookup.list(remains.folders())
         return [(each, listed[each.written.file.folder]) for each in self._fates(stage, remains, listed)[Fate.MOVE]]
+
+    def absent_output(self, stage: StageRecords) -> list[str]:
+        return absent_keys(stage, self._lookup.list({claims[0][1].file.folder for claims in checkable(stage)}))
 
     def pinned_keys(self, stage: StageRecords) -> set[str]:
         return {digest(f"{check.url}/{name}") for check in self._inputs(stage) for name in check.pin.files}

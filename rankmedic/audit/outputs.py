@@ -9,7 +9,7 @@ from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.receipts import Role, Written
 from rankmedic.storage.lookup import Listed
 from rankmedic.text.ranges import name_ranks
-from rankmedic.text.sealing import shown
+from rankmedic.text.sealing import identity, shown
 from rankmedic.text.words import count, some
 
 Claim = tuple[int, Written]
@@ -21,6 +21,18 @@ def checkable(stage: StageRecords) -> Iterator[list[Claim]]:
         written = claims[0][1]
         if written.finished and written.role is not Role.UPLOADED and is_data(written, written.size):
             yield claims
+
+
+def absent_keys(stage: StageRecords, listed: Mapping[str, Listed]) -> list[str]:
+    """Return the keys of the files that are gone or have another size, or that of their folder if all are gone."""
+    keys: dict[str, None] = {}
+    for claims in checkable(stage):
+        written = claims[0][1]
+        folder = listed[written.file.folder]
+        found = folder.files.get(written.file.key)
+        if not (folder.error or (found and _fits(found.size, claims)) or _was_taken(stage, written)):
+            keys[written.file.key if folder.files else identity(written.file.folder)] = None
+    return list(keys)
 
 
 def check_outputs(
@@ -36,7 +48,7 @@ def check_outputs(
         found = folder.files.get(written.file.key)
         if folder.error or (found and _fits(found.size, claims)) or written.file.key in stage.removed:
             continue
-        if is_excused(written):
+        if _was_taken(stage, written) or is_excused(written):
             continue
         is_local = folder.folder is not None and folder.folder.is_local
         # The disk of another node cannot be told from a shared folder that has lost every file.
@@ -73,6 +85,12 @@ def check_sharing(stage: StageRecords) -> Iterator[Alert]:
             "Put ${rank} into the writer's output_filename."
         )
         yield stage.alert(AlertKind.OUTPUT_SHARED, text, _ranks(shared), certain=True, redo=True)
+
+
+def _was_taken(stage: StageRecords, written: Written) -> bool:
+    """What a rank has written again since does not count as taken."""
+    keys = (written.file.key, identity(written.file.folder)) if stage.ledger.taken else ()
+    return any(stage.ledger.taken.get(key, -1) >= written.at for key in keys)
 
 
 def _fits(size: int, claims: list[Claim]) -> bool:

@@ -10,5 +10,5 @@ def link(plan: StoredPlan, members: Mapping[int, StageRecords]) -> None:
     """Tell the plan's own stage what it reads and builds on. `members` are the stages that were found, by place."""
     own = members[plan.own]
     own.sources = frozenset(plan.stages[plan.own].sources)
-    own.number = plan.own + 1 if len(plan.stages) > 1 else None
+    own.number = plan.own + 1 if len(plan.stages) > 1 or plan.script else None
     own.ancestors = [members[place] for place in sorted(plan.ancestors(plan.own)) if place in members]

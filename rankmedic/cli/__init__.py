@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs only when it runs, so that `diagnose` starts quickly."""
 
+import atexit
 import gc
 import importlib
 import logging
@@ -8,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from rankmedic.cli.arguments import parser
+from rankmedic.cli.arguments import parse
 from rankmedic.errors import RankmedicError
 from rankmedic.text.redact import redact
 
@@ -26,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")
     try:
-        arguments = parser().parse_args(argv)
+        arguments = parse(sys.argv[1:] if argv is None else argv)
         module, _, function = arguments.handler.partition(":")
         status: int = getattr(importlib.import_module(f"rankmedic.cli.{module}"), function)(arguments)
         sys.stdout.flush()

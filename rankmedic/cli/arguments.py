@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import argparse
+from collections.abc import Sequence
 from datetime import date
 from typing import Any, NoReturn
 
@@ -26,6 +27,8 @@ POLICY_OPTIONS = {
     "parent_timeout": "wait this long for them to finish it (default 86400)",
 }
 _COUNTS = ("max_retries", "max_unknown_retries", "breaker")
+_STRICT = "exit 1 on any alert, not only on a certain one"
+_HISTORY = "a folder of earlier nights to report on and learn from"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,35 +73,16 @@ def parser() -> argparse.ArgumentParser:
     demo.add_argument("--no-prefect", action="store_true", help="leave Prefect out, which starts sooner")
 
     run = command("run", "run:run", "run a pipeline, retry the ranks that can recover, and report", "spec", "json")
-    run.add_argument("pipeline", metavar="FILE.py:NAME", help="an executor, or a function that returns one")
+    run.usage = "%(prog)s (SCRIPT.py | -m MODULE | FILE.py:NAME) [options] [-- ARGS...]"
+    run.add_argument(
+        "pipeline",
+        nargs="?",
+        metavar="SCRIPT.py | FILE.py:NAME",
+        help="a script to run with the ARGS after --; or an executor in a file, or a function that returns one",
+    )
+    run.add_argument("-m", dest="module", metavar="MODULE", help="run a module as the script, as `python -m` does")
     run.add_argument("--param", action="append", default=[], metavar="K=V", help="an argument for that function")
-    run.add_argument(
-        "--scheduled-date",
-        type=date.fromisoformat,
-        metavar="YYYY-MM-DD",
-        help="for a function with that parameter (default today)",
-    )
-    run.add_argument("--name", help="what the report calls the pipeline")
-    run.add_argument("--ranks", metavar="0-3,7", help="run only these ranks")
-    run.add_argument("--drop-input", action="append", default=[], metavar="FILE", help="leave a pinned input file out")
-    run.add_argument(
-        "--redo",
-        action="append",
-        default=[],
-        metavar="RANKS",
-        help="run completed ranks again: 0-3,7 or all. Name a stage by its number or folder, as in 2:all",
-    )
-    run.add_argument("--dry-run", action="store_true", help="show what would run, and write nothing")
-    run.add_argument("--no-prefect", action="store_true", help="supervise without a Prefect flow")
-    limits = run.add_argument_group("policy")
-    for name, text in POLICY_OPTIONS.items():
-        kind, unit = (int, "N") if name in _COUNTS else (float, "X" if name.endswith("factor") else "S")
-        limits.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=unit, help=text)
-    blocks = run.add_argument_group(
-        "Prefect blocks, in place of the SLACK_* and AWS_* variables and the policy options"
-    )
-    for name in ("slack", "storage", "policy"):
-        blocks.add_argument(f"--{name}-block", metavar="NAME")
+    _add_supervision_options(run)
 
     diagnose = command(
         "diagnose", "diagnose:diagnose", "say which ranks are incomplete, and why", "folder", "slurm", "spec", "json"
@@ -106,10 +90,14 @@ def parser() -> argparse.ArgumentParser:
     diagnose.add_argument("--html", metavar="FILE", help="also write the report as one self-contained page")
     diagnose.add_argument("--notify", action="store_true", help="also post the report to Slack")
     verify = command("verify", "diagnose:verify", "check a run's output against its receipts", "folder", "json")
-    for sub in (run, verify):
-        sub.add_argument("--strict", action="store_true", help="exit 1 on any alert, not only on a certain one")
-    for sub in (run, diagnose, verify):
-        sub.add_argument("--history", metavar="ROOT", help="a folder of earlier nights to report on and learn from")
+    verify.add_argument("--strict", action="store_true", help=_STRICT)
+    for sub in (diagnose, verify):
+        sub.add_argument("--history", metavar="ROOT", help=_HISTORY)
+
+    logs = command("logs", "logs:logs", "show what one rank logged and printed", "folder")
+    logs.add_argument("rank", type=int, metavar="RANK")
+    logs.add_argument("--attempt", type=int, metavar="N", help="an earlier attempt, from 1 (default the last)")
+    logs.add_argument("--follow", "-f", action="store_true", help="go on showing new lines until the rank has ended")
 
     watch = command("watch", "watch:watch", "follow a run, with its step table", "folder", "slurm", "spec", "json")
     watch.add_argument("--once", action="store_true", help="print the present state, and exit")
@@ -139,3 +127,52 @@ def parser() -> argparse.ArgumentParser:
     for sub in (diagnose, test, resend):
         sub.add_argument("--slack-block", metavar="NAME", help="a Prefect block, in place of the SLACK_* variables")
     return root
+
+
+def _add_supervision_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add(
+        "--scheduled-date",
+        type=date.fromisoformat,
+        metavar="YYYY-MM-DD",
+        help="for {scheduled_date} in ARGS, or a function with that parameter (default today)",
+    )
+    add("--name", help="what the report calls the pipeline")
+    add("--ranks", metavar="0-3,7", help="run only these ranks. Name a stage by its number or folder, as in 2:0-3")
+    add("--drop-input", action="append", default=[], metavar="FILE", help="leave a pinned input file out")
+    add(
+        "--redo",
+        action="append",
+        default=[],
+        metavar="RANKS",
+        help="run completed ranks again: 0-3,7 or all. A stage is named as in --ranks",
+    )
+    add("--strict", action="store_true", help=_STRICT)
+    add("--history", metavar="ROOT", help=_HISTORY)
+    add("--dry-run", action="store_true", help="show what would run, and write nothing")
+    add(
+        "--prefect",
+        action=argparse.BooleanOptionalAction,
+        help="whether it is a Prefect flow run (default: if a server is configured, and always for FILE.py:NAME)",
+    )
+    limits = command.add_argument_group("policy")
+    for name, text in POLICY_OPTIONS.items():
+        kind, unit = (int, "N") if name in _COUNTS else (float, "X" if name.endswith("factor") else "S")
+        limits.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=unit, help=text)
+    blocks = command.add_argument_group(
+        "Prefect blocks, in place of the SLACK_* and AWS_* variables and the policy options"
+    )
+    for name in ("slack", "storage", "policy"):
+        blocks.add_argument(f"--{name}-block", metavar="NAME")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """What follows `--` in a command that runs something is that program's, and is not looked at."""
+    words = list(argv)
+    end = words.index("--") if "--" in words and words[0] in ("run", "each") else len(words)
+    arguments, unknown = parser().parse_known_args(words[:end])
+    if unknown:
+        hint = ". Those of your own program go after --" if words[0] in ("run", "each") else ""
+        raise RankmedicError(f"unrecognized arguments: {' '.join(unknown)}{hint} (see `rankmedic {words[0]} --help`)")
+    arguments.after_dashes = words[end + 1 :]
+    return arguments

@@ -10,12 +10,12 @@ from dataclasses import asdict
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 
+from rankmedic.api.prefect import storage_options
 from rankmedic.app.verify import diagnosis_of
 from rankmedic.cli.output import print_json
-from rankmedic.cli.prefect import storage_options
 from rankmedic.diagnosis.view import StageView, tempo
 from rankmedic.errors import RankmedicError, StorageError
-from rankmedic.model.report import RankState, Report
+from rankmedic.model.report import Outcome, RankState, Report
 from rankmedic.outputs import phrasing
 from rankmedic.outputs.table import step_table
 from rankmedic.outputs.terminal import alert_lines, headline, line
@@ -45,7 +45,7 @@ def watch(arguments: Namespace) -> int:
             else:
                 console.print(_screen(report, views, problem))
             # Without a journal, a rank with no log may yet be running.
-            if arguments.once or not any(stage.running or stage.waiting or stage.no_log for stage in report.stages):
+            if arguments.once or not (report.outcome is Outcome.RUNNING or any(s.no_log for s in report.stages)):
                 break
             time.sleep(arguments.interval)
             try:
@@ -67,9 +67,9 @@ def _as_json(report: Report, views: list[StageView]) -> object:
 
 def _screen(report: Report, views: list[StageView], problem: str | None) -> RenderableType:
     stale = [line(f"This may be out of date: {problem}", "yellow")] if problem else []
-    return Group(
-        headline(report), *stale, *alert_lines(report), *(part for view in views for part in _stage(view, report))
-    )
+    stages = (part for view in views for part in _stage(view, report))
+    warnings = (line(f"Warning: {warning}", "yellow") for warning in report.warnings)
+    return Group(headline(report), *stale, *alert_lines(report), *stages, *warnings)
 
 
 def _stage(view: StageView, report: Report) -> Iterator[RenderableType]:

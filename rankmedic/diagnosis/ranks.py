@@ -37,6 +37,10 @@ class RankLogs:
         """Cleaned and redacted."""
         if attempt := self._judged(rank):
             return stored_evidence(self._folder, attempt).log
+        return self.file(rank, size)
+
+    def file(self, rank: int, size: int = WHOLE_LOG_BYTES) -> str:
+        """Return the end of the rank's file in `logs/`, cleaned and redacted."""
         tail = self._folder.tail(log_name(rank), size)
         if tail is None:
             return "[the log is gone]"

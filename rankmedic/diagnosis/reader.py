@@ -1,5 +1,6 @@
 """Reads one logging folder. Asked again, it rereads only what has changed."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -98,6 +99,13 @@ class StageReader:
         """Return what the audit needs of the stage, as it was when `view` was read."""
         size, markers = self._launch.world_size, view.completed
         return StageRecords(self.folder, size, view.ledger, markers, RankSet(markers), self._receipts)
+
+    @property
+    def began(self) -> float:
+        """When the stage was first launched, as far as its folder tells."""
+        opened = (log.opened.at for log in self._journal.ledger.runs.values())
+        launched = math.inf if self._launch.at == NEVER else self._launch.at
+        return min(opened, default=None) or min(launched, min(self._markers.values(), default=launched))
 
     @property
     def is_supervised_now(self) -> bool:

@@ -9,7 +9,7 @@ from rankmedic.audit.plans import link
 from rankmedic.diagnosis.reader import StageReader
 from rankmedic.diagnosis.view import StageView
 from rankmedic.errors import StorageError
-from rankmedic.journal.plan import planned_folders
+from rankmedic.journal.plan import ScriptState, StoredPlan, latest_plan
 from rankmedic.model.report import Outcome, Report
 from rankmedic.storage.discover import find_stages
 from rankmedic.storage.folder import Folder
@@ -20,6 +20,7 @@ from rankmedic.text.redact import redact
 from rankmedic.verdicts.spec.model import Spec
 
 PATIENCE_SECONDS = 10
+_SCRIPT_CUT_SHORT = "The script was not run to its end, so it may have later stages. The same command resumes it."
 
 
 def open_stages(url: str, storage_options: Mapping[str, Any] | None = None) -> tuple[Folder, list[Folder]]:
@@ -42,6 +43,7 @@ class Diagnosis:
     def __post_init__(self) -> None:
         self._readers: dict[str, StageReader] = {}
         self._lookup = FileLookup(self.folders[0], options=self.storage_options)
+        self._plans: dict[str, tuple[StoredPlan | None, dict[int, Folder]]] = {}
         self._audited: dict[str, tuple[object, Findings]] = {}
 
     def read(self) -> tuple[Report, list[StageView]]:
@@ -49,29 +51,43 @@ class Diagnosis:
         views, errors = self._read_all(self.folders)
         if not views:
             raise errors[0]
-        asked, plans = list(views), {url: self._plan_of(url) for url in views}
+        asked, self._plans = list(views), {}
+        plans = {url: self._plan_of(url)[1] for url in views}
         siblings = {f.url: f for plan in plans.values() for f in plan.values() if f.url not in views}
         views |= self._read_all(list(siblings.values()))[0]
         findings = self._audit(views)
+        scripts = {url: found for url in asked if (found := self._unfinished_script(url))}
 
         def is_well(url: str) -> bool:
-            return views[url].report.is_done and not findings[url].is_wrong
+            return views[url].report.is_done and not findings[url].is_wrong and url not in scripts
+
+        def members(url: str) -> list[str]:
+            return [folder.url for folder in plans[url].values() if folder.url in views] or [url]
+
+        def order_of_running(url: str) -> tuple[float, int]:
+            run = members(url)
+            return min(self._readers[each].began for each in run), run.index(url) if url in run else 0
 
         shown: dict[str, None] = {}
-        for url in asked:
-            members = [folder.url for folder in plans[url].values() if folder.url in views]
-            shown |= dict.fromkeys([url] if all(map(is_well, members)) else members)
+        for url in sorted(asked, key=order_of_running):
+            shown |= dict.fromkeys([url] if all(map(is_well, members(url))) else members(url))
         result = [replace(views[url], report=findings[url].add_to(views[url].report)) for url in shown]
         stages, outcome = tuple(view.report for view in result), Outcome.INCOMPLETE
-        if not errors and all(stage.is_done for stage in stages):
+        if not (errors or scripts) and all(stage.is_done for stage in stages):
             outcome = Outcome.COMPLETE
-        elif any(stage.running or stage.waiting for stage in stages):
+        elif any(stage.running or stage.waiting for stage in stages) or any(live for _, live in scripts.values()):
             outcome = Outcome.RUNNING
         name = redact("/".join(self.root.root.split("/")[-2:]))
-        warnings = tuple(f"A stage is left out: {error}" for error in errors)
+        ended = [state for state, is_live in scripts.values() if not is_live]
+        warnings = (
+            *(f"A stage is left out: {error}" for error in errors),
+            *dict.fromkeys(state.problem or _SCRIPT_CUT_SHORT for state in ended),
+        )
+        script_error = next((state.problem for state in ended if state.is_own_error), None)
         journalled = (alert for view in result for run in view.runs for alert in view.ledger.runs[run].alerts)
         alerts = [*(alert for url in shown for alert in findings[url].alerts), *journalled]
-        return Report(name=name, outcome=outcome, stages=stages, warnings=warnings).with_alerts(alerts), result
+        report = Report(name=name, outcome=outcome, stages=stages, warnings=warnings, script_error=script_error)
+        return report.with_alerts(alerts), result
 
     @property
     def all_folders(self) -> list[Folder]:
@@ -91,15 +107,26 @@ class Diagnosis:
         except StorageError as error:
             return error
 
-    def _plan_of(self, url: str) -> dict[int, Folder]:
-        reader = self._readers[url]
-        return planned_folders(reader.folder, reader.plan, self._lookup) if reader.plan else {}
+    def _plan_of(self, url: str) -> tuple[StoredPlan | None, dict[int, Folder]]:
+        if url not in self._plans:
+            reader = self._readers[url]
+            self._plans[url] = (reader.plan and latest_plan(reader.folder, self._lookup)) or (None, {})
+        return self._plans[url]
+
+    def _unfinished_script(self, url: str) -> tuple[ScriptState, bool] | None:
+        """Return the state of the stage's script, and whether it is still running."""
+        plan, folders = self._plan_of(url)
+        if not (plan and plan.script) or plan.script.is_finished:
+            return None
+        home = self._readers.get(folders[plan.script.home].url) if plan.script.home in folders else None
+        return plan.script, bool(home and home.is_supervised_now and not plan.script.has_ended)
 
     def _audit(self, views: Mapping[str, StageView]) -> dict[str, Findings]:
         records = {url: self._readers[url].records(view) for url, view in views.items()}
         for url in views:
-            if plan := self._readers[url].plan:
-                link(plan, {place: records[f.url] for place, f in self._plan_of(url).items() if f.url in records})
+            plan, folders = self._plan_of(url)
+            if plan:
+                link(plan, {place: records[f.url] for place, f in folders.items() if f.url in records})
         audit, findings = Audit(list(records.values()), self._lookup), {}
         for url, stage in records.items():
             # A stage that is under way is audited by its supervisor at its end, and `watch` must not repeat the work.

@@ -60,6 +60,8 @@ class Ledger:
     reopenings: list[events.Reopened] = field(default_factory=list)
     must_pin_anew: bool = False
     replaced: dict[str, str] = field(default_factory=dict)
+    taken: dict[str, float] = field(default_factory=dict)
+    """When a script took each of these files or folders of the output."""
     written: dict[str, float] = field(default_factory=dict)
     """When each invocation last wrote, by the storage's clock."""
 
@@ -89,6 +91,8 @@ class Ledger:
                 self.runs[run].redo_requests.add(event.request)
             case events.SetAside():
                 self.runs[run].set_aside[event.rank] += event.files
+            case events.OutputTaken():
+                self.taken |= dict.fromkeys(event.keys, event.at)
             case events.Alerted():
                 self.runs[run].alerts.append(event.alert)
             case events.InputReplaced():

@@ -21,10 +21,27 @@ class PlannedStage:
 
 
 @dataclass(frozen=True, slots=True)
+class ScriptState:
+    """How far the script that launches the stages has got."""
+
+    home: int
+    """The place of the stage whose copy of the plan is the latest."""
+    has_ended: bool = False
+    problem: str | None = None
+    """Why it did not get to its end."""
+    is_own_error: bool = False
+
+    @property
+    def is_finished(self) -> bool:
+        return self.has_ended and self.problem is None
+
+
+@dataclass(frozen=True, slots=True)
 class StoredPlan:
     stages: tuple[PlannedStage, ...]
     own: int
     """The place of the stage whose folder holds this copy."""
+    script: ScriptState | None = None
 
     def ancestors(self, place: int) -> set[int]:
         found = {place}
@@ -54,3 +71,16 @@ def planned_folders(origin: Folder, plan: StoredPlan, lookup: FileLookup) -> dic
         return lookup.folder(location)
 
     return {place: folder for place, stage in enumerate(plan.stages) if (folder := find(stage.location))}
+
+
+def latest_plan(origin: Folder, lookup: FileLookup) -> tuple[StoredPlan, dict[int, Folder]] | None:
+    """Return a folder's plan with the folders of its stages. While a script runs, one folder has the latest copy."""
+    if (plan := read_plan(origin)) is None:
+        return None
+    folders = planned_folders(origin, plan, lookup)
+    home = folders.get(plan.script.home) if plan.script and not plan.script.has_ended else None
+    if home and home.url != origin.url and (latest := read_plan(home)):
+        theirs = planned_folders(home, latest, lookup)
+        if plan.own in theirs and theirs[plan.own].url == origin.url:
+            return replace(latest, own=plan.own), theirs
+    return plan, folders

@@ -31,6 +31,9 @@ class SlurmConfig:
     """A value for `--dependency`, which holds back the first jobs."""
     seconds_between_arrays: float = 0
     requeue_signals: tuple[int, ...] = ()
+    environment: Mapping[str, str] | None = field(default=None, repr=False)
+    working_folder: str | None = None
+    """Both as they were at the launch, since a script may change them before the jobs are submitted."""
     job_id_from: Callable[[str], object] = lambda printed: printed.split()[-1]
 
 

@@ -186,6 +186,14 @@ class SetAside(Event):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class OutputTaken(Event):
+    """The script's own code moved, removed or rewrote output that the audit had found whole."""
+
+    keys: tuple[str, ...]
+    """The digests of the files, or of their folder if all of its files went."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Alerted(Event):
     """An alert that a later audit could not find again, since it took the pipeline or its history to see."""
 
@@ -233,6 +241,7 @@ EVENTS: dict[str, type[Event]] = {
     "configured": Configured,
     "reopened": Reopened,
     "set_aside": SetAside,
+    "output_taken": OutputTaken,
     "alerted": Alerted,
     "started": Started,
     "ended": Ended,

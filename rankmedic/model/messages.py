@@ -116,5 +116,5 @@ class Exit:
     state: str | None = None
     progress: Progress | None = None
     log: str = ""
-    """Cleaned and redacted."""
+    """Cleaned and redacted. Of an attempt that succeeded, only what it printed beside its log."""
     machine: Mapping[str, str | int] = field(default_factory=dict)

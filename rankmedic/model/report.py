@@ -153,10 +153,22 @@ class Report:
     """To the flow run."""
     page: str | None = None
     """Where the run left its HTML page."""
+    script_error: str | None = None
+    """What the script's own code raised, with its line."""
 
     @property
     def ok(self) -> bool:
         return self.outcome is Outcome.COMPLETE
+
+    @property
+    def did_what_was_asked(self) -> bool:
+        """Say whether the only ranks that are left are those which `--ranks` left out."""
+        return (
+            self.outcome is Outcome.INCOMPLETE
+            and not (self.script_error or self.alerts)
+            and any(stage.not_selected for stage in self.stages)
+            and all(s.completed + len(s.elsewhere) + len(s.not_selected) == s.world_size for s in self.stages)
+        )
 
     @property
     def completed(self) -> int:

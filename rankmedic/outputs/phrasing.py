@@ -77,8 +77,13 @@ def headline(report: Report) -> str:
         return f"{lead} stopped {report.stopped_because}, {facts}. Action needed."
     if report.outcome is Outcome.RUNNING:
         return f"{lead} still running, {facts}."
+    if report.did_what_was_asked:
+        return f"{lead} the ranks that --ranks named are done, {facts}. Run without --ranks to finish the rest."
+    if report.script_error:
+        return f"{lead} {facts}, and the script itself failed. Action needed."
     if not report.ok:
-        return f"{lead} {facts}. Action needed."
+        is_cut_short = not report.alerts and all(stage.is_done for stage in report.stages)
+        return f"{lead} {facts}{', but the run did not get to its end' * is_cut_short}. Action needed."
     warnings = sum(len(stage.warnings) for stage in report.stages) + len(report.warnings)
     took = f" in {duration(report.seconds)}" if report.seconds else ""
     closing = f"{count(warnings, 'warning')} to read." if warnings else "No action needed."

@@ -11,6 +11,11 @@ from rankmedic.text.redact import redact
 from rankmedic.verdicts.logs.records import READING
 
 LOG_BYTES = 128 << 10
+PRINTED_BYTES = 512 << 10
+"""So much is kept of the beginning of what a rank prints, and as much of the end."""
+LOGGED = "\x1b_logged\x1b\\"
+"""A rank puts this before each line that also goes into its own log file."""
+_LOGGED_LINE = re.compile(f"{re.escape(LOGGED)}.*\n?")
 
 
 class Recorder:
@@ -21,6 +26,7 @@ class Recorder:
         self._started, self._began = time.time(), time.monotonic()
         self._log, self._open_line = "", b""
         self._cut = False
+        self._printed_first, self._printed_last, self._printed_cut = "", "", False
         self._bytes_logged = 0
         self._input_file: str | None = None
         self._files_opened = 0
@@ -41,6 +47,8 @@ class Recorder:
         if len(data) - end > LOG_BYTES:
             end = len(data)
         text, self._open_line = data[:end].decode(errors="replace"), data[end:]
+        self._keep_printed(_LOGGED_LINE.sub("", text))
+        text = text.replace(LOGGED, "")
         for reading in READING.finditer(text):
             self._input_file, self._files_opened = reading["file"], self._files_opened + 1
         self._log += text
@@ -69,5 +77,22 @@ class Recorder:
 
     def log(self, size: int = 2 * LOG_BYTES) -> str:
         """The end of the rank's output, without variable values or secrets."""
-        text = self._log + self._open_line.decode(errors="replace")
+        text = self._log + self._open_line.decode(errors="replace").replace(LOGGED, "")
         return redact(clean(from_whole_line(text[-size:]) if self._cut or len(text) > size else text))
+
+    def printed(self) -> str:
+        """Return the output that is in no log file, without secrets."""
+        last = self._printed_last + _LOGGED_LINE.sub("", self._open_line.decode(errors="replace"))
+        if not (self._printed_first or last):
+            return ""
+        between = "\n[the middle of the output is left out]\n" if self._printed_cut else ""
+        text = self._printed_first + between + (from_whole_line(last) if between else last)
+        return redact(clean(text)).strip("\n")
+
+    def _keep_printed(self, text: str) -> None:
+        if len(self._printed_first) < PRINTED_BYTES:
+            self._printed_first += text
+            return
+        self._printed_last += text
+        if len(self._printed_last) > 2 * PRINTED_BYTES:
+            self._printed_last, self._printed_cut = self._printed_last[-PRINTED_BYTES:], True

@@ -174,7 +174,7 @@ class _Server:
                     exit_code=128 - code if code < 0 else code,
                     state=None if recorder.done else child.state or (State.EXITED_EARLY if code == 0 else None),
                     progress=recorder.progress(),
-                    log="" if recorder.done else recorder.log(),
+                    log=recorder.printed() if recorder.done else recorder.log(),
                     machine=machine(),
                 )
             )

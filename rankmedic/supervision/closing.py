@@ -33,6 +33,7 @@ def settle_and_audit(stage: Stage, graph: StageGraph, settings: Settings) -> Fin
     records = snapshot[stage]
     set_aside.after_completion(stage, snapshot)
     findings = snapshot.audit.check(records, stage.setup)
+    graph.settle(stage, snapshot)
     if stage.journal is None:
         return findings
     if dropped := sorted(stage.ledger.dropped):

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from rankmedic.errors import RankmedicError, describe
 from rankmedic.model.report import Report
 from rankmedic.outputs.slack.settings import SlackSettings
+from rankmedic.supervision import launching
+from rankmedic.supervision.following import ScriptFollower
 from rankmedic.supervision.loop import StageLoop
 from rankmedic.supervision.narration import Narrator
 from rankmedic.supervision.notify import RunMessages
@@ -48,12 +51,15 @@ def drive(run: Run, slack: SlackSettings | None, as_step: StepRunner = call_dire
     """Supervise an entered run to its end and report it, however it ends. `run.error` says if we ourselves failed."""
     Narrator(run)
     messages = RunMessages(run, slack)
-    with signals_noted(run.stop):
+    script, supervise = run.plan.script, partial(_supervise, run, as_step)
+    with signals_noted(run.stop, script.interrupt if script else None), run.turns.taken():
         try:
             run.begin()
-            for stage in run.graph:
-                if run.stop.reason is None or stage.left_open:  # stopped or not, those must be accounted for
-                    _supervise(run, stage, as_step)
+            if script:
+                ScriptFollower(run, script, supervise).follow()
+            else:
+                for stage in run.graph:
+                    supervise(stage)
         except RankmedicError as error:
             run.fail(error)
         except BaseException as error:
@@ -87,7 +93,7 @@ class _StageSteps:
         return loop
 
     def launch(self, logging_dir: str) -> Ranks | None:
-        loop = self._run.launch(self._stage)
+        loop = launching.launch(self._run, self._stage)
         return Ranks(logging_dir, format_ranks(self._stage.to_do)) if loop else None
 
     def wait(self, started: Ranks) -> Ranks | None:
@@ -107,7 +113,9 @@ class _StageSteps:
         return Ranks(verdicts.logging_dir, format_ranks(ranks))
 
 
-def _supervise(run: Run, stage: Stage, as_step: StepRunner) -> None:
+def _supervise(run: Run, as_step: StepRunner, stage: Stage) -> None:
+    if run.stop.reason and not stage.left_open:  # stopped or not, open attempts must be accounted for
+        return
     steps, url = _StageSteps(run, stage), redact(stage.folder.url)
     try:
         started = as_step("launch", f"launch {url.rpartition('/')[2]}", steps.launch, url)
@@ -124,4 +132,4 @@ def _supervise(run: Run, stage: Stage, as_step: StepRunner) -> None:
         run.stop.ask(Stop.INTERRUPT if isinstance(error, KeyboardInterrupt) else Stop.ERROR)
         raise
     finally:
-        run.finish(stage)
+        launching.finish(run, stage)

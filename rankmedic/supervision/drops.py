@@ -1,6 +1,6 @@
 """Resolves `--drop-input`. A drop holds for every stage of the run that reads the file."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from rankmedic.errors import RankmedicError
@@ -24,15 +24,19 @@ class _File:
 
 
 def resolve_drops(
-    names: tuple[str, ...], graph: StageGraph, snapshot: Snapshot, redone: Mapping[Stage, Set[int]]
-) -> Iterator[tuple[Stage, InputDropped]]:
-    """Yield each drop with the first stage that reads the file. `redone` are the ranks that will run again anyway."""
-    files = [file for stage in graph for file in _pinned_files(stage, snapshot)] if names else []
+    names: Sequence[str],
+    graph: StageGraph,
+    arriving: Sequence[Stage],
+    snapshot: Snapshot,
+    redone: Mapping[Stage, Set[int]],
+) -> Iterator[tuple[str, Stage, InputDropped]]:
+    """Yield each name that these stages read, with the first of them. `redone` are ranks that run again anyway."""
+    files = [file for stage in arriving for file in _pinned_files(stage, snapshot)] if names else []
     for name in names:
         found = [file for file in files if name in (file.name, file.url, redact(file.url))]
         found = found or [file for file in files if file.url.endswith(f"/{name.lstrip('./')}")]
         if not found:
-            raise RankmedicError(f"--drop-input {name}: no reader of the stage to run has such a file")
+            continue
         if len(urls := dict.fromkeys(file.url for file in found)) > 1:
             raise RankmedicError(f"--drop-input {name} could mean {some(urls)}; give it in full")
         key = digest(found[0].url)
@@ -43,7 +47,7 @@ def resolve_drops(
                     f"cannot drop {name}: its rank, {min(ranks)}{where}, is complete, and its output stays. "
                     "Add --redo all to run the pipeline again without it."
                 )
-        yield found[0].stage, InputDropped(url=redact(found[0].url), key=key)
+        yield name, found[0].stage, InputDropped(url=redact(found[0].url), key=key)
 
 
 def _pinned_files(stage: Stage, snapshot: Snapshot) -> Iterator[_File]:

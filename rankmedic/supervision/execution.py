@@ -14,6 +14,7 @@ from rankmedic.storage.lookup import FileLookup
 from rankmedic.supervision.loop import StageLoop
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
+from rankmedic.supervision.turns import Turns
 from rankmedic.text.sealing import digest
 
 
@@ -33,6 +34,7 @@ class Execution:
         lookup: FileLookup,
         on_event: Callable[[Event], None],
         keep_going: Callable[[], bool],
+        turns: Turns,
     ) -> StageLoop:
         stage, policy = self._stage, self._settings.policy
         job = replace(
@@ -46,9 +48,15 @@ class Execution:
         self._engine = self._make_engine(job, stage.open_journal())
         assert stage.lease
         stage.lease.on_renew = self._write_heartbeats
-        self.loop = StageLoop(stage, self._engine, self._settings, lookup, on_event=on_event, keep_going=keep_going)
+        self.loop = StageLoop(
+            stage, self._engine, self._settings, lookup, on_event=on_event, keep_going=keep_going, turns=turns
+        )
         self.loop.launch(stage.to_do)
         return self.loop
+
+    @property
+    def is_open(self) -> bool:
+        return self._engine is not None
 
     def heartbeats(self) -> list[Heartbeat]:
         engine = self._engine

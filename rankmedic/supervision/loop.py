@@ -27,6 +27,7 @@ from rankmedic.supervision.schedule import Schedule
 from rankmedic.supervision.set_aside import before_attempt
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
+from rankmedic.supervision.turns import Turns
 from rankmedic.text.ranges import name_ranks
 from rankmedic.text.words import count
 
@@ -46,12 +47,13 @@ class StageLoop:
         *,
         on_event: Callable[[Event], None],
         keep_going: Callable[[], bool],
+        turns: Turns,
     ) -> None:
         self.completed = stage.completed
         self.rounds = 0
         self._journal, self._ledger, self._engine = stage.open_journal(), stage.ledger, engine
         self._stage, self._settings, self._lookup, self._markers = stage, settings, lookup, stage.markers
-        self._on_event, self._keep_going = on_event, keep_going
+        self._on_event, self._keep_going, self._turns = on_event, keep_going, turns
         self._schedule = Schedule((), engine.capacity, settings.policy.backoff)
         self._breaker = Breaker(0)
         self._hosts = Hosts()
@@ -106,7 +108,9 @@ class StageLoop:
                 failed = list(self._unjudged)
                 break
             self._start_what_is_due()
-            self._take(self._engine.poll(min(TICK_SECONDS, self._schedule.sleep(time.monotonic()))))
+            with self._turns.given_up():
+                exits = self._engine.poll(min(TICK_SECONDS, self._schedule.sleep(time.monotonic())))
+            self._take(exits)
         self._journal.flush()
         return failed
 
@@ -133,7 +137,9 @@ class StageLoop:
     def stop(self, *, deliberate: bool) -> None:
         """End what still runs, unless it can outlive a supervisor that is not being stopped on purpose."""
         if deliberate or not self._engine.outlives_supervisor:
-            self._take(self._engine.cancel())
+            with self._turns.given_up():
+                exits = self._engine.cancel()
+            self._take(exits)
         if self._unjudged:
             self.diagnose(self._unjudged)
         self._journal.flush()
@@ -222,8 +228,9 @@ class StageLoop:
             result = Result.INTERRUPTED
         else:
             result = Result.FAILED
-            self._journal.folder.write(evidence_name(rank, ended.attempt), ended.log.encode())
             self._unjudged.append(rank)
+        if result is Result.FAILED or (ended.log and ended.state != State.WITHDRAWN):
+            self._journal.folder.write(evidence_name(rank, ended.attempt), ended.log.encode())
         self._record(
             Ended(
                 rank=rank,

@@ -2,12 +2,16 @@
 
 import logging
 import time
+from collections import defaultdict
 
+from rankmedic.audit.check import Findings
 from rankmedic.journal.ledger import failures
 from rankmedic.model.events import Decided, Ended, Event, Judged, Result
 from rankmedic.outputs.table import plain_table
 from rankmedic.supervision.run import Run
 from rankmedic.supervision.stage import Stage
+from rankmedic.supervision.views import view_of
+from rankmedic.text.redact import redact
 from rankmedic.text.words import count
 
 QUIET_SECONDS = 60
@@ -22,31 +26,39 @@ class Narrator:
         self._run, self._table_interval = run, run.settings.policy.table_interval
         run.event_listeners.append(self.on_event)
         run.tick_listeners.append(self.on_tick)
-        self._tallied_at = self._tabled_at = time.monotonic()
+        self._tallied_at: dict[Stage, float] = defaultdict(time.monotonic)
+        self._tabled_at: dict[Stage, float] = defaultdict(time.monotonic)
 
     def on_event(self, stage: Stage, event: Event) -> None:
         if isinstance(event, Judged):
             level = logging.WARNING if event.decision.retry else logging.ERROR
             verdict = event.verdict
-            log.log(level, "Rank %d: %s (%.160s). %s", event.rank, verdict.phrase, verdict.line, event.decision.reason)
+            text = f"Rank {event.rank}: {verdict.phrase} ({verdict.line:.160}). {event.decision.reason}"
+            self._tell(stage, text, level)
         elif isinstance(event, Decided):
-            log.warning("%s", event.text)
+            self._tell(stage, event.text, logging.WARNING)
         elif isinstance(event, Ended) and event.result is Result.SUCCEEDED:
             if failed := failures(stage.ledger.of_run(event.rank, stage.run)):
-                log.info("Rank %d recovered after %s.", event.rank, count(len(failed), "retry", "retries"))
+                self._tell(stage, f"Rank {event.rank} recovered after {count(len(failed), 'retry', 'retries')}.")
             if len(stage.completed) % max(1, stage.world_size // 10) == 0:
                 self._tally(stage)
 
     def on_tick(self, stage: Stage) -> None:
-        if time.monotonic() - self._tallied_at >= QUIET_SECONDS:
+        if not self._run.executions[stage].is_open:
+            return
+        if time.monotonic() - self._tallied_at[stage] >= QUIET_SECONDS:
             self._tally(stage)
-        if self._run.executions[stage].loop and 0 < self._table_interval <= time.monotonic() - self._tabled_at:
-            self._tabled_at = time.monotonic()
-            view = self._run.views(live=True)[self._run.graph.stages.index(stage)]
-            log.info("Steps so far:\n%s", plain_table(view.report.steps))
+        if 0 < self._table_interval <= time.monotonic() - self._tabled_at[stage]:
+            self._tabled_at[stage] = time.monotonic()
+            view = view_of(stage, self._run.executions[stage], Findings(), live=True)
+            self._tell(stage, f"Steps so far:\n{plain_table(view.report.steps)}")
 
     def _tally(self, stage: Stage) -> None:
-        self._tallied_at = time.monotonic()
+        self._tallied_at[stage] = time.monotonic()
         loop = self._run.executions[stage].loop
         running = f", {loop.running:,} under way" if loop and loop.running else ""
-        log.info("%s of %s complete%s.", f"{len(stage.completed):,}", count(stage.world_size, "rank"), running)
+        self._tell(stage, f"{len(stage.completed):,} of {count(stage.world_size, 'rank')} complete{running}.")
+
+    def _tell(self, stage: Stage, text: str, level: int = logging.INFO) -> None:
+        is_one_of_several = sum(execution.is_open for execution in self._run.executions.values()) > 1
+        log.log(level, "%s%s", f"{redact(stage.folder.url)}: " * is_one_of_several, text)

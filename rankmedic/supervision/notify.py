@@ -37,7 +37,7 @@ class RunMessages:
         self._notifier = Notifier(slack) if slack else None
         self._courier = ThreadPoolExecutor(1, "rankmedic-slack")
         self._under_way: tuple[str | None, Future[str | None]] | None = None
-        self._halted_at: float | None = None
+        self._halted_at: dict[Stage, float] = {}
         self._update_at, self._shown = 0.0, object()
         if slack:
             run.tick_listeners.append(self._on_tick)
@@ -67,7 +67,7 @@ class RunMessages:
 
     @property
     def _log(self) -> RunLog:
-        return self._run.target.open_journal().ledger.runs[self._run.id]
+        return self._run.home.open_journal().ledger.runs[self._run.id]
 
     def _on_tick(self, stage: Stage) -> None:
         assert self._slack
@@ -77,9 +77,11 @@ class RunMessages:
         self._settle()
         now, slack = time.monotonic(), self._slack
         loop = self._run.executions[stage].loop
-        self._halted_at = (self._halted_at or now) if loop and loop.halted else None
+        halted_at = self._halted_at.pop(stage, now)
+        if loop and loop.halted and loop.running:
+            self._halted_at[stage] = halted_at
         late = late_from(self._log.opened.at, slack.late_after, slack.late_at)
-        if self._halted_at and now - self._halted_at >= HALT_NOTICE_SECONDS and self._is_new("halted"):
+        if stage in self._halted_at and now - halted_at >= HALT_NOTICE_SECONDS and self._is_new("halted"):
             words = "The breaker has halted this stage. The ranks under way go on, and a summary follows."
             self._notice("halted", Remark(words, notifies=True, must_act=True))
         elif late and time.time() >= late and self._is_new("late"):
@@ -121,4 +123,4 @@ class RunMessages:
 
     def _record(self, event: Event) -> None:
         with suppress(StorageError):  # the message matters more than the record of it
-            self._run.target.record(event)
+            self._run.home.record(event)

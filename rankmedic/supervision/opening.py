@@ -1,10 +1,12 @@
-"""Works out what an invocation changes before any rank runs, and refuses what would mix two pipelines' output."""
+"""Works out what an invocation changes before a stage's ranks run, and refuses what would mix two pipelines' output."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
+from rankmedic.errors import RankmedicError
 from rankmedic.model.events import InputDropped
 from rankmedic.model.ranks import RankSet
+from rankmedic.supervision.choices import no_such_stage
 from rankmedic.supervision.drops import resolve_drops
 from rankmedic.supervision.graph import StageGraph
 from rankmedic.supervision.redo import Reopening, refuse_other_folders, requested, starts_over
@@ -17,21 +19,38 @@ class Opening:
     reopenings: list[Reopening]
     drops: list[tuple[Stage, InputDropped]]
 
-    @classmethod
-    def of(cls, graph: StageGraph, settings: Settings) -> "Opening":
-        """Write nothing, so that a refusal leaves the folders as they were."""
-        snapshot = graph.snapshot()
-        asked = list(requested(settings.redo, graph, snapshot))
-        anew = [
-            stage for stage in graph if starts_over(stage) and not any(e.stage is stage and e.is_whole for e in asked)
-        ]
-        opening = cls([*asked, *(Reopening(stage, RankSet(range(stage.world_size))) for stage in anew)], [])
-        redone = {stage: opening.ranks_of(stage) for stage in graph}
-        if any(stage.to_do or redone[stage] for stage in graph):
-            for stage in (stage for stage in graph if stage.completed - redone[stage]):
-                refuse_other_folders(stage)
-        opening.drops.extend(resolve_drops(settings.drop_inputs, graph, snapshot, redone))
-        return opening
-
     def ranks_of(self, stage: Stage) -> Set[int]:
         return RankSet(rank for each in self.reopenings if each.stage is stage for rank in each.ranks)
+
+
+class Repairs:
+    """The values of `--redo` and `--drop-input`, each of which waits for the stage that it means."""
+
+    def __init__(self, settings: Settings, graph: StageGraph) -> None:
+        self._graph, self._redos, self._drops = graph, list(settings.redo), list(settings.drop_inputs)
+
+    def opening_for(self, arriving: Sequence[Stage]) -> Opening:
+        """Write nothing, so that a refusal leaves the folders as they were."""
+        graph, snapshot, asked = self._graph, self._graph.snapshot(), list[Reopening]()
+        for redo in list(self._redos):
+            found = requested(redo, graph, arriving, snapshot)
+            asked += found or ()
+            if found is not None and (redo.stage or redo.ranks):
+                self._redos.remove(redo)
+        anew = [s for s in arriving if starts_over(s) and not any(e.stage is s and e.is_whole for e in asked)]
+        opening = Opening([*asked, *(Reopening(stage, RankSet(range(stage.world_size))) for stage in anew)], [])
+        redone = {stage: opening.ranks_of(stage) for stage in arriving}
+        # A script's later code takes the output for that of the folders which it has just named.
+        if graph.is_scripted or any(stage.to_do or redone[stage] for stage in arriving):
+            for stage in (stage for stage in arriving if stage.completed - redone[stage]):
+                refuse_other_folders(stage)
+        for name, stage, drop in resolve_drops(tuple(self._drops), graph, arriving, snapshot, redone):
+            self._drops.remove(name)
+            opening.drops.append((stage, drop))
+        return opening
+
+    def refuse_if_unused(self) -> None:
+        for redo in (redo for redo in self._redos if redo.stage or redo.ranks):
+            raise no_such_stage("--redo", redo, self._graph)
+        for name in self._drops:
+            raise RankmedicError(f"--drop-input {name}: no reader of the stage to run has such a file")

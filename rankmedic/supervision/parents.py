@@ -8,6 +8,7 @@ from rankmedic.journal.lease import live_holders
 from rankmedic.model.policy import Policy
 from rankmedic.model.ranks import RankSet
 from rankmedic.supervision.stage import Stage
+from rankmedic.supervision.turns import Turns
 from rankmedic.text.words import count, duration
 
 POLL_SECONDS = 5
@@ -15,7 +16,9 @@ POLL_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
-def incomplete_parent(parent: Stage, child: Stage, policy: Policy, keep_going: Callable[[], bool]) -> str | None:
+def incomplete_parent(
+    parent: Stage, child: Stage, policy: Policy, keep_going: Callable[[], bool], turns: Turns
+) -> str | None:
     """Return why an incomplete parent holds its child back. Other machines are waited for while they are at work."""
     began = covered_at = time.monotonic()
     while (missing := RankSet(range(parent.world_size)) - parent.completed) and missing.isdisjoint(
@@ -29,7 +32,8 @@ def incomplete_parent(parent: Stage, child: Stage, policy: Policy, keep_going: C
         log.info("Waiting for other machines to finish %s of %s.", count(len(missing), "rank"), parent.folder.url)
         until = now + min(POLL_SECONDS + (now - began) / 10, 60, policy.parent_grace)
         while (goes_on := keep_going()) and time.monotonic() < until:
-            time.sleep(0.2)
+            with turns.given_up():
+                time.sleep(0.2)
         if not goes_on:
             break
         parent.refresh()

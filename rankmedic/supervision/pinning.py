@@ -100,8 +100,11 @@ class Pinner:
 
     def _inherited(self, key: str, source: Input | None) -> Pin | None:
         """Return the nearest earlier stage's pin, unless a stage has written into the input since."""
-        ancestors = self._records.ancestors
-        for place in reversed(range(len(ancestors))):
+        ancestors, shared = self._records.ancestors, self._stage.shared_inputs
+        for place in reversed(range(len(ancestors) if shared is None or key in shared else 0)):
+            known = ancestors[place].ledger.pins
+            if known and key not in known and key not in ancestors[place].readings:
+                continue
             if (pin := read_pin(ancestors[place].folder, key)) is None:
                 continue
             url = source.url if source else self._lookup.real_url(pin.sealed_folder or pin.folder)

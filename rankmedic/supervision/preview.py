@@ -4,13 +4,17 @@ from dataclasses import dataclass
 
 from rankmedic.audit.staleness import rewritten_ancestor
 from rankmedic.diagnosis.state import Phase, phase_of
-from rankmedic.supervision.opening import Opening
 from rankmedic.supervision.pinning import Pinner
 from rankmedic.supervision.run import Run
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.redact import redact
 from rankmedic.text.sealing import digest
 from rankmedic.text.words import some
+
+_CANNOT_SEE_FURTHER = (
+    "The dry run stops at the script's first run(). It cannot see further, because the code after that call needs "
+    "the stage's output."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,9 +31,15 @@ class StagePreview:
     warnings: tuple[str, ...]
 
 
-def preview(run: Run) -> list[StagePreview]:
+@dataclass(frozen=True, slots=True)
+class Preview:
+    stages: tuple[StagePreview, ...]
+    warnings: tuple[str, ...]
+
+
+def preview(run: Run) -> Preview:
     run.survey()
-    opening, snapshot = Opening.of(run.graph, run.settings), run.graph.snapshot()
+    opening, snapshot = run.opening_for(run.graph.stages), run.graph.snapshot()
     drops = [drop for _, drop in opening.drops]
     dropped = {key for stage in run.graph for key in stage.ledger.dropped_keys} | {drop.key for drop in drops}
     previews: dict[Stage, StagePreview] = {}
@@ -40,7 +50,7 @@ def preview(run: Run) -> list[StagePreview]:
         ranks = [rank for rank in sorted(stage.selected) if rank not in stage.completed or rank in redone or is_stale]
         given_up = {rank for rank in ranks if phase_of(stage.ledger.of_run(rank, run.id)) is Phase.GIVEN_UP}
         ranks = [rank for rank in ranks if rank not in given_up]
-        files, warnings = None, list[str]()
+        files, warnings = None, list(stage.workload.warnings)
         if not waits:
             pins = Pinner(stage, snapshot).choose(anew=is_stale or len(redone) == stage.world_size)
             orders = [(each.url, pins[each.key].order) for each in stage.workload.inputs() if each.key in pins]
@@ -60,4 +70,4 @@ def preview(run: Run) -> list[StagePreview]:
             input_files=files,
             warnings=tuple(warnings),
         )
-    return list(previews.values())
+    return Preview(tuple(previews.values()), (_CANNOT_SEE_FURTHER,) if run.plan.script else ())

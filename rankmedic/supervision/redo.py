@@ -1,15 +1,16 @@
 """Has completed ranks run again: on request, or because their stage is stale or its markers are all gone."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
-from rankmedic.errors import PipelineError, RankmedicError
+from rankmedic.errors import PipelineError
 from rankmedic.model.events import Reopened, Result
 from rankmedic.model.ranks import RankSet
 from rankmedic.storage.layout import EXECUTOR, marker_name
 from rankmedic.storage.threads import concurrently
+from rankmedic.supervision.choices import named_stage
 from rankmedic.supervision.graph import Snapshot, StageGraph
-from rankmedic.supervision.settings import Redo
+from rankmedic.supervision.settings import RankChoice
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.ranges import spans
 from rankmedic.text.sealing import identity, shown
@@ -29,6 +30,7 @@ class Reopening:
     def carry_out(self) -> None:
         """Record it, and then remove the markers, so that datatrove's own tools agree."""
         stage = self.stage
+        stage.hold()
         marked = RankSet(rank for rank in stage.markers if rank in self.ranks)
         until = max((stage.markers[rank] for rank in marked), default=0)
         stage.record(
@@ -38,17 +40,19 @@ class Reopening:
         stage.refresh()
 
 
-def requested(redos: Sequence[Redo], graph: StageGraph, snapshot: Snapshot) -> Iterator[Reopening]:
-    """Resolve each `--redo`. One that this run has already carried out is not repeated when the run is resumed."""
-    for redo in redos:
-        done = [s for s in graph if (log := s.ledger.runs.get(s.run)) and redo.text in log.redo_requests]
-        if done and redo.ranks is not None:
-            continue
-        for stage in (stage for stage in _stages_meant(redo, graph, snapshot) if stage not in done):
-            share = stage.workload.ranks
-            if outside := [rank for rank in redo.ranks or () if rank not in share]:
-                raise PipelineError(f"--redo names {min(outside)}, but the ranks are {share[0]}-{share[-1]}")
-            yield Reopening(stage, redo.ranks or RankSet(share), redo.text)
+def requested(
+    redo: RankChoice, graph: StageGraph, arriving: Sequence[Stage], snapshot: Snapshot
+) -> list[Reopening] | None:
+    """Resolve one `--redo`, or return None if it means none of these stages. A resumed run does not repeat it."""
+    done = [s for s in arriving if (log := s.ledger.runs.get(s.run)) and redo.text in log.redo_requests]
+    if done and redo.ranks is not None:
+        return []
+    if not (meant := _stages_meant(redo, graph, arriving, snapshot)):
+        return None
+    for share in (stage.workload.ranks for stage in meant):
+        if outside := [rank for rank in redo.ranks or () if rank not in share]:
+            raise PipelineError(f"--redo names {min(outside)}, but the ranks are {share[0]}-{share[-1]}")
+    return [Reopening(s, redo.ranks or RankSet(s.workload.ranks), redo.text) for s in meant if s not in done]
 
 
 def starts_over(stage: Stage) -> bool:
@@ -83,20 +87,16 @@ def refuse_other_folders(stage: Stage) -> None:
             )
 
 
-def _stages_meant(redo: Redo, graph: StageGraph, snapshot: Snapshot) -> list[Stage]:
+def _stages_meant(redo: RankChoice, graph: StageGraph, arriving: Sequence[Stage], snapshot: Snapshot) -> list[Stage]:
+    """Without a stage, ranks mean those that an alert names, and otherwise those of the last stage."""
     if redo.stage is not None:
-        name = redo.stage.strip("/")
-        numbered = [stage for number, stage in enumerate(graph, 1) if name == str(number)]
-        found = numbered or [stage for stage in graph if f"/{stage.folder.url}".endswith(f"/{name}")]
-        if len(found) != 1:
-            stages = some(f"{number} is {stage.folder.url}" for number, stage in enumerate(graph, 1))
-            raise RankmedicError(f"--redo {redo.text} must name one stage, by its number or its folder: {stages}")
-        return found
-    if redo.ranks is None or len(graph.stages) == 1:
-        return graph.stages
+        return list(filter(None, [named_stage("--redo", redo, graph, arriving)]))
+    if redo.ranks is None or graph.expected_stages == 1:
+        return list(arriving)
 
     def needs_it(stage: Stage) -> bool:
         alerts = snapshot.audit.check(snapshot[stage]).alerts
         return any(alert.certain and not (redo.ranks or frozenset()).isdisjoint(alert.ranks) for alert in alerts)
 
-    return list(filter(needs_it, graph)) or [graph.target]
+    may_be_last = not graph.is_scripted or len(graph.stages) == graph.expected_stages
+    return list(filter(needs_it, arriving)) or list(arriving[-1:] if may_be_last else ())

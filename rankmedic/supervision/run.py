@@ -1,65 +1,61 @@
 """A run: a graph of stages with one report. It lasts over as many invocations as it takes."""
 
 import logging
-import re
 import secrets
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from types import TracebackType
 from typing import Self
 
 from rankmedic.audit.check import Findings
-from rankmedic.audit.staleness import rewritten_ancestor, versions_of_ancestors
 from rankmedic.diagnosis.view import StageView
 from rankmedic.errors import LeaseError, RankmedicError, StorageError
 from rankmedic.model.alerts import AlertKind
-from rankmedic.model.events import Alerted, Closed, Configured, Decided, Event
-from rankmedic.model.ranks import RankSet
+from rankmedic.model.events import Alerted, Closed, Event
 from rankmedic.model.report import Outcome, Report
 from rankmedic.outputs.archive import page_name, store_report
 from rankmedic.storage.layout import read_markers
-from rankmedic.supervision import closing, set_aside
+from rankmedic.supervision import closing
+from rankmedic.supervision.choices import Selection
 from rankmedic.supervision.execution import Execution
 from rankmedic.supervision.graph import StageGraph
-from rankmedic.supervision.loop import StageLoop
-from rankmedic.supervision.opening import Opening
-from rankmedic.supervision.parents import incomplete_parent
+from rankmedic.supervision.opening import Opening, Repairs
 from rankmedic.supervision.pinning import Pinner
-from rankmedic.supervision.redo import Reopening
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
 from rankmedic.supervision.stop import Stop, StopRequest
+from rankmedic.supervision.turns import Turns
 from rankmedic.supervision.views import view_of
 from rankmedic.text.redact import redact
-from rankmedic.text.words import count
-from rankmedic.workloads.base import Plan
+from rankmedic.workloads.base import Plan, ScriptEnd
 
 log = logging.getLogger(__name__)
 
 
 class Run:
-    """Entering it takes the named stage's lease, and refuses bad input."""
+    """Entering it takes the lease of its home stage, and refuses bad input."""
 
     def __init__(self, plan: Plan, settings: Settings) -> None:
-        self.settings, self.name = settings, settings.name or plan.name
-        self.graph = StageGraph(plan, self.name, settings.ranks)
-        self.target = self.graph.target
-        self.executions = {stage: Execution(stage, settings) for stage in self.graph}
+        self.plan, self.settings, self.name = plan, settings, settings.name or plan.name
+        self.graph = StageGraph(plan, self.name)
+        self.home = self.graph.home
         self.id = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(3)}"
         self.resumed = False
-        self.stop = StopRequest()
+        self.stop, self.turns = StopRequest(), Turns()
         self.error: RankmedicError | None = None
         self.link: str | None = None
         self.reported: Report | None = None
         self.event_listeners: list[Callable[[Stage, Event], None]] = []
         self.tick_listeners: list[Callable[[Stage], None]] = []
-        self._passed_over = plan.passed_over
-        self._findings: dict[Stage, Findings] = {}
-        self._pinners: dict[Stage, Pinner] = {}
+        self.executions: dict[Stage, Execution] = {}
+        self.findings: dict[Stage, Findings] = {}
+        self.pinners: dict[Stage, Pinner] = {}
+        """Those that have listed a stage's input ahead of its launch."""
+        self._selection, self._repairs = Selection(settings.ranks), Repairs(settings, self.graph)
         self._began = time.monotonic()
+        self._prepare(plan, self.graph.stages)
 
     @property
     def seconds(self) -> float:
@@ -67,18 +63,9 @@ class Run:
 
     def __enter__(self) -> Self:
         try:
-            self.target.hold()
+            self.home.hold()
             self.survey()
-            opening = Opening.of(self.graph, self.settings)
-            for reopening in opening.reopenings:
-                self._reopen(reopening)
-            for stage, drop in opening.drops:
-                stage.hold()
-                stage.open_journal().record(drop)
-            for stage in (stage for stage in self.graph if stage.to_do and not stage.parents):
-                stage.hold()
-                self._pinners[stage] = Pinner(stage, self.graph.snapshot())
-                self._pinners[stage].choose()  # an input that cannot be listed is bad input too
+            self._open(self.graph.stages)
         except BaseException:
             self._release()
             raise
@@ -99,12 +86,12 @@ class Run:
         for stage in self.graph:
             if stage.lease is None:
                 stage.refresh()
-        share = self.target.workload.ranks
-        last = self.target.ledger.latest_runs().get((share[0], share[-1]))
+        share = self.home.workload.ranks
+        last = self.home.ledger.latest_runs().get((share[0], share[-1]))
         is_open = last and not any(
             last in s.ledger.runs and s.ledger.runs[last].closed
             for s in self.graph
-            if not s.is_shared or s is self.target
+            if not s.is_shared or s is self.home
         )
         if last and is_open and not self.settings.drop_inputs:
             self.id, self.resumed = last, True
@@ -112,68 +99,57 @@ class Run:
             stage.run = self.id
             stage.recount()
 
+    def opening_for(self, stages: Sequence[Stage]) -> Opening:
+        opening = self._repairs.opening_for(stages)
+        if self.plan.script is None:
+            self.refuse_unused_options()
+        return opening
+
+    def refuse_unused_options(self) -> None:
+        self._selection.refuse_if_unused(self.graph)
+        self._repairs.refuse_if_unused()
+
     def begin(self) -> None:
-        for stage in self.graph:
-            if stage.journal or stage is self.target:
-                stage.record()
-        self.graph.store_plan()
-        for stage in self.graph:
-            stage.wait_out_outages(self.settings.policy.storage_patience, lambda: self.stop.reason)
-        for work in self._passed_over:
-            if len(read_markers(work.folder, work.world_size)) < work.world_size:
-                self.target.warn(
-                    f"The file also runs the stage in {work.folder.url}, which is incomplete and was not run. "
-                    "If this one reads its output, name it in `depends`."
-                )
+        self._announce(self.plan, self.graph.stages)
         if self.resumed:
             log.info("Resuming run %s, whose supervisor did not finish.", self.id)
 
-    def launch(self, stage: Stage) -> StageLoop | None:
-        """Start a stage, unless it has nothing to do or a parent holds it back."""
-        reason = self._held_back(stage)
-        if not reason and stage.parents and (stage.completed or stage.ledger.configured):
-            self._reopen_if_stale(stage)
-        if reason and stage.to_do:
-            stage.blocked = redact(reason)
-            if stage is self.target:
-                stage.record(Decided(text=stage.blocked))
-            log.error("%s", redact(f"{stage.folder.url}: {reason}"))
-        if reason and not stage.left_open:
-            return None
-        if stage.to_do or stage.took_part:  # a supervisor may have died before it finished with the stage
-            stage.hold()
-        if stage.blocked or not stage.to_do:
-            return None
-        log.info(
-            "%s: %s to run, of %s.", redact(stage.folder.url), count(len(stage.to_do), "rank"), f"{stage.world_size:,}"
-        )
-        self._pin(stage)
-        # Digits go, so that a name with the date in it still finds its earlier nights.
-        series = f"{re.sub(r'[0-9]+', '#', self.name)} {self.graph.stages.index(stage) + 1}"
-        ancestors = versions_of_ancestors(self.graph.snapshot()[stage])
-        stage.record(Configured(setup=stage.setup, series=redact(series), ancestors=ancestors))
-        dropped = frozenset(key for each in self.graph for key in each.ledger.dropped_keys)
-        callbacks = partial(self._on_event, stage), partial(self._keep_going, stage)
-        return self.executions[stage].start(dropped, self.graph.lookup, *callbacks)
-
-    def finish(self, stage: Stage) -> None:
-        reason, execution = self.stop.reason, self.executions[stage]
+    def admit(self, plan: Plan, after: Stage | None) -> list[Stage]:
+        """Take in a script's next launch, and return its stages. If it is refused, the run stays as it was."""
+        known = len(self.graph.stages)
         try:
-            if execution.loop and reason:
-                execution.loop.stop(deliberate=reason.is_deliberate)
-            execution.close()
-            if stage.lease and not stage.blocked and not stage.lease.lost:
-                stage.open_journal()
+            stages = self.graph.add(plan, after)
+            arriving = self.graph.stages[known:]
+            self._prepare(plan, arriving)
+            for stage in arriving:
+                stage.run, stage.flow_run = self.id, self.home.flow_run
                 stage.refresh()
-                if stage.completed and not (execution.loop or stage.ledger.pins):
-                    self._pin(stage)  # so that the audit names the files that arrive from now on
-                closing.merge_stats(stage)
-                stage.record()
-        finally:
-            execution.close()
-            if stage is not self.target:
+            self._open(arriving)
+        except BaseException:
+            for stage in self.graph.remove_after(known):
                 stage.release()
-                execution.remove_heartbeats()
+            raise
+        self._announce(plan, arriving)
+        return stages
+
+    def keep_going(self, stage: Stage) -> bool:
+        for held in (stage, self.home):
+            if held.lease and held.lease.lost:
+                self.fail(LeaseError(held.lease.lost))
+        if 0 < self.settings.policy.run_timeout <= self.seconds:
+            self.stop.ask(Stop.TIME_LIMIT)
+        for listener in self.tick_listeners:
+            listener(stage)
+        return self.stop.reason is None
+
+    def on_event(self, stage: Stage, event: Event) -> None:
+        for listener in self.event_listeners:
+            listener(stage, event)
+
+    def audit(self, stage: Stage) -> Findings:
+        if stage not in self.findings:
+            self.findings[stage] = closing.settle_and_audit(stage, self.graph, self.settings)
+        return self.findings[stage]
 
     def fail(self, error: RankmedicError) -> None:
         """Note that the supervisor cannot go on. The report and the summary still say so."""
@@ -182,43 +158,46 @@ class Run:
         self.stop.ask(Stop.ERROR)
 
     def views(self, *, live: bool = False) -> list[StageView]:
-        return [view_of(s, self.executions[s], self._findings.get(s, Findings()), live=live) for s in self.graph]
+        return [view_of(s, self.executions[s], self.findings.get(s, Findings()), live=live) for s in self.graph]
 
     def report(self, *, live: bool = False) -> Report:
         views = self.views(live=live)
         stages = tuple(view.report for view in views)
         # Markers alone do not make a night complete. A stop before the audit leaves it for the next invocation.
-        done = all(stage.is_done for stage in stages) and len(self._findings) == len(stages)
+        done = all(stage.is_done for stage in stages) and len(self.findings) == len(stages)
+        end = self.graph.script_end
+        done &= self.plan.script is None or (end == ScriptEnd() and self.error is None)
         outcome = Outcome.COMPLETE if done else Outcome.STOPPED if self.stop.reason else Outcome.INCOMPLETE
+        problems = [f"The supervisor could not go on: {self.error}" if self.error else "", end.problem if end else ""]
         report = Report(
             name=self.name,
             outcome=Outcome.RUNNING if live else outcome,
             stages=stages,
             stopped_because=self.stop.reason.value if self.stop.reason and not done else None,
-            warnings=(f"The supervisor could not go on: {self.error}",) if self.error else (),
+            warnings=tuple(filter(None, problems)),
+            script_error=end.problem if end and end.is_own_error else None,
             seconds=round(self.seconds, 1),
             link=self.link,
-        ).with_alerts(alert for findings in self._findings.values() for alert in findings.alerts)
+        ).with_alerts(alert for findings in self.findings.values() for alert in findings.alerts)
         if self.settings.history:
             report = self.settings.history.annotate(report, views)
         redos = dict.fromkeys(alert.redo for alert in report.alerts if alert.certain and alert.redo)
-        command = self.settings.command and " ".join(
-            [self.settings.command, *(f"--redo {shlex.quote(r)}" for r in redos)]
-        )
+        words = [self.settings.command, *(f"--redo {shlex.quote(r)}" for r in redos), self.settings.command_tail]
+        command = self.settings.command and " ".join(filter(None, words))
         return replace(report, command=command).with_alerts((), strict=self.settings.strict)
 
     def conclude(self) -> Report:
         """Audit the stages that no child has had audited, and return the report, of which the journal keeps a copy."""
-        if self.target.lease and self.target.lease.lost:
+        if self.home.lease and self.home.lease.lost:
             return self.report()
         try:
             for stage in self.graph:
-                self._audit(stage)
+                self.audit(stage)
         except RankmedicError as error:
             self.fail(error)
         if not (self.resumed or self.stop.reason or any(stage.took_part or stage.to_do for stage in self.graph)):
-            self.target.warn("Nothing ran: this logging_dir was already complete. Each night needs one of its own.")
-        report, folder = self.report(), self.target.folder
+            self.home.warn("Nothing ran: this logging_dir was already complete. Each night needs one of its own.")
+        report, folder = self.report(), self.home.folder
         kept = replace(report, page=redact(f"{folder.url}/{page_name(self.id)}"))
         try:
             for stage in (stage for stage in self.graph if stage.journal):
@@ -231,67 +210,41 @@ class Run:
         return kept
 
     def belongs_to(self, flow_run: str, link: str | None) -> None:
-        self.target.flow_run, self.link = flow_run, link
+        self.home.flow_run, self.link = flow_run, link
 
-    def _audit(self, stage: Stage) -> Findings:
-        if stage not in self._findings:
-            self._findings[stage] = closing.settle_and_audit(stage, self.graph, self.settings)
-        return self._findings[stage]
+    def _prepare(self, plan: Plan, stages: Sequence[Stage]) -> None:
+        self._selection.apply(plan, self.graph, stages)
+        self.executions |= {stage: Execution(stage, self.settings) for stage in stages}
 
-    def _held_back(self, stage: Stage) -> str | None:
-        for parent in stage.parents:
-            if reason := incomplete_parent(parent, stage, self.settings.policy, partial(self._keep_going, stage)):
-                return reason
-            self._audit(parent)
-        for ancestor in self.graph.ancestors(stage):
-            if self._audit(ancestor).is_wrong:
-                return f"Not started, because the output of {ancestor.folder.url} is wrong."
-            if not ancestor.is_complete and stage.completed and not stage.workload.runs_after_failed_parent:
-                return f"Not started, because {ancestor.folder.url} is incomplete."
-        return None
+    def _open(self, stages: Sequence[Stage]) -> None:
+        opening = self.opening_for(stages)
+        for reopening in opening.reopenings:
+            reopening.carry_out()
+        for stage, drop in opening.drops:
+            stage.hold()
+            stage.open_journal().record(drop)
+        for stage in (stage for stage in stages if stage.to_do and not stage.parents):
+            stage.hold()
+            self.pinners[stage] = Pinner(stage, self.graph.snapshot())
+            self.pinners[stage].choose()  # an input that cannot be listed is bad input too
 
-    def _reopen_if_stale(self, stage: Stage) -> None:
-        if stage.is_shared:
-            stage.refresh()  # another machine may have started it over already
-        snapshot = self.graph.snapshot()
-        if ancestor := rewritten_ancestor(snapshot[stage], snapshot.lookup):
-            if stage.completed:
-                text = f"All ranks run again, because {ancestor.folder.url} has written their input again."
-                log.warning("%s", redact(text))
-                stage.hold()
-                stage.record(Decided(text=redact(text)))
-            self._reopen(Reopening(stage, RankSet(range(stage.world_size)), request="stale"))
-
-    def _reopen(self, reopening: Reopening) -> None:
-        stage = reopening.stage
-        stage.hold()
-        reopening.carry_out()
-
-    def _pin(self, stage: Stage) -> None:
-        if (
-            stage.ledger.must_pin_anew
-            and not stage.left_open
-            and (stage.workload.skips_completed or stage.ledger.reopenings[-1].request)
-        ):
-            set_aside.before_starting_over(stage, self.graph.lookup)
-        pinner = self._pinners.pop(stage, None) or Pinner(stage, self.graph.snapshot())
-        journal = stage.open_journal()
-        for event in (*pinner.drops_by_real_url(), pinner.store()):
-            journal.record(event)
-
-    def _on_event(self, stage: Stage, event: Event) -> None:
-        for listener in self.event_listeners:
-            listener(stage, event)
-
-    def _keep_going(self, stage: Stage) -> bool:
-        for held in (stage, self.target):
-            if held.lease and held.lease.lost:
-                self.fail(LeaseError(held.lease.lost))
-        if 0 < self.settings.policy.run_timeout <= self.seconds:
-            self.stop.ask(Stop.TIME_LIMIT)
-        for listener in self.tick_listeners:
-            listener(stage)
-        return self.stop.reason is None
+    def _announce(self, plan: Plan, stages: Sequence[Stage]) -> None:
+        """Put the stages into the journal, before any of them starts."""
+        for stage in stages:
+            for warning in stage.workload.warnings:
+                stage.warn(warning)
+            if stage.journal or stage is self.home:
+                stage.record()
+        self.graph.store_plan(stages)
+        for stage in stages:
+            stage.wait_out_outages(self.settings.policy.storage_patience, lambda: self.stop.reason)
+        for work in plan.passed_over:
+            is_planned = any(stage.folder.url == work.folder.url for stage in self.graph)
+            if not is_planned and len(read_markers(work.folder, work.world_size)) < work.world_size:
+                self.home.warn(
+                    f"The file also runs the stage in {work.folder.url}, which is incomplete and was not run. "
+                    "If this one reads its output, name it in `depends`."
+                )
 
     def _release(self) -> None:
         for stage, execution in self.executions.items():

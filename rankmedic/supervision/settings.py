@@ -23,8 +23,8 @@ class EarlierNights(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Redo:
-    """One `--redo`."""
+class RankChoice:
+    """The value of `--ranks`, or of one `--redo`."""
 
     text: str
     stage: str | None
@@ -32,16 +32,21 @@ class Redo:
     ranks: frozenset[int] | None
     """None is all."""
 
+    def names(self, number: int, url: str) -> bool:
+        """Say whether it names the stage with this number and logging folder."""
+        name = (self.stage or "").strip("/")
+        return name == str(number) if name.isdecimal() and len(name) < 4 else f"/{url}".endswith(f"/{name}")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     engine_for: Callable[[EngineConfig], EngineMaker]
     policy: Policy = field(default_factory=Policy)
     spec: Spec = field(default_factory=load_spec)
-    ranks: frozenset[int] | None = None
-    """Of the named stage, run only these."""
+    ranks: RankChoice | None = None
+    """Run only these."""
     drop_inputs: tuple[str, ...] = ()
-    redo: tuple[Redo, ...] = ()
+    redo: tuple[RankChoice, ...] = ()
     strict: bool = False
     history: EarlierNights | None = None
     find_patterns: Callable[[Ledger, Sequence[Pin], int, Set[str]], list[str]] = lambda *_: []
@@ -49,3 +54,5 @@ class Settings:
     name: str | None = None
     command: str | None = None
     """What the report tells a person to run to go on."""
+    command_tail: str = ""
+    """What must follow all options in that command."""

@@ -1,7 +1,7 @@
 """One stage's folder as a supervisor holds it: its lease, its journal, and which ranks are complete."""
 
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Set
 from dataclasses import replace
 
 from rankmedic.audit.records import StageRecords
@@ -21,10 +21,10 @@ from rankmedic.workloads.base import Workload
 
 
 class Stage:
-    def __init__(self, workload: Workload, parents: list["Stage"], pipeline: str, ranks: frozenset[int] | None) -> None:
+    def __init__(self, workload: Workload, parents: list["Stage"], pipeline: str) -> None:
         """Refuse a stage that does not fit its folder. Nothing is written."""
         self.workload, self.parents, self.folder, self._pipeline = workload, parents, workload.folder, pipeline
-        self.world_size, share = workload.world_size, workload.ranks
+        self.world_size = workload.world_size
         check_reachable(self.folder)
         launch = read_launch(self.folder)
         if launch and launch.world_size != self.world_size:
@@ -32,9 +32,10 @@ class Stage:
                 f"{self.folder.url} belongs to a run with world_size {launch.world_size}, and the executor has "
                 f"tasks={self.world_size}. Files would change rank: restore `tasks`, or use a new logging_dir."
             )
-        self.selected = share if ranks is None else ranks
-        if outside := [rank for rank in ranks or () if rank not in share]:
-            raise PipelineError(f"--ranks names {min(outside)}, but the ranks are {share[0]}-{share[-1]}")
+        self.selected: Collection[int] = workload.ranks
+        self.queues = not isinstance(workload.engine_config(), LocalConfig)
+        self.shared_inputs: set[str] | None = None
+        """The only inputs whose pins it takes over from earlier stages. None is all."""
         self.setup = workload.setup()
         self.ledger, self.receipts = Ledger(), ReceiptStore()
         self.markers, self.completed = RankTimes(), RankSet()
@@ -55,10 +56,6 @@ class Stage:
         return len(self.workload.ranks) < self.world_size
 
     @property
-    def queues(self) -> bool:
-        return not isinstance(self.workload.engine_config(), LocalConfig)
-
-    @property
     def left_open(self) -> set[int]:
         """The ranks whose last attempt has not ended, as a dead supervisor leaves them."""
         eventful = self.ledger.attempts.eventful
@@ -75,6 +72,12 @@ class Stage:
         return bool(attempts.clean_by_run[self.run]) or any(
             own[-1].run == self.run for own in attempts.eventful.values()
         )
+
+    def select(self, ranks: Set[int]) -> None:
+        share = self.workload.ranks
+        if outside := [rank for rank in ranks if rank not in share]:
+            raise PipelineError(f"--ranks names {min(outside)}, but the ranks are {share[0]}-{share[-1]}")
+        self.selected = ranks
 
     def hold(self) -> None:
         if self.lease is None:

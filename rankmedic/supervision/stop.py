@@ -1,8 +1,9 @@
 """Requests to stop. They are noted, and acted on between two steps, so that the journal is never left half-way."""
 
+import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
@@ -36,16 +37,23 @@ class StopRequest:
 
 
 @contextmanager
-def signals_noted(request: StopRequest) -> Iterator[None]:
-    """A second Ctrl-C is not waited with."""
+def signals_noted(request: StopRequest, then: Callable[[], None] | None = None) -> Iterator[None]:
+    """Turn signals into requests to stop, and call `then` after each. A second Ctrl-C interrupts at once."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
 
+    supervisor = os.getpid()
+
     def note(number: int, _frame: object) -> None:
+        if os.getpid() != supervisor:  # a script's process pool ends its workers by a signal
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
         if number == signal.SIGINT and request.reason:
             raise KeyboardInterrupt
         request.ask(_REASONS.get(number, Stop.SIGNAL))
+        if then:
+            then()
 
     wanted = [
         *_REASONS,

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache
+from itertools import pairwise
 
 MASK = "[redacted]"
 MIN_SECRET = 8
@@ -86,3 +87,9 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
 def _mask(match: re.Match[str]) -> str:
     start, end = match.span("s")
     return match.string[match.start() : start] + MASK + match.string[end : match.end()]
+
+
+def redact_words(words: Iterable[str]) -> list[str]:
+    """Redact the words of a command, in which an option's name may be what marks the next word as a secret."""
+    pairs = ((before, redact(word)) for before, word in pairwise(["", *words]))
+    return [MASK if b.startswith("-") and not redact(f"{b} {word}").endswith(word) else word for b, word in pairs]

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 from rankmedic.model.engines import EngineConfig
@@ -47,6 +48,9 @@ class Workload(ABC):
     """Those of them that it may read."""
     lists_at_run_time: bool = False
     """It may list inputs that `inputs` does not know of."""
+    drops_by_position: bool = False
+    """It is right only on the very documents that an earlier stage read, as a deduplication filter is."""
+    warnings: tuple[str, ...] = ()
 
     @abstractmethod
     def engine_config(self) -> EngineConfig: ...
@@ -82,14 +86,50 @@ class PlannedWork:
     """The places in the plan of the stages that must complete first."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
-    """The graph of stages that makes up a run."""
+    """The stages of a run or, if a script launches them, those of one launch."""
 
     name: str
     stages: tuple[PlannedWork, ...]
-    """Parents come first. The last is the one that the user named."""
+    """Parents come first."""
+    is_named: bool = True
+    """The user named the last stage, on the command line or in a call."""
     params: Mapping[str, Any] = field(default_factory=dict)
     """What the pipeline's factory was called with."""
     passed_over: tuple[Workload, ...] = ()
-    """Stages that the pipeline's file runs first, but that the named one does not depend on."""
+    """Stages that the pipeline's file would launch, and that the named one does not depend on."""
+    script: "Script | None" = None
+    """The script that waits at this launch."""
+    blocks: bool = True
+    """The script waits until the stages have ended."""
+
+
+class LaunchResult(Enum):
+    SUBMITTED = auto()
+    COMPLETED = auto()
+    WAS_COMPLETE = auto()
+    """Nothing was left to do, and the script has run to its end before."""
+    FAILED = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class ScriptEnd:
+    problem: str | None = None
+    """Why the script did not get to its end."""
+    is_own_error: bool = False
+    """The cause lies in the script's code, and not in a stage."""
+
+
+class Script(ABC):
+    """A program that launches stages, and is suspended at each launch. If it is never resumed, no more of it runs."""
+
+    ends_at_named_stage: bool = False
+
+    @abstractmethod
+    def resume(self, result: LaunchResult) -> Plan | ScriptEnd | None:
+        """Answer the last launch, and run the script to its next one or to its end. None if it was interrupted."""
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """From a signal handler: suspend the script for good, if its own code is what runs."""

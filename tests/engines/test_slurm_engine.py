@@ -12,6 +12,7 @@ import pytest
 from tests.conftest import require
 from tests.support.clusters import HAS_SLURM, SLURM_DEFAULTS, slurm_cluster
 from tests.support.contract import ClusterContract
+from tests.support.examples import Example
 from tests.support.night import documents_of, finish, rankmedic
 from tests.support.servers import ROOT, until
 
@@ -234,3 +235,39 @@ def test_diagnose_reads_the_out_files_of_a_run_that_datatrove_launched(night, sl
     assert "--slurm-logs" in night.diagnose().warnings
     (folder,) = night.home.glob("slurm_logs/*/*")
     assert night.diagnose("--slurm-logs", folder).groups == expected
+
+
+def test_a_script_that_loops_over_dumps_has_them_run_side_by_side_and_is_resumed(slurm, tmp_path):
+    example = Example("fineweb", tmp_path, "--dumps", "2026-01", "2026-02")
+    expected = example.plain()
+    example.env |= slurm.env
+    words = example.words("ours", "--partition", SLURM_DEFAULTS["partition"])
+    process = example.start(words)
+    until(lambda: {"base_2026-01", "base_2026-02"} <= set(slurm("squeue", "-h", "-o", "%j").split()), 60)
+    until(lambda: "signatures" in slurm("squeue", "-h", "-o", "%j"), 120)
+    process.kill()
+    finish(process)
+    result = finish(example.start(words))
+    assert (result.status, result.alerts, len(result.json["stages"])) == (0, {}, 10), result.err
+    assert example.output("ours") == expected
+
+
+def test_a_scripts_launches_return_at_once_and_a_job_id_orders_them(slurm, script):
+    script.env |= slurm.env
+    script.add_input().write(f"""
+        from datatrove.executor import SlurmPipelineExecutor
+
+        def launch(name, step, **options):
+            options |= {SLURM_DEFAULTS!r}
+            executor = SlurmPipelineExecutor([step], 1, logging_dir=f"{{ROOT}}/{{name}}", **options)
+            executor.run()
+            return executor
+
+        first = launch("first", lambda *_: note("first"))
+        launch("second", lambda *_: note("second"), depends_job_id=first.job_id)
+        launch("never", lambda *_: note("never"), depends=launch("broken", lambda *_: {{}}["key"]))
+        note("submitted")
+    """)
+    result = script.as_main()
+    assert (result.status, script.notes()) == (1, ["submitted", "first", "second"]), result.err
+    assert [stage["completed"] for stage in result.json["stages"]] == [1, 1, 0, 0]

@@ -19,7 +19,7 @@ def night(**options):
         while True:  # task runs are recorded in the background
             tasks = [task for task in client.read_task_runs() if task.flow_run_id == run]
             tasks.sort(key=lambda task: task.expected_start_time)
-            if tasks and tasks[-1].name == "notify" and all(task.state.is_final() for task in tasks):
+            if tasks and tasks[-1].name == "notify" and all(task.state and task.state.is_final() for task in tasks):
                 break
             time.sleep(0.2)
         name = client.read_flow_run(run).name

@@ -115,7 +115,7 @@ def test_the_runs_page_its_events_and_no_secret(prefect, worker, messages, recei
         assert secret not in stored + s3_night.journal_text()
 
     with page_at(f"{prefect.url}/runs/flow-run/{run}") as page:
-        page.get_by_text("diagnose failures, round 1").first.wait_for()
+        page.get_by_text("diagnose and audit the run").first.wait_for()
         page.screenshot(path=prefect.home / "run.png")
         page.goto(f"{prefect.url}/blocks/catalog/rankmedic-slack/create")
         page.get_by_text("An incoming webhook. It gets one message").wait_for()

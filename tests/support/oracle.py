@@ -64,14 +64,14 @@ class Trial:
             _save_tokenizer(self.home / "tokenizer.json")
 
     def plain(self):
-        file = self._prepare("plain", faults={}, engine="local", executor={"workers": 1})
+        file = self.prepare("plain", faults={}, engine="local", executor={"workers": 1})
         result = rankmedic(file, command=[sys.executable, "-c", _PLAIN], env=self.env)
         assert result.status == 0, result.err
         return self.output("plain")
 
     def supervised(self):
         """A file arrives once the first rank has begun, and the supervisor may be killed a moment later."""
-        file, luck = self._prepare("ours"), random.Random(self.recipe["seed"])
+        file, luck = self.prepare("ours"), random.Random(self.recipe["seed"])
         words = ["run", f"{Path(__file__).with_name('drawn.py')}:build", f"--param=recipe_file={file}"]
         words += ["--no-prefect", "--json", "--backoff=0.05"]
         process = start(*words, env=self.env, cwd=self.home)
@@ -123,7 +123,7 @@ class Trial:
                 rows = list(map(json.loads, file))
         return [(row["id"], row["text"]) for row in rows]
 
-    def _prepare(self, which, **changes):
+    def prepare(self, which, **changes):
         root, file = f"{self.root}/{which}", self.home / f"{which}.json"
         names = [f"part-{number}" for number in range(self.recipe["files"])]
         written = self._write_input(which, [*names, "deeper/part-x", "other"], random.Random(self.recipe["seed"]))

@@ -10,7 +10,7 @@ from fsspec.core import url_to_fs
 from tests.support.night import finish, rankmedic, start
 
 HEADER = """
-import json, os, signal, subprocess, sys, time, uuid
+import json, os, shutil, signal, subprocess, sys, time, uuid
 from pathlib import Path
 import fsspec
 from datatrove.data import Document
@@ -45,6 +45,11 @@ def trouble(rank_struck=0, at=5, how="reset", flag="struck"):
             yield document
 
     return step
+
+
+def note(text):
+    with open(HOME / "notes", "a") as file:
+        print(text, file=file)
 
 
 def tag(data, rank, world_size):
@@ -83,10 +88,18 @@ class Script:
 
     def start(self, *arguments, name="executor", as_json=True):
         flags = ["--no-prefect", "--backoff=0.05", *["--json"] * as_json]
-        return start("run", f"{self.file}:{name}", *flags, *arguments, env=self.env, cwd=self.home)
+        return start(
+            "run", f"{self.file}:{name}" if name else self.file, *flags, *arguments, env=self.env, cwd=self.home
+        )
 
     def run(self, *arguments, **options):
         return finish(self.start(*arguments, **options))
+
+    def as_main(self, *arguments, **options):
+        return self.run(*arguments, name=None, **options)
+
+    def notes(self):
+        return (self.home / "notes").read_text().splitlines() if (self.home / "notes").exists() else []
 
     def plain(self):
         program = "import pipeline; pipeline.executor.run()"

@@ -23,13 +23,13 @@ def test_a_sibling_module_hides_no_library_of_ours(tmp_path):
     assert rankmedic("run", "code/p.py:executor", "--no-prefect", cwd=tmp_path).status == 0
 
 
-def test_an_earlier_stage_that_is_not_in_depends_is_warned_of(tmp_path):
+def test_a_launch_in_the_file_that_a_factory_does_not_depend_on_is_warned_of(tmp_path):
     source = """
+        def make():
+            return LocalPipelineExecutor([], logging_dir="second")
         LocalPipelineExecutor([], logging_dir="first").run()
-        executor = LocalPipelineExecutor([], logging_dir="second")
-        executor.run()
     """
-    assert "first, which is incomplete and was not run" in run_file(tmp_path, source, "--json").warnings
+    assert "first, which is incomplete and was not run" in run_file(tmp_path, source, "--json", name="make").warnings
 
 
 def test_steps_with_pools_locks_and_odd_attributes(tmp_path):

@@ -3,13 +3,17 @@
 import os
 import re
 import subprocess
+import threading
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import ClassVar
 
 from rankmedic.engines.slurm.options import parse_minutes
 
 COMMAND_SECONDS = 60
+SHARED_QUEUE_SECONDS = 5
 
 _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
 _QUEUE_FORMAT = "ArrayJobID:|,ArrayTaskID:|,State:|,NodeList:|,Reason:|,exit_code:|,RestartCnt:|,Command:"
@@ -84,11 +88,39 @@ def own_environment(environment: Mapping[str, str]) -> dict[str, str]:
     return {k: v for k, v in environment.items() if k in _KEPT or not (k.startswith(dropped) or k in dropped_too)}
 
 
-def run_command(words: Sequence[str]) -> Answer:
+class Commands:
+    """Runs the commands of one stage. Stages that run side by side share a recent answer of `squeue`."""
+
+    _lock = threading.Lock()
+    _queues: ClassVar[dict[tuple[str, ...], tuple[float, Answer]]] = {}
+
+    def __init__(self, environment: Mapping[str, str] | None = None, folder: str | None = None) -> None:
+        self._environment, self._folder = environment, folder
+        self._answered = time.monotonic()
+
+    def __call__(self, words: Sequence[str]) -> Answer:
+        try:
+            if words[0] != "squeue":
+                return run_command(words, self._environment, self._folder)
+            with self._lock:
+                # A listing that was begun before this stage's last command may lack its jobs.
+                asked, answer = self._queues.get(tuple(words), (0.0, None))
+                if answer is None or asked <= max(self._answered, time.monotonic() - SHARED_QUEUE_SECONDS):
+                    asked, answer = time.monotonic(), run_command(words, self._environment)
+                    self._queues[tuple(words)] = asked, answer
+                return answer
+        finally:
+            self._answered = time.monotonic()
+
+
+def run_command(
+    words: Sequence[str], environment: Mapping[str, str] | None = None, folder: str | None = None
+) -> Answer:
     try:
         done = subprocess.run(
             words,
-            env=own_environment(os.environ),
+            env=own_environment(environment or os.environ),
+            cwd=folder,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rankmedic.engines.base import Engine, Submission
 from rankmedic.engines.jobs import Allowance, Backlog, exits_for, more_of
-from rankmedic.engines.slurm.commands import Answer, Partition, Refusal, Slurm, run_command
+from rankmedic.engines.slurm.commands import Answer, Commands, Partition, Refusal, Slurm, run_command
 from rankmedic.engines.slurm.options import JobOptions
 from rankmedic.engines.slurm.pace import Pace
 from rankmedic.engines.slurm.spool import Manifest, Spool
@@ -50,7 +50,8 @@ class SlurmEngine(Engine):
     def __init__(
         self, config: SlurmConfig, job: Job, journal: Journal, policy: Policy, world: World | None = None
     ) -> None:
-        self._config, self._ledger, self._policy, self._world = config, journal.ledger, policy, world or World()
+        self._config, self._ledger, self._policy = config, journal.ledger, policy
+        self._world = world or World(Commands(config.environment, config.working_folder))
         self._options = JobOptions(config)
         self._slurm = Slurm(self._world.run, self._options.given.get("clusters"))
         self._array_size = self._batch_size = config.array_size

@@ -45,7 +45,8 @@ class Remark:
 
 
 def must_act(report: Report, remark: Remark | None) -> bool:
-    return report.outcome in (Outcome.INCOMPLETE, Outcome.STOPPED) or bool(remark and remark.must_act)
+    has_failed = report.outcome in (Outcome.INCOMPLETE, Outcome.STOPPED) and not report.did_what_was_asked
+    return has_failed or bool(remark and remark.must_act)
 
 
 def render(report: Report, mention: Sequence[str] = (), remark: Remark | None = None) -> Message:
@@ -125,7 +126,7 @@ def _first_line(report: Report, mention: Sequence[str], remark: Remark | None) -
         has_warnings = report.alerts or report.warnings or any(stage.warnings for stage in report.stages)
         icon = ":warning:" if has_warnings else ":white_check_mark:"
     else:
-        icon = ":red_circle:"
+        icon = ":warning:" if report.did_what_was_asked else ":red_circle:"
     people = [f"<@{n}>" if n[0] in "UW" else f"<!subteam^{n}>" if n[0] == "S" else f"<!{n}>" for n in mention[:20]]
     parts = [icon, escape(_cut(phrasing.headline(report), 350)), *(people if must_act(report, remark) else ())]
     return " ".join([*parts, *([f"({escape(remark.text)})"] if remark else [])])

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from rankmedic.diagnosis.ranks import logs_of_causes
-from rankmedic.model.report import Report
+from rankmedic.model.report import Outcome, Report
 from rankmedic.outputs.slack.client import Slack, SlackFailure
 from rankmedic.outputs.slack.message import (
     Message,
@@ -20,6 +20,7 @@ from rankmedic.outputs.slack.message import (
 )
 from rankmedic.outputs.slack.settings import SlackSettings, is_clean
 from rankmedic.storage.folder import Folder
+from rankmedic.text.redact import redact
 
 _BAD_MESSAGE = ("invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long", "msg_too_long", "invalid_payload")
 _CANNOT_EDIT = ("message_not_found", "cant_update_message", "edit_window_closed")
@@ -66,6 +67,13 @@ class Notifier:
         if self.place and not (is_clean(report) or (remark and remark.notifies)) and (error := _attempt(fill_thread)):
             log.warning("Slack got the summary, but not all of its thread: %s", error)
         return None
+
+    def send_one_line(self, pipeline: str, what: str, link: str | None = None, problem: str | None = None) -> None:
+        """Tell of a run that has no journal to read. `what` follows the pipeline's name."""
+        name, warnings = redact(pipeline.rpartition("/")[2]), (problem,) if problem else ()
+        report = Report(name=name, outcome=Outcome.STOPPED, stages=(), warnings=warnings, link=link)
+        if error := self.send(replace(report, stopped_because=redact(what))):
+            log.warning("Slack did not get the message: %s", error)
 
     def upload(self, files: Mapping[str, str]) -> None:
         uploads = [{"filename": name, "title": name, "content": text} for name, text in files.items() if text]

@@ -20,15 +20,8 @@ from rankmedic.runner.hooks import around
 from rankmedic.text.redact import redact
 from rankmedic.text.words import count
 from rankmedic.verdicts.logs.records import SKIPPED_INPUT
-from rankmedic.workloads.datatrove.steps import folder_url, is_a, is_builtin, upload_target, writers_in
+from rankmedic.workloads.datatrove.steps import POSITIONAL, folder_url, is_a, is_builtin, upload_target, writers_in
 
-# The step that records positions, and the step that drops documents by them.
-_POSITIONAL = {
-    "MinHash": ("MinhashDedupSignature", "MinhashDedupFilter"),
-    "exact": ("ExactDedupSignature", "ExactDedupFilter"),
-    "sentence": ("SentenceDedupSignature", "SentenceDedupFilter"),
-    "substring": ("ESDatasetToSequence", "ESRangeRemover"),
-}
 _TOKENIZERS = ("DocumentTokenizer", "MegatronDocumentTokenizer")
 _KEEP_THEIR_OWN_FILES = {"logging", "loguru", "importlib", "huggingface_hub", "datasets", "nltk", "tldextract"}
 _PASSED_THROUGH = ("rankmedic.runner.", "rankmedic.workloads.", "aiofiles.", "anyio.")
@@ -46,7 +39,7 @@ class Accounts:
         self._sequences: list[receipts.Sequence] = []
         self._skipped: dict[str, None] = {}
         for step in pipeline:
-            for family, classes in _POSITIONAL.items():
+            for family, classes in POSITIONAL.items():
                 if is_a(step, *classes):
                     self._tap(step, receipts.Sequence(family=family, applies=is_a(step, classes[1])))
 

@@ -6,20 +6,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import datatrove.executor.base
 from huggingface_hub import constants
 from loguru import logger
 
 from rankmedic.model.messages import Job, Start
 from rankmedic.model.receipts import Receipt
 from rankmedic.runner.files import FileTracker
-from rankmedic.runner.hooks import install_hooks
+from rankmedic.runner.hooks import around, install_hooks
 from rankmedic.runner.machine import host
 from rankmedic.runner.meter import Meter
 from rankmedic.runner.receipts import ReceiptWriter
+from rankmedic.runner.recorder import LOGGED
 from rankmedic.workloads.datatrove import guards, private
 from rankmedic.workloads.datatrove.accounting import Accounts
 from rankmedic.workloads.datatrove.pinning import PinnedInputs, install_listing_hooks
 from rankmedic.workloads.datatrove.preload import import_ahead
+from rankmedic.workloads.datatrove.source import swapped
 from rankmedic.workloads.datatrove.steps import folder_url
 from rankmedic.workloads.datatrove.unpacking import PackedExecutor, unpack
 
@@ -45,6 +48,7 @@ def run(job: Job, start: Start, meter: Meter, succeeded: Callable[[], None]) -> 
         numpy_random.seed()  # or every rank would draw the numbers of the server that it was forked from
     hooked = _Hooked()
     install_hooks(lambda: hooked.files, probes=bool(start.watched))
+    _mark_logged_lines()
     install_listing_hooks(lambda: hooked.inputs)
     executor = unpack(job.payload)
     writer = ReceiptWriter(executor.logging_dir.fs, executor.logging_dir.path, start)
@@ -83,6 +87,24 @@ def run(job: Job, start: Start, meter: Meter, succeeded: Callable[[], None]) -> 
     if finished:
         mark(start.rank)
     succeeded()
+
+
+class _MarkedLines:
+    def __init__(self) -> None:
+        self._stream = sys.stderr
+        self.encoding = self._stream.encoding
+
+    def write(self, message: str) -> None:
+        self._stream.write(LOGGED + message.rstrip("\n").replace("\n", f"\n{LOGGED}") + "\n")
+
+
+def _mark_logged_lines() -> None:
+    """datatrove copies the rank's log to standard error, where it must be told from what the steps print."""
+
+    @around(datatrove.executor.base, "add_task_logger")
+    def add_task_logger(original: Any, *args: Any, **kwargs: Any) -> Any:
+        with swapped(sys, "stderr", _MarkedLines()):
+            return original(*args, **kwargs)
 
 
 def _not_output(executor: Any) -> list[str]:

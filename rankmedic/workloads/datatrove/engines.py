@@ -49,6 +49,8 @@ def _slurm(executor: Any) -> SlurmConfig:
         dependency=f"{after}:{executor.depends_job_id}" if executor.depends_job_id else None,
         seconds_between_arrays=executor.stagger_max_array_jobs if executor.max_array_launch_parallel else 0,
         requeue_signals=tuple(Signals[name].value for name in executor.requeue_signals or ()),
+        environment=dict(os.environ),
+        working_folder=os.getcwd(),
         job_id_from=executor.job_id_retriever,
     )
 

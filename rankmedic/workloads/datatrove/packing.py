@@ -5,6 +5,10 @@ import io
 import marshal
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -13,12 +17,23 @@ from datatrove.pipeline.base import PipelineStep
 from loguru import logger
 
 from rankmedic.errors import PipelineError, describe
-from rankmedic.workloads.datatrove.source import PipelineSource, global_of
-from rankmedic.workloads.datatrove.unpacking import PackedExecutor
+from rankmedic.workloads.datatrove.source import MAIN, PipelineSource, global_of
+from rankmedic.workloads.datatrove.unpacking import PackedExecutor, cached_again
 
 # Imported by datatrove only once a rank is running.
 _LATE_IMPORTS = ("orjson", "s3fs", "aiobotocore.client", "pyarrow.parquet")
 _LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
+_CACHED_FUNCTION = type(lru_cache(len))
+
+
+@dataclass(frozen=True, slots=True)
+class PipelineFile:
+    source: PipelineSource
+    module: ModuleType
+    can_be_imported: bool
+    """Importing it launches nothing."""
+    launchers: tuple[ModuleType, ...] = ()
+    """Other modules whose import launches a stage, and which no rank may therefore import."""
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -49,10 +64,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.modules.add(module := obj.__name__ if isinstance(obj, ModuleType) else obj.__module__ or "")
             if module == self._source.module and id(obj) in self._globals:
                 self.copies[self._globals[id(obj)]] = obj
-        elif id(obj) in self._globals and not hasattr(obj, "pipeline") and not self._can_copy(obj):
-            return global_of, (self._source, self._globals[id(obj)])
         elif type(obj) in _LOCKS:
             return _LOCKS[type(obj)], ()
+        elif id(obj) in self._globals and not hasattr(obj, "pipeline") and not self._can_copy(obj):
+            if isinstance(obj, _CACHED_FUNCTION) and obj.__wrapped__.__name__ not in obj.__wrapped__.__code__.co_names:
+                return cached_again, (obj.__wrapped__, obj.cache_parameters())
+            return global_of, (self._source, self._globals[id(obj)])
         return super().reducer_override(obj)
 
     def _can_copy(self, obj: object) -> bool:
@@ -67,23 +84,27 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return True
 
 
-def pack(executor: Any, module: ModuleType, source: PipelineSource, *, import_source: bool) -> PackedExecutor:
+def pack(executor: Any, pipeline_file: PipelineFile, *, import_source: bool) -> PackedExecutor:
+    module, source = pipeline_file.module, pipeline_file.source
     executor = copy.copy(executor)
     executor.depends = None
     file = io.BytesIO()
     pickler = _Pickler(file, module, source)
-    sys.modules[module.__name__] = module
-    cloudpickle.register_pickle_by_value(module)
-    try:
-        pickler.dump(executor)
-        pickler.dump(dict(pickler.copies))
-    except Exception as error:
-        raise PipelineError(
-            f"the steps cannot be copied to a worker process: {describe(error)}. "
-            "Create clients and open files inside the step, when it first runs."
-        ) from None
-    finally:
-        cloudpickle.unregister_pickle_by_value(module)
+    with ExitStack() as stack:
+        for each in {module, *pipeline_file.launchers}:
+            if each.__name__ != MAIN:  # cloudpickle always copies what that defines
+                sys.modules[each.__name__] = each
+                cloudpickle.register_pickle_by_value(each)
+                stack.callback(cloudpickle.unregister_pickle_by_value, each)
+        try:
+            pickler.dump(executor)
+            pickler.dump([] if import_source else list(_patches(module)))
+            pickler.dump(dict(pickler.copies))
+        except Exception as error:
+            raise PipelineError(
+                f"the steps cannot be copied to a worker process: {describe(error)}. "
+                "Create clients and open files inside the step, when it first runs."
+            ) from None
     imported = {value.__name__ for value in vars(module).values() if isinstance(value, ModuleType)}
     late = {name for name in _LATE_IMPORTS if name in sys.modules or name == "orjson"}
     return PackedExecutor(
@@ -93,6 +114,19 @@ def pack(executor: Any, module: ModuleType, source: PipelineSource, *, import_so
         modules=tuple(sorted(late | set(filter(_is_installed, (pickler.modules | imported) - {source.module})))),
         step_classes=tuple(sorted(pickler.step_classes)),
     )
+
+
+def _patches(module: ModuleType) -> Iterator[tuple[object, str, FunctionType]]:
+    """Yield the functions of the pipeline's file that it has put into datatrove, or into what it imports itself."""
+    ours = [each for name, each in list(sys.modules.items()) if name.startswith("datatrove.")]
+    named = [each for each in vars(module).values() if isinstance(each, ModuleType | type) and each is not module]
+    classes = [each for library in ours for each in vars(library).values() if isinstance(each, type)]
+    for owner in {id(each): each for each in (*ours, *named, *classes)}.values():
+        home = owner.__name__ if isinstance(owner, ModuleType) else owner.__module__
+        if home not in (module.__name__, "sys") and not home.startswith("datatrove.executor"):
+            for name, value in list(vars(owner).items()):
+                if isinstance(value, FunctionType) and value.__globals__ is vars(module):
+                    yield owner, name, value
 
 
 def _is_installed(module: str) -> bool:

@@ -8,12 +8,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 
-from rankmedic.workloads.datatrove.source import launches_withheld
+from rankmedic.workloads.datatrove.source import launches_intercepted
 
 
 def import_ahead(modules: Iterable[str], step_classes: Iterable[str]) -> None:
     for module in modules:
-        with suppress(Exception), launches_withheld(lambda _: None):  # the rank will meet the same error, and report it
+        with (
+            suppress(Exception),
+            launches_intercepted(lambda _: None),
+        ):  # the rank will meet the same error, and report it
             importlib.import_module(module)
     for name in step_classes:
         with suppress(Exception):

@@ -1,5 +1,6 @@
-"""Imports the file that defines a pipeline, without letting it launch anything."""
+"""Executes the file that defines a pipeline, with its calls of `run()` intercepted."""
 
+import ast
 import importlib.util
 import sys
 from collections.abc import Callable, Iterator
@@ -8,7 +9,12 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from datatrove.executor import LocalPipelineExecutor
 from datatrove.executor.base import PipelineExecutor
+
+MAIN = "__main__"
+WORKER_MAIN = "__mp_main__"
+"""The name under which a worker imports a script, as in `multiprocessing`, so that its main block is skipped."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,13 +23,29 @@ class PipelineSource:
 
     module: str
     path: str
-    name: str
     search_path: str
     """The folder that its own imports are found in."""
+    args: tuple[str, ...] = ()
+    package: str | None = None
+    """That of a module which runs as `__main__`, for its relative imports."""
+    launch_line: int | None = None
+    """The top-level line that led to the first launch. A rank executes only the statements before it."""
 
+    @property
+    def name_in_rank(self) -> str:
+        return WORKER_MAIN if self.module == MAIN else self.module
 
-class _ReachedLaunch(BaseException):
-    """Not an `Exception`, so that a `try` around `executor.run()` does not catch it."""
+    def new_module(self, name: str) -> ModuleType:
+        spec = importlib.util.spec_from_file_location(name, self.path)
+        module = importlib.util.module_from_spec(spec) if spec and self.module != MAIN else ModuleType(name)
+        module.__file__, module.__package__ = self.path, self.package or module.__package__
+        return module
+
+    def execute_in(self, module: ModuleType) -> None:
+        with open(self.path, "rb") as file:
+            tree = ast.parse(file.read(), self.path)
+        tree.body = [each for each in tree.body if not self.launch_line or (each.end_lineno or 0) < self.launch_line]
+        exec(compile(tree, self.path, "exec", dont_inherit=True), vars(module))
 
 
 @contextmanager
@@ -37,44 +59,33 @@ def swapped(owner: object, name: str, value: object) -> Iterator[None]:
 
 
 @contextmanager
-def launches_withheld(on_launch: Callable[[Any], None]) -> Iterator[None]:
-    """Inside, an executor's `run()` calls `on_launch` in place of running."""
-    classes = PipelineExecutor.__subclasses__()
+def launches_intercepted(on_launch: Callable[[Any], object]) -> Iterator[None]:
+    """Inside, the `run()` of each of datatrove's executors calls `on_launch` instead."""
     with ExitStack() as stack:
-        for cls in classes:
-            classes += cls.__subclasses__()
+        for cls in (cls for cls in PipelineExecutor.__subclasses__() if cls.__module__.startswith("datatrove.")):
             for method in {"run", "launch_job"} & vars(cls).keys():
                 stack.enter_context(swapped(cls, method, lambda self: on_launch(self)))
         yield
 
 
-def import_source(source: PipelineSource) -> tuple[ModuleType, list[Any]]:
-    """Return the module, and the executors that it would have run. A module that runs any is a script.
+def are_launches_intercepted() -> bool:
+    return bool(LocalPipelineExecutor.run.__module__ == __name__)
 
-    A script is read only as far as its launch of the named executor. What follows expects the output to exist.
-    """
-    spec = importlib.util.spec_from_file_location(source.module, source.path)
-    assert spec
-    assert spec.loader
-    module = sys.modules[source.module] = importlib.util.module_from_spec(spec)
-    launched = []
 
-    def on_launch(executor: Any) -> None:
-        launched.append(executor)
-        named = vars(module).get(source.name)
-        if named is executor or callable(named):
-            raise _ReachedLaunch
-
-    if source.search_path not in sys.path:
-        sys.path.insert(0, source.search_path)
-    try:
-        with launches_withheld(on_launch), swapped(sys, "argv", [source.path]):
-            spec.loader.exec_module(module)
-    except _ReachedLaunch:
-        pass
-    return module, launched
+def import_in_rank(source: PipelineSource) -> ModuleType:
+    module = sys.modules[source.name_in_rank] = source.new_module(source.name_in_rank)
+    with launches_intercepted(lambda _: None):
+        source.execute_in(module)
+    return module
 
 
 def global_of(source: PipelineSource, name: str) -> object:
-    """Return a rank's own instance of a module-level object that cannot be copied, such as a lock or a client."""
-    return getattr(sys.modules.get(source.module) or import_source(source)[0], name)
+    """Return a rank's own instance of a module-level object that cannot be copied, such as a client."""
+    module = sys.modules.get(source.name_in_rank)
+    if module is None or vars(module).get("__file__") != source.path:  # multiprocessing has a module of that name too
+        module = import_in_rank(source)
+    if name not in vars(module):
+        raise NameError(
+            f"`{name}` cannot be copied to a rank. Create it in the step, or at the top level before any run()."
+        )
+    return vars(module)[name]

@@ -10,6 +10,14 @@ from datatrove.pipeline.writers.disk_base import DiskWriter
 
 from rankmedic.storage.files import url_of
 
+# The step that records positions, and the step that drops documents by them.
+POSITIONAL = {
+    "MinHash": ("MinhashDedupSignature", "MinhashDedupFilter"),
+    "exact": ("ExactDedupSignature", "ExactDedupFilter"),
+    "sentence": ("SentenceDedupSignature", "SentenceDedupFilter"),
+    "substring": ("ESDatasetToSequence", "ESRangeRemover"),
+}
+
 
 def is_a(step: object, *names: str) -> bool:
     """Test for datatrove's classes by name, since importing some of them needs libraries that may be missing."""

@@ -4,10 +4,11 @@ import io
 import pickle
 import sys
 from dataclasses import dataclass, field
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
-from rankmedic.workloads.datatrove.source import PipelineSource, import_source, launches_withheld
+from rankmedic.workloads.datatrove.source import PipelineSource, import_in_rank, launches_intercepted
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,12 +23,21 @@ class PackedExecutor:
 
 
 def unpack(packed: PackedExecutor) -> Any:
-    sys.path.insert(0, packed.source.search_path)
+    source = packed.source
+    sys.path.insert(0, source.search_path)
+    sys.argv = [source.path, *source.args]
     if packed.import_source:
-        import_source(packed.source)
+        import_in_rank(source)
     unpickler = pickle.Unpickler(io.BytesIO(packed.executor))
-    with launches_withheld(lambda _: None):  # a step's own module may end in `run()` too
-        executor, copies = unpickler.load(), unpickler.load()
+    with launches_intercepted(lambda _: None):  # a step's own module may end in `run()` too
+        executor, patches, copies = (unpickler.load() for _ in range(3))
+    for owner, name, replacement in patches:
+        setattr(owner, name, replacement)
     # A step that hands a function to a process pool pickles it by name, and that name must lead to the copy.
-    vars(sys.modules.setdefault(packed.source.module, ModuleType(packed.source.module))).update(copies)
+    vars(sys.modules.setdefault(source.module, ModuleType(source.module))).update(copies)
     return executor
+
+
+def cached_again(function: Any, parameters: dict[str, Any]) -> Any:
+    """Put an empty cache around the copy of a cached function."""
+    return lru_cache(**parameters)(function)

@@ -5,7 +5,6 @@ import re
 from collections.abc import Set
 from dataclasses import dataclass
 from functools import partial
-from types import ModuleType
 from typing import Any, Self
 
 from datatrove.executor import LocalPipelineExecutor
@@ -29,19 +28,25 @@ from rankmedic.workloads.base import Input, Workload
 from rankmedic.workloads.datatrove.engines import config_of
 from rankmedic.workloads.datatrove.fingerprint import fingerprints
 from rankmedic.workloads.datatrove.listing import Listing
-from rankmedic.workloads.datatrove.packing import pack
-from rankmedic.workloads.datatrove.source import PipelineSource
-from rankmedic.workloads.datatrove.steps import disk_readers, folder_url, folders_in, is_builtin, upload_target
+from rankmedic.workloads.datatrove.packing import PipelineFile, pack
+from rankmedic.workloads.datatrove.source import MAIN
+from rankmedic.workloads.datatrove.steps import (
+    POSITIONAL,
+    disk_readers,
+    folder_url,
+    folders_in,
+    is_a,
+    is_builtin,
+    upload_target,
+)
 
 _ENTRY = "rankmedic.workloads.datatrove.attempt"
 _WRITTEN_TO = ("output_folder", "local_working_dir")
-
-
-@dataclass(frozen=True, slots=True)
-class PipelineFile:
-    source: PipelineSource
-    module: ModuleType
-    is_script: bool
+_DEFAULT_LOGGING_DIR = re.compile(r"/logs/\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_[a-z]{5}$")
+_NO_LOGGING_DIR = (
+    "The executor has no logging_dir, so datatrove makes a new one each time, and the same command would run every "
+    "rank again. To resume this run, set logging_dir={!r}."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +58,7 @@ class DatatroveWorkload(Workload):
     def of(cls, executor: Any, file: PipelineFile) -> Self:
         ranks = _checked_share(executor)
         folders = [(name, folder) for _, name, folder in folders_in(executor.pipeline)]
+        logs, filters = folder_url(executor.logging_dir), [applies for _, applies in POSITIONAL.values()]
         return cls(
             executor=executor,
             file=file,
@@ -66,6 +72,8 @@ class DatatroveWorkload(Workload):
             folders={folder_url(folder): folder.fs for _, folder in folders},
             source_folders=frozenset(folder_url(folder) for name, folder in folders if name not in _WRITTEN_TO),
             lists_at_run_time=not all(map(is_builtin, executor.pipeline)),
+            drops_by_position=any(is_a(step, *filters) for step in executor.pipeline),
+            warnings=(_NO_LOGGING_DIR.format(logs),) if _DEFAULT_LOGGING_DIR.search(logs) else (),
         )
 
     def engine_config(self) -> EngineConfig:
@@ -119,11 +127,9 @@ class DatatroveWorkload(Workload):
         return Setup(inputs=tuple(inputs) if inputs and now.inputs else now.inputs, outputs=tuple(outputs))
 
     def pack(self) -> Job:
-        # As with datatrove, other nodes get the steps, and do not import the file that defined them.
-        imports = isinstance(self.executor, LocalPipelineExecutor) and not self.file.is_script
         return Job(
             entry=_ENTRY,
-            payload=pack(self.executor, self.file.module, self.file.source, import_source=imports),
+            payload=pack(self.executor, self.file, import_source=self._ranks_import_the_file()),
             steps=len(self.steps),
             start_delay=self.executor.randomize_start_duration,
         )
@@ -149,6 +155,12 @@ class DatatroveWorkload(Workload):
             return [f"stats.json is not written, because the ranks' stats do not add up: {describe(error)}"]
         folder.write("stats.json", merged.encode())
         return [f"stats.json lacks {name_ranks(missing)}, which left no stats."] if missing else []
+
+    def _ranks_import_the_file(self) -> bool:
+        """As with datatrove, other nodes get only the steps, and a script is imported again only by a pool."""
+        if not (isinstance(self.executor, LocalPipelineExecutor) and self.file.can_be_imported):
+            return False
+        return self.file.source.module != MAIN or (self.executor.workers != 1 and self.executor.start_method != "fork")
 
 
 def _list_promptly(listing: Listing) -> Pin:

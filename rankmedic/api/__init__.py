@@ -1,0 +1,1 @@
+"""What the command line and `rankmedic.run` share: a request is carried out, with or without Prefect."""

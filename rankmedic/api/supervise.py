@@ -1,0 +1,102 @@
+"""Carries out a request."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import asdict
+
+from rankmedic.api.prefect import configured_server, prefect_api
+from rankmedic.app.request import Blocks, Prepared, Request
+from rankmedic.errors import RankmedicError, ScriptError, describe
+from rankmedic.outputs.slack.notifier import Notifier
+from rankmedic.outputs.slack.settings import SlackSettings
+from rankmedic.supervision.drive import drive
+from rankmedic.supervision.preview import Preview, preview
+from rankmedic.supervision.run import Run
+from rankmedic.text.redact import redact, redact_words
+from rankmedic.workloads.base import Plan
+
+PlanMaker = Callable[[], Plan]
+
+log = logging.getLogger(__name__)
+
+
+def previewed(request: Request, plan: PlanMaker | None = None) -> Preview:
+    with ExitStack() as stack, request.prepared(_blocks(request, stack), plan) as prepared:
+        return preview(prepared.run)
+
+
+@contextmanager
+def supervised(
+    request: Request,
+    *,
+    prefect: bool | None,
+    plan: PlanMaker | None = None,
+    meanwhile: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Iterator[Run]:
+    """Yield the run once it has its report. It is closed only after that, so a kill until then leaves it to resume.
+
+    With `prefect=None` it is a flow run if a server is configured.
+    """
+    with ExitStack() as whole:
+        with meanwhile(), ExitStack() as orchestrator:
+            blocks = _blocks(request, orchestrator)
+            try:
+                prepared = whole.enter_context(request.prepared(blocks, plan))
+            except ScriptError as error:
+                _tell_slack(request, blocks, error)
+                raise
+            whole.enter_context(prepared.run)
+            if _uses_a_server() if prefect is None else prefect:
+                if blocks is None:
+                    orchestrator.enter_context(prefect_api())
+                _in_flow(request, prepared)
+            else:
+                drive(prepared.run, prepared.slack)
+        yield prepared.run
+    if prepared.run.error:
+        raise prepared.run.error
+
+
+def _blocks(request: Request, stack: ExitStack) -> Blocks | None:
+    if not request.uses_blocks:
+        return None
+    stack.enter_context(prefect_api())
+    from rankmedic.blocks import settings
+
+    return settings
+
+
+def _uses_a_server() -> bool:
+    if url := configured_server():
+        log.info("This is a Prefect flow run, on %s.", redact(url))
+    else:
+        log.info("Running without Prefect, since no server is configured. --prefect starts a temporary one.")
+    return bool(url)
+
+
+def _tell_slack(request: Request, blocks: Blocks | None, error: ScriptError) -> None:
+    slack = blocks.slack_settings(request.slack_block) if blocks else SlackSettings.from_environment()
+    if slack and {"-h", "--help"}.isdisjoint(request.args):
+        Notifier(slack).send_one_line(request.name or request.pipeline, "could not start", problem=str(error))
+
+
+def _in_flow(request: Request, prepared: Prepared) -> None:
+    from rankmedic.flows.pipeline import flow_for
+    from rankmedic.flows.server import settle
+
+    # The flow runs what is already prepared. Its parameters are only the record, so they can be redacted.
+    params = {key: redact(f"{key}={value}").partition("=")[2] for key, value in request.params.items()}
+    try:
+        parameters = {key: value for key, value in asdict(request).items() if key != "scheduled_date"}
+        parameters |= {"params": params, "args": redact_words(request.args)}
+        state = flow_for(prepared, request)(**parameters, return_state=True)
+        problem = state.message
+        if state.state_details.flow_run_id and prepared.run.reported:
+            settle(state.state_details.flow_run_id)
+    except Exception as error:
+        problem = describe(error)
+        if prepared.run.reported:
+            log.warning("Prefect did not record the end of the run: %s", redact(problem))
+    if prepared.run.reported is None:
+        raise prepared.run.error or RankmedicError(f"Prefect could not run the flow ({problem}); try --no-prefect")

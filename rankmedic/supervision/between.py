@@ -1,0 +1,86 @@
+"""Tells what a script's own code does to the data between two stages from what happens to the data by accident."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from rankmedic.audit.outputs import checkable
+from rankmedic.errors import StorageError
+from rankmedic.model.events import Decided, OutputTaken
+from rankmedic.storage.folder import Folder
+from rankmedic.storage.threads import concurrently
+from rankmedic.supervision.run import Run
+from rankmedic.supervision.stage import Stage
+from rankmedic.text.sealing import digest
+from rankmedic.workloads.base import Input
+
+_SAMPLED_FOLDERS = 4
+_TAKEN = (
+    "The script's own code moved, removed or changed output of this stage after its audit, so it is not checked again."
+)
+
+
+class BetweenStages:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._listings: dict[str, str | None] = {}
+        """A digest of each input's listing, from when the script got control back from the last stage to read it."""
+        self._samples: dict[Stage, list[tuple[Folder, str]]] = {}
+        """A few files of each finished stage, by which a removal shows without a listing."""
+        self._latest: Sequence[Stage] = ()
+
+    def before_code(self, launched: Sequence[Stage], *, are_over: bool) -> None:
+        for stage in launched:
+            # What the script did after a stage of an earlier invocation is not known.
+            is_current = self._run.executions[stage].loop is not None or bool(stage.to_do)
+            for source in stage.workload.inputs():
+                self._listings[source.key] = _listing_of(source) if is_current else None
+        self._samples = {stage: samples for stage, samples in self._present().items() if samples}
+        self._latest = [stage for stage in launched if are_over and stage in self._run.findings]
+        self._samples |= {stage: self._sample(stage) for stage in self._latest}
+
+    def after_code(self) -> None:
+        """Record the output that was there before the script's code ran, and is not now."""
+        present, snapshot = self._present(), self._run.graph.snapshot()
+        for stage in (s for s, samples in self._samples.items() if s in self._latest or present[s] != samples):
+            if keys := snapshot.audit.absent_output(snapshot[stage]):
+                stage.record(OutputTaken(keys=tuple(keys)), Decided(text=_TAKEN))
+
+    def share_pins(self, arriving: Sequence[Stage]) -> None:
+        """Let a stage take over a pin only if the script cannot have added to that input on purpose."""
+        of_this_launch: set[str] = set()
+        for stage in arriving:
+            inputs = stage.workload.inputs()
+            if not stage.workload.drops_by_position:
+                known = (each for each in inputs if self._listings.get(each.key))
+                stage.shared_inputs = of_this_launch | {e.key for e in known if _listing_of(e) == self._listings[e.key]}
+            of_this_launch |= {each.key for each in inputs}
+
+    def audit_again(self) -> None:
+        """A script can last for days, so look once more for the output of its earlier stages."""
+        run, snapshot = self._run, self._run.graph.snapshot()
+        for stage, before in run.findings.items():
+            if not before.is_wrong and snapshot.audit.absent_output(snapshot[stage]):
+                certain = [alert for alert in snapshot.audit.check(snapshot[stage]).alerts if alert.certain]
+                run.findings[stage] = replace(before, alerts=(*certain, *before.alerts))
+
+    def _sample(self, stage: Stage) -> list[tuple[Folder, str]]:
+        snapshot, names = self._run.graph.snapshot(), dict[str, str]()
+        for claims in checkable(snapshot[stage]):
+            if len(names) < _SAMPLED_FOLDERS:
+                names.setdefault(claims[0][1].file.folder, claims[0][1].file.name)
+        return [(folder, name) for sealed, name in names.items() if (folder := snapshot.lookup.folder(sealed))]
+
+    def _present(self) -> dict[Stage, list[tuple[Folder, str]]]:
+        def still_there(samples: list[tuple[Folder, str]]) -> list[tuple[Folder, str]]:
+            with suppress(StorageError):  # the audit says so if a folder cannot be read
+                return [(folder, name) for folder, name in samples if folder.info(name)]
+            return samples
+
+        return dict(zip(self._samples, concurrently(still_there, list(self._samples.values()), width=16), strict=True))
+
+
+def _listing_of(source: Input) -> str | None:
+    with suppress(Exception):  # pinning the input names the error
+        return digest(repr(source.list_now().files))
+    return None
