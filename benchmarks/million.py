@@ -25,7 +25,7 @@ from rankmedic.supervision.drive import drive
 from rankmedic.supervision.run import Run
 from rankmedic.supervision.settings import Settings
 from rankmedic.text.sealing import locate
-from rankmedic.workloads.datatrove.load import load_plan
+from rankmedic.workloads.loading.load import load_plan
 
 FAILURE_RATE = 0.001
 RESET = "Traceback (most recent call last):\nConnectionResetError: [Errno 104] Connection reset by peer\n"

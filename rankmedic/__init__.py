@@ -1,4 +1,4 @@
-"""Supervises sharded datatrove pipelines: retries the ranks that can recover and explains the rest."""
+"""Supervises sharded pipelines and commands: retries the ranks that can recover and explains the rest."""
 
 from __future__ import annotations
 
@@ -7,25 +7,33 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from rankmedic.errors import RankmedicError
+from rankmedic.errors import NoStageError, RankmedicError
 
 if TYPE_CHECKING:
+    from rankmedic.api.command import Command
     from rankmedic.model.report import Report
 
-__all__ = ["RankmedicError", "diagnose", "run", "verify"]
+__all__ = ["Command", "RankmedicError", "diagnose", "run", "verify"]
+
+
+def __getattr__(name: str) -> object:
+    if name != "Command":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from rankmedic.api.command import Command
+
+    return Command
 
 
 def run(work: Any, /, **options: Any) -> Report:
-    """Supervise an executor and those that it depends on, as `rankmedic run` does, and return the report.
+    """Supervise an executor or a `Command`, and those that it depends on, and return the report.
 
-    The options are the command's, as in `max_retries=2`, `ranks="0-3"`, `redo="all"` or `prefect=False`. A night
-    that failed is a report that is not `ok`. Raises `RankmedicError` when the job cannot be done.
+    The options are those of `rankmedic run`, as in `max_retries=2`, `ranks="0-3"`, `redo="all"` or `prefect=False`.
+    A night that failed is a report that is not `ok`. Raises `RankmedicError` when the job cannot be done.
     """
     # Imported late: the runner imports this package on machines that have none of our dependencies.
     from rankmedic.api import python
 
-    caller = sys.modules.get(sys._getframe(1).f_globals.get("__name__", ""), sys.modules["__main__"])
-    return python.run(work, caller, options)
+    return python.run(work, python.module_of(sys._getframe(1)), options)
 
 
 def diagnose(
@@ -41,9 +49,12 @@ def diagnose(
     `slurm_logs` is the folder of Slurm's `.out` files, where `executor.json` does not lead to it.
     Raises `RankmedicError` when it cannot be read.
     """
-    from rankmedic.app.verify import diagnosis_of
+    from rankmedic.app.verify import array_or_raise, diagnosis_of
 
-    return diagnosis_of(str(url), spec, storage_options, slurm_logs).read()[0]
+    try:
+        return diagnosis_of(str(url), spec, storage_options, slurm_logs).read()[0]
+    except NoStageError as error:
+        return array_or_raise(error, str(url), spec, storage_options)
 
 
 def verify(

@@ -19,6 +19,10 @@ class StorageError(RankmedicError):
     """A folder cannot be read or written, or holds something other than it should."""
 
 
+class NoStageError(StorageError):
+    """A folder can be read, and neither is nor holds a logging folder."""
+
+
 class PipelineError(RankmedicError):
     """The pipeline cannot be loaded, or cannot be supervised as it is."""
 

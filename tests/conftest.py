@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from rankmedic.demo.proxy import FaultyProxy
 from rankmedic.demo.receiver import SlackReceiver
+from tests.support.each import Each
 from tests.support.night import Night
 from tests.support.script import Script
 from tests.support.servers import MINIO, s3_server, seal_environment
@@ -89,6 +90,11 @@ def s3_night(make_night, bucket, proxy):
 @pytest.fixture
 def script(tmp_path):
     return Script(tmp_path)
+
+
+@pytest.fixture
+def each(tmp_path):
+    return Each(tmp_path)
 
 
 @pytest.fixture(scope="session")

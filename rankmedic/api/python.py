@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import fields
 from datetime import date
 from functools import partial
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from rankmedic.api.supervise import supervised
@@ -16,9 +16,9 @@ from rankmedic.errors import RankmedicError
 from rankmedic.model.policy import Policy
 from rankmedic.model.report import Report
 from rankmedic.text.words import some
-from rankmedic.workloads.datatrove.load import plan_of
+from rankmedic.workloads.loading.load import plan_of
 
-_OPTIONS = {field.name for field in fields(Request)} - {"pipeline", "params", "args"}
+_OPTIONS = {field.name for field in fields(Request)} - {"pipeline", "params", "args", "typed"}
 
 
 def run(work: Any, caller: ModuleType, options: Mapping[str, Any]) -> Report:
@@ -28,6 +28,10 @@ def run(work: Any, caller: ModuleType, options: Mapping[str, Any]) -> Report:
     with _narrated(), supervised(_request(given, caller), prefect=prefect, plan=plan) as finished:
         assert finished.reported
     return finished.reported
+
+
+def module_of(frame: FrameType) -> ModuleType:
+    return sys.modules.get(frame.f_globals.get("__name__", ""), sys.modules["__main__"])
 
 
 def _request(options: dict[str, Any], caller: ModuleType) -> Request:

@@ -33,6 +33,7 @@ def supervised(
     prefect: bool | None,
     plan: PlanMaker | None = None,
     meanwhile: Callable[[], AbstractContextManager[object]] = nullcontext,
+    shown: Callable[[Run], AbstractContextManager[object]] = nullcontext,
 ) -> Iterator[Run]:
     """Yield the run once it has its report. It is closed only after that, so a kill until then leaves it to resume.
 
@@ -47,6 +48,7 @@ def supervised(
                 _tell_slack(request, blocks, error)
                 raise
             whole.enter_context(prepared.run)
+            orchestrator.enter_context(shown(prepared.run))
             if _uses_a_server() if prefect is None else prefect:
                 if blocks is None:
                     orchestrator.enter_context(prefect_api())
@@ -88,7 +90,7 @@ def _in_flow(request: Request, prepared: Prepared) -> None:
     # The flow runs what is already prepared. Its parameters are only the record, so they can be redacted.
     params = {key: redact(f"{key}={value}").partition("=")[2] for key, value in request.params.items()}
     try:
-        parameters = {key: value for key, value in asdict(request).items() if key != "scheduled_date"}
+        parameters = {key: value for key, value in asdict(request).items() if key not in ("scheduled_date", "typed")}
         parameters |= {"params": params, "args": redact_words(request.args)}
         state = flow_for(prepared, request)(**parameters, return_state=True)
         problem = state.message

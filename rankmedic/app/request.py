@@ -27,7 +27,7 @@ from rankmedic.supervision.settings import Settings
 from rankmedic.text.redact import redact, redact_words
 from rankmedic.verdicts.spec.load import load_spec
 from rankmedic.workloads.base import Plan
-from rankmedic.workloads.datatrove.load import load_plan
+from rankmedic.workloads.loading.load import load_plan
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +64,8 @@ class Request:
     history: str | None = None
     scheduled_date: date = field(default_factory=date.today)
     name: str | None = None
+    typed: tuple[str, ...] = ()
+    """For `each`, the words before `--` that run it again, in place of the pipeline's name."""
     slack_block: str | None = None
     storage_block: str | None = None
     policy_block: str | None = None
@@ -74,7 +76,7 @@ class Request:
 
     @property
     def is_script(self) -> bool:
-        return split_target(self.pipeline)[1] is None
+        return bool(self.typed) or split_target(self.pipeline)[1] is None
 
     @property
     def filled_args(self) -> list[str]:
@@ -82,7 +84,7 @@ class Request:
 
     def command(self) -> str:
         """Return the command that runs the same pipeline in the same way, less the script's own arguments."""
-        words = ["rankmedic", "run", self.pipeline]
+        words = ["rankmedic", *(self.typed or ("run", self.pipeline))]
         for key, value in self.params.items():
             words += ["--param", f"{key}={value}"]
         named = ("spec", "history", "name", "slack_block", "storage_block", "policy_block")
@@ -118,7 +120,7 @@ class Request:
                 name=self.name,
             )
             loaded = plan() if plan else load_plan(self.pipeline, self.params, self.scheduled_date, self.filled_args)
-            if plan is None:
+            if plan is None or self.typed:
                 tail = shlex.join(["--", *redact_words(self.filled_args)]) if self.args else ""
                 settings = replace(settings, command=replace(self, params=loaded.params).command(), command_tail=tail)
             yield Prepared(Run(loaded, replace(settings, history=_history(self.history))), slack)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from rankmedic.diagnosis.stages import Diagnosis, open_stages
+from rankmedic.errors import NoStageError
 from rankmedic.model.report import Report
 from rankmedic.text.words import count
 from rankmedic.verdicts.spec.load import load_spec
@@ -22,6 +23,15 @@ def diagnosis_of(
 ) -> Diagnosis:
     loaded = load_spec(spec)
     return Diagnosis(*open_stages(url, storage_options), loaded, slurm_logs, in_detail, storage_options)
+
+
+def array_or_raise(error: NoStageError, url: str, spec: Any, storage_options: Mapping[str, Any] | None) -> Report:
+    """A folder that holds no stage may hold the `.out` files of an array."""
+    from rankmedic.app.arrays import array_report
+
+    if (report := array_report(url, spec, storage_options)) is None:
+        raise error
+    return report
 
 
 def as_verification(report: Report, *, strict: bool = False) -> Report:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from rankmedic.audit.documents import check_counts, check_losses, check_positions, total_documents
+from rankmedic.audit.documents import check_counts, check_losses, check_positions, total_documents, total_files
 from rankmedic.audit.inputs import InputCheck, stamps_now
 from rankmedic.audit.leftovers import Fate, Leftover
 from rankmedic.audit.outputs import absent_keys, check_outputs, check_sharing, checkable
@@ -36,6 +36,7 @@ class Findings:
     warnings: tuple[str, ...] = ()
     documents: Documents = Documents()
     checked: int = 0
+    files: Documents = Documents()
 
     @property
     def is_wrong(self) -> bool:
@@ -44,7 +45,7 @@ class Findings:
     def add_to(self, stage: StageReport) -> StageReport:
         also = (alert.text for alert in self.alerts if alert.kind in _ALSO_WARNINGS)
         warnings = tuple(dict.fromkeys((*stage.warnings, *self.warnings, *also)))
-        return replace(stage, warnings=warnings, documents=self.documents, checked=self.checked)
+        return replace(stage, warnings=warnings, documents=self.documents, files=self.files, checked=self.checked)
 
 
 class Audit:
@@ -87,7 +88,7 @@ class Audit:
             *check_setups(stage, setup),
             *(stage.alert(AlertKind.NOT_CHECKED, f"Some output was not checked: {error}") for error in errors[:1]),
         )
-        return Findings(alerts, tuple(remains.warnings(listed)), total, len(stage.checked))
+        return Findings(alerts, tuple(remains.warnings(listed)), total, len(stage.checked), total_files(stage))
 
     def _fates(self, stage: StageRecords, remains: Remains, listed: dict[str, Listed]) -> dict[Fate, list[Leftover]]:
         return remains.fates(stage, listed, self.pinned_keys(stage) if remains.of_completed else set())

@@ -20,6 +20,14 @@ def total_documents(stage: StageRecords) -> Documents:
     return Documents(read, written)
 
 
+def total_files(stage: StageRecords) -> Documents:
+    """Count inputs and output files for a stage without steps, which is a command."""
+    if stage.unchecked or not stage.checked or any(log.opened.steps for log in stage.ledger.runs.values()):
+        return Documents()
+    read = sum(len(reading.files) for readings in stage.readings.values() for reading in readings.values())
+    return Documents(read or None, len(stage.outputs) or None)
+
+
 def check_losses(stage: StageRecords) -> Iterator[Alert]:
     losses: dict[str, list[int]] = defaultdict(list)
     for rank, receipt in stage.remarkable.items():

@@ -20,6 +20,8 @@ from rankmedic.text.words import count, some
 
 def stamps_now(pin: Pin, url: str, lookup: FileLookup) -> dict[str, str]:
     """List a pinned input again. For a list of paths, that is the folders which hold them."""
+    if pin.opaque:
+        return {}
     if pin.search and (folder := lookup.folder(url)):
         return lookup.search(folder, pin.search)
     if url.startswith(("http:", "https:")):  # a web server cannot be listed

@@ -1,6 +1,5 @@
 """The command line. Each command imports what it needs only when it runs, so that `diagnose` starts quickly."""
 
-import atexit
 import gc
 import importlib
 import logging

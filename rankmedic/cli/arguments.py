@@ -47,7 +47,7 @@ class _Version(argparse.Action):
 def parser() -> argparse.ArgumentParser:
     root = _Parser(
         prog="rankmedic",
-        description="Supervises sharded datatrove pipelines: retries the ranks that can recover and explains the rest.",
+        description="Supervises sharded pipelines and commands: retries what can recover and explains the rest.",
         epilog="Exit status: 0 complete or answered, 1 incomplete or wrong output, 2 could not do the job.",
     )
     root.add_argument("--version", action=_Version, nargs=0, help="print the version")
@@ -83,6 +83,8 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("-m", dest="module", metavar="MODULE", help="run a module as the script, as `python -m` does")
     run.add_argument("--param", action="append", default=[], metavar="K=V", help="an argument for that function")
     _add_supervision_options(run)
+
+    _add_each_options(command("each", "each:each", "do the same for any sharded command", "spec", "json"))
 
     diagnose = command(
         "diagnose", "diagnose:diagnose", "say which ranks are incomplete, and why", "folder", "slurm", "spec", "json"
@@ -166,13 +168,49 @@ def _add_supervision_options(command: argparse.ArgumentParser) -> None:
         blocks.add_argument(f"--{name}-block", metavar="NAME")
 
 
+def _add_each_options(each: argparse.ArgumentParser) -> None:
+    each.usage = (
+        "%(prog)s LOGGING_DIR (--inputs GLOB | --inputs-from FILE | --tasks N) [options] -- COMMAND...\n"
+        "       %(prog)s LOGGING_DIR --sbatch SCRIPT [options] [-- ARGS...]"
+    )
+    each.epilog = (
+        "In each word of COMMAND and in --output, these are filled in: {input}, {name}, {stem}, {folder}, {rank}, "
+        "{world_size} and {output}. The word {inputs} becomes all the inputs of a batch, and {{ is a brace."
+    )
+    each.add_argument(
+        "logging_dir", metavar="LOGGING_DIR", help="a path or URL of its own, for markers and the journal"
+    )
+    add = each.add_argument_group("input and output").add_argument
+    add("--inputs", metavar="GLOB", help="files, on a disk or at any fsspec URL. Quote it")
+    add("--inputs-from", metavar="FILE", help="a list with one input on each line, or - for standard input")
+    add("--tasks", type=int, metavar="N", help="a number of ranks")
+    add("--sbatch", metavar="SCRIPT", help="a Slurm array script, unchanged")
+    add("--batch", type=int, metavar="N", help="give each rank up to N inputs")
+    add("--fetch", action="store_true", default=None, help="download a remote input, and give the command that file")
+    add("--output", metavar="TEMPLATE", help="where {output} is moved after exit 0. With a closing slash, a folder")
+    add("--stdout", action="store_true", default=None, help="take the command's standard output as its output")
+    add = each.add_argument_group("where it runs").add_argument
+    add("--engine", type=str.lower, choices=("local", "slurm", "ray"), help="(default local, or slurm with --sbatch)")
+    add("--workers", type=int, metavar="N", help="ranks or jobs at once (default the CPUs, or 1,000 on a cluster)")
+    add("--cpus", type=int, metavar="N", help="for each job")
+    add("--gpus", type=int, metavar="N", help="for each job")
+    add("--mem-per-cpu-gb", type=float, metavar="GB", help="doubled for a rank that runs out")
+    add("--time", metavar="MINUTES", help="of each job, or H:M:S. Doubled for a rank that runs out")
+    add("--ranks-per-job", type=int, metavar="N", help="pack short ranks into one job")
+    add("--partition", metavar="NAME", help="Slurm's")
+    add("--sbatch-arg", action="append", default=[], metavar="K=V", help="any other option of sbatch")
+    add("--setup", metavar="TEXT", help="shell text that a Slurm job runs first, such as `module load`")
+    _add_supervision_options(each)
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """What follows `--` in a command that runs something is that program's, and is not looked at."""
     words = list(argv)
     end = words.index("--") if "--" in words and words[0] in ("run", "each") else len(words)
     arguments, unknown = parser().parse_known_args(words[:end])
     if unknown:
-        hint = ". Those of your own program go after --" if words[0] in ("run", "each") else ""
+        hints = {"run": ". Those of your script go after --", "each": ". Quote a glob, and put the command after --"}
+        hint = hints.get(words[0], "")
         raise RankmedicError(f"unrecognized arguments: {' '.join(unknown)}{hint} (see `rankmedic {words[0]} --help`)")
     arguments.after_dashes = words[end + 1 :]
     return arguments

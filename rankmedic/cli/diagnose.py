@@ -5,18 +5,30 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rankmedic.api.prefect import storage_options
-from rankmedic.app.verify import as_verification, diagnosis_of
+from rankmedic.app.verify import array_or_raise, as_verification, diagnosis_of
 from rankmedic.cli.output import print_report
 from rankmedic.diagnosis.stages import open_stages
 from rankmedic.diagnosis.view import StageView
+from rankmedic.errors import NoStageError, RankmedicError
 from rankmedic.model.report import Report
 from rankmedic.storage.folder import Folder
 
 
 def diagnose(arguments: Namespace) -> int:
     options, in_detail = storage_options(arguments.storage_block), bool(arguments.html)
-    diagnosis = diagnosis_of(arguments.logging_dir, arguments.spec, options, arguments.slurm_logs, in_detail=in_detail)
-    report, views = diagnosis.read()
+    try:
+        diagnosis = diagnosis_of(
+            arguments.logging_dir, arguments.spec, options, arguments.slurm_logs, in_detail=in_detail
+        )
+    except NoStageError as error:
+        report = array_or_raise(error, arguments.logging_dir, arguments.spec, options)
+        views, folders = list[StageView](), list[Folder]()
+        if arguments.html or arguments.history:
+            raise RankmedicError(
+                "--html and --history need a logging folder, and this is a folder of .out files"
+            ) from None
+    else:
+        (report, views), folders = diagnosis.read(), diagnosis.all_folders
     report = _with_history(report, views, arguments.history, options)
     if arguments.html:
         from rankmedic.outputs import page
@@ -25,7 +37,7 @@ def diagnose(arguments: Namespace) -> int:
     if arguments.notify or arguments.slack_block:
         from rankmedic.cli.slack import post
 
-        report = post(report, diagnosis.all_folders, arguments.slack_block)
+        report = post(report, folders, arguments.slack_block)
     return print_report(report, as_json=arguments.json)
 
 

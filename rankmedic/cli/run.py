@@ -49,7 +49,7 @@ def request_from(arguments: Namespace, **fields: Any) -> Request:
     )
 
 
-def carry_out(arguments: Namespace, request: Request, plan: PlanMaker | None = None) -> int:
+def carry_out(arguments: Namespace, request: Request, plan: PlanMaker | None = None, **display: Any) -> int:
     # A script keeps its standard output, unless that is for JSON.
     meanwhile = nullcontext if request.is_script and not arguments.json else stdout_to_stderr
     if arguments.dry_run:
@@ -58,7 +58,7 @@ def carry_out(arguments: Namespace, request: Request, plan: PlanMaker | None = N
         print_json(asdict(preview)) if arguments.json else show(_preview_lines(preview))
         return 0
     prefect = True if arguments.prefect is None and not request.is_script else arguments.prefect
-    with supervised(request, prefect=prefect, plan=plan, meanwhile=meanwhile) as finished:
+    with supervised(request, prefect=prefect, plan=plan, meanwhile=meanwhile, **display) as finished:
         assert finished.reported
         return print_report(finished.reported, as_json=arguments.json)
 
@@ -68,6 +68,7 @@ def _preview_lines(preview: Preview) -> Iterator[Text]:
         yield line(f"{stage.logging_dir}: {stage.completed:,} of {stage.world_size:,} complete", "bold")
         files = f", reading {count(stage.input_files, 'input file')}" if stage.input_files else ""
         yield line(f"  Would run {name_ranks(stage.would_run, 100)}{files}" if stage.would_run else "  Nothing to run")
+        yield from (line(f"    {command}") for command in stage.commands)
         if stage.given_up:
             yield line(f"  The unfinished run that this would resume has given up on {name_ranks(stage.given_up)}")
         yield from (line(f"  Warning: {warning}", "yellow") for warning in stage.warnings)

@@ -80,6 +80,8 @@ def _stage(view: StageView, report: Report) -> Iterator[RenderableType]:
     yield line(f"Ranks       {stage.completed:,} of {stage.world_size:,} complete{others}")
     if documents := phrasing.documents_line(stage):
         yield line(f"Documents   {documents}")
+    if files := phrasing.files_line(stage):
+        yield line(f"Files       {files}")
     if pace.ranks_per_minute:
         left = f", about {duration(pace.seconds_remaining)} to go" if pace.seconds_remaining else ""
         yield line(f"Rate        {pace.ranks_per_minute:,.1f} ranks a minute{left}")

@@ -16,7 +16,7 @@ class SlurmConfig:
     """The most jobs that may be queued or running."""
     array_size: int
     sbatch: Mapping[str, str]
-    """Long options without their dashes. It has at least `partition`, `time`, `cpus-per-task` and `mem-per-cpu`."""
+    """Long options without their dashes. It has at least `job-name`, `output` and `error`."""
     logs: str
     """A folder that the nodes share."""
     ranks_per_job: int = 1
@@ -25,6 +25,8 @@ class SlurmConfig:
     """None runs the rank without `srun`."""
     setup: str | None = None
     """Shell text to run before the rank."""
+    keeps_python: bool = False
+    """The runner uses the supervisor's Python, whichever one `setup` puts on the path."""
     conda: str | None = None
     venv: str | None = None
     dependency: str | None = None

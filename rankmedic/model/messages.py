@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 HEARTBEAT_SECONDS = 5.0
+HEARTBEAT_LOG_BYTES = 4096
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -18,6 +19,8 @@ class Job:
     """Whatever that module needs."""
     stage: str = ""
     """The digest of the logging folder, which marks the processes of the stage's attempts."""
+    forks: bool = True
+    """Each attempt runs in a fork of the server. Otherwise it only starts programs, from a thread of the server."""
     steps: int = 0
     dropped: frozenset[str] = frozenset()
     """The keys of the input files to leave out."""
@@ -32,6 +35,10 @@ class Job:
     python: tuple[int, int] = field(default_factory=lambda: sys.version_info[:2])
 
 
+Item = tuple[str, str]
+"""One input of a command: its name in the pin, and the text that the command is given for it."""
+
+
 @dataclass(frozen=True, slots=True)
 class Start:
     rank: int
@@ -42,6 +49,7 @@ class Start:
     """The keys of files and folders that earlier attempts left. The receipt says which of them this one looked at."""
     node_rank: int = -1
     timeout: float | None = None
+    items: tuple[Item, ...] = ()
 
 
 class StepStatus(StrEnum):
@@ -95,6 +103,7 @@ class State(StrEnum):
     TIMEOUT = "TIMEOUT"
     LOST = "LOST"
     EXITED_EARLY = "EXITED_EARLY"
+    NO_OUTPUT = "NO_OUTPUT"
     STOPPED = "STOPPED"
     KILLED_AT_SAME_POINT = "KILLED_AT_SAME_POINT"
     CANCELLED = "CANCELLED"

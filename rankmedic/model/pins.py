@@ -27,6 +27,8 @@ class Pin:
     """None where the files came from a list of paths, so that no file can arrive late."""
     growing: bool = False
     """The stage's own ranks put files into the folder, so each must list it for itself."""
+    opaque: bool = False
+    """The names are not those of files, so there is nothing to list again."""
 
     @property
     def order(self) -> list[str]:

@@ -120,6 +120,8 @@ class StageReport:
     """Over the completed ranks."""
     usual_documents: Documents = Documents()
     """The median of the earlier nights."""
+    files: Documents = Documents()
+    """For a command, the inputs that its completed ranks took and the files that they wrote."""
     checked: int = 0
     """How many of the completed ranks have a receipt that the audit checked."""
 

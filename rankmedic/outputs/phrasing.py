@@ -119,6 +119,18 @@ def documents_line(stage: StageReport) -> str | None:
     return ", ".join(parts) or None
 
 
+def files_line(stage: StageReport) -> str | None:
+    read, written = stage.files.read, stage.files.written
+    parts = [f"{count(read, 'input')} done" if read else "", f"{count(written, 'file')} written" if written else ""]
+    return ", ".join(filter(None, parts)) or None
+
+
+def inputs_line(group: Group) -> str | None:
+    """Name the inputs of a group's ranks, since its excerpt shows only the first."""
+    more = f", and those of {count(len(group.ranks) - 10, 'more rank')}" if len(group.input_files) > 10 else ""
+    return f"Inputs: {', '.join(group.input_files[:10])}{more}" if len(group.input_files) > 1 else None
+
+
 def group_title(group: Group, limit: int | None = 20) -> str:
     many = f" ({len(group.ranks):,} ranks)" if len(group.ranks) > 1 else ""
     return f"{group.phrase}: {name_ranks(group.ranks, limit)}{many}"
@@ -158,6 +170,7 @@ def state_lines(stage: StageReport, limit: int | None = 20) -> Iterator[str]:
 def notes(stage: StageReport, report: Report, limit: int | None = 20) -> Iterator[tuple[str, str]]:
     """Yield all that a stage's report says besides its causes and unfinished ranks, each with a title."""
     yield from (("Documents", text) for text in filter(None, [documents_line(stage)]))
+    yield from (("Files", text) for text in filter(None, [files_line(stage)]))
     yield from (("Pattern", text) for text in stage.findings)
     yield from (("Recovered", recovery_line(recovery, limit)) for recovery in stage.recoveries)
     yield from (("Decided", text) for text in stage.decisions)

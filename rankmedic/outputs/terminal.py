@@ -54,6 +54,8 @@ def group_lines(group: Group, title: str | None = None) -> Iterator[Text]:
     yield line(title or phrasing.group_title(group), "bold red")
     yield line(f"  {group.reason} {phrasing.outlook(group)}")
     yield from excerpt_lines(group.excerpt)
+    if inputs := phrasing.inputs_line(group):
+        yield line(f"  {inputs}")
     if group.solution:
         yield line(f"  For {phrasing.owner(group)}: ", "bold") + line(group.solution)
 

@@ -9,7 +9,7 @@ from rankmedic.runner.meter import Meter
 
 
 class Entry(Protocol):
-    """The module that `Job.entry` names."""
+    """The module that `Job.entry` names. If the job does not fork, it has `run(job, start, programs)` instead."""
 
     def preload(self, job: Job) -> None:
         """Do once, before any fork, what all attempts would repeat. It may start no thread and open no connection."""

@@ -69,14 +69,18 @@ def die_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def marking_variable(stage: str, rank: int, attempt: int) -> dict[str, str]:
+    return {_VARIABLE: f"{stage}:{rank}:{attempt}"}
+
+
 def mark_attempt(stage: str, rank: int, attempt: int) -> None:
     """Mark this process's descendants, for the case that the fork server is killed too and cannot end them.
 
     A program that is executed keeps the variable, and a child that is only forked keeps the descriptor.
     """
-    os.environ[_VARIABLE] = mark = f"{stage}:{rank}:{attempt}"
+    os.environ.update(marking_variable(stage, rank, attempt))
     with suppress(OSError, AttributeError):
-        os.dup2(os.memfd_create(f"{_VARIABLE}={mark}"), _MARK_DESCRIPTOR, inheritable=False)
+        os.dup2(os.memfd_create(f"{_VARIABLE}={os.environ[_VARIABLE]}"), _MARK_DESCRIPTOR, inheritable=False)
 
 
 def of_earlier_attempts(table: ProcessTable, stage: str, rank: int, attempt: int) -> Iterator[int]:
@@ -99,3 +103,9 @@ def kill_trees(roots: Callable[[ProcessTable], Iterable[int]]) -> None:
             with suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(0.005)
+
+
+def has_open_under(pid: int, folder: str) -> bool:
+    with suppress(OSError):
+        return any(os.readlink(link).startswith(f"{folder}/") for link in Path(f"/proc/{pid}/fd").iterdir())
+    return False

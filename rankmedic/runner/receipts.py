@@ -14,6 +14,10 @@ from rankmedic.model.receipts import FINAL, FOLDER, OWN_PART, Receipt
 from rankmedic.storage.files import write_whole
 
 
+class PinnedInputVanished(FileNotFoundError):
+    pass
+
+
 class ReceiptWriter:
     """Writes the files `RANK/ATTEMPT.PART.jsonl`, each line of which is a part of the receipt."""
 

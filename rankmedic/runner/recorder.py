@@ -22,7 +22,7 @@ class Recorder:
     def __init__(self, pid: int, meter: Meter) -> None:
         self.done = False
         self.peak_memory = 0
-        self._pid, self._meter = pid, meter
+        self.pid, self._meter = pid, meter
         self._started, self._began = time.time(), time.monotonic()
         self._log, self._open_line = "", b""
         self._cut = False
@@ -57,6 +57,9 @@ class Recorder:
             self._cut |= len(self._log) > LOG_BYTES
             self._log = self._log[-LOG_BYTES:]
 
+    def on_input(self, name: str) -> None:
+        self._input_file, self._files_opened = name, self._files_opened + 1
+
     def on_note(self, data: bytes) -> None:
         self.done = True
 
@@ -66,7 +69,7 @@ class Recorder:
     def progress(self) -> Progress:
         return Progress(
             host=host(),
-            pid=self._pid,
+            pid=self.pid,
             started=round(self._started, 3),
             seconds=round(self.seconds, 3),
             input_file=self._input_file and redact(self._input_file),

@@ -18,15 +18,15 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from rankmedic.model.messages import HEARTBEAT_SECONDS, Exit, Heartbeat, Job, Start, State
+from rankmedic.model.messages import HEARTBEAT_LOG_BYTES, HEARTBEAT_SECONDS, Exit, Heartbeat, Job, Start, State
 from rankmedic.runner import processes
 from rankmedic.runner.entry import entry_of
 from rankmedic.runner.machine import machine
 from rankmedic.runner.meter import Meter
 from rankmedic.runner.recorder import Recorder
 from rankmedic.runner.stall import StallWatch
+from rankmedic.runner.threads import ThreadServer
 
-HEARTBEAT_LOG_BYTES = 4096
 _DUMP_SECONDS = 0.2
 _DUMP_SIGNAL = signal.SIGUSR2
 """Makes a rank print its stack."""
@@ -251,4 +251,4 @@ def main() -> None:
     # Ranks then neither scan these objects when they collect garbage, nor copy the pages that hold them.
     gc.freeze()
     gc.enable()
-    _Server(client, job).serve()
+    (_Server if job.forks else ThreadServer)(client, job).serve()

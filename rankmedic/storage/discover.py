@@ -3,7 +3,7 @@
 from dataclasses import replace
 from glob import has_magic
 
-from rankmedic.errors import StorageError, describe
+from rankmedic.errors import NoStageError, StorageError, describe
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import EXECUTOR, PLAN, SET_ASIDE
 from rankmedic.storage.threads import concurrently
@@ -30,7 +30,7 @@ def find_stages(folder: Folder) -> list[Folder]:
     else:
         raise StorageError(f"{folder.url} does not exist")
     if not found:
-        raise StorageError(f"no {EXECUTOR} in {folder.url} or under it: is this the executor's logging_dir?")
+        raise NoStageError(f"no {EXECUTOR} in {folder.url} or under it: is this the executor's logging_dir?")
     return sorted(found, key=lambda stage: stage.root)
 
 

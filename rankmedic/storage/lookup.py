@@ -78,7 +78,7 @@ class FileLookup:
             result |= listed
         return result
 
-    def search(self, folder: Folder, search: Search) -> dict[str, str]:
+    def search(self, folder: Folder, search: Search, *, folders: bool = False) -> dict[str, str]:
         """Return the stamp of each file that a reader with these options finds, by its path in the folder."""
         depth, pattern = None if search.recursive else 1, search.glob
 
@@ -86,11 +86,12 @@ class FileLookup:
             folder.fs.invalidate_cache()
             if not pattern:
                 return dict(folder.fs.find(folder.root, maxdepth=depth, detail=True))
-            whole = folder.path(pattern if glob.has_magic(pattern) else f"*{pattern}")
+            whole = f"{glob.escape(folder.root.rstrip('/'))}/{pattern if glob.has_magic(pattern) else f'*{pattern}'}"
             return dict(folder.fs.glob(whole, maxdepth=depth, detail=True))
 
         found = folder.patiently(f"list {folder.url}", find).items()
-        return {path.removeprefix(f"{folder.root}/"): stamp(i) for path, i in found if i["type"] != "directory"}
+        top = f"{folder.root.rstrip('/')}/"
+        return {path.removeprefix(top): stamp(i) for path, i in found if (i["type"] == "directory") == folders}
 
     def _list_group(self, root: str, members: Mapping[str, Folder]) -> dict[str, Listed]:
         wanted = {folder.url for folder in members.values()}

@@ -5,6 +5,7 @@ import re
 from functools import partial
 
 from rankmedic.audit.staleness import rewritten_ancestor, versions_of_ancestors
+from rankmedic.journal.pins import read_pin
 from rankmedic.model.events import Configured, Decided
 from rankmedic.model.ranks import RankSet
 from rankmedic.supervision import closing, set_aside
@@ -45,6 +46,7 @@ def launch(run: Run, stage: Stage) -> StageLoop | None:
     ancestors = versions_of_ancestors(run.graph.snapshot()[stage])
     stage.record(Configured(setup=stage.setup, series=redact(series), ancestors=ancestors))
     dropped = frozenset(key for each in run.graph for key in each.ledger.dropped_keys)
+    stage.items_of = stage.workload.shares(partial(read_pin, stage.folder), dropped)
     callbacks = partial(run.on_event, stage), partial(run.keep_going, stage)
     return run.executions[stage].start(dropped, run.graph.lookup, *callbacks, run.turns)
 

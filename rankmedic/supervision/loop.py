@@ -201,7 +201,8 @@ class StageLoop:
         watched = before_attempt(self._stage, rank, number, self._lookup, keeps_output=keeps) if last else ()
         old_marker = self._markers.get(rank)
         self._record(Started(rank=rank, attempt=number, resources=resources, old_marker=old_marker, keeps_output=keeps))
-        return Submission(Start(rank, number, attempt_tag(self._journal.run, number), watched), resources)
+        tag = attempt_tag(self._journal.run, number)
+        return Submission(Start(rank, number, tag, watched, items=self._stage.items_of(rank)), resources)
 
     def _take(self, exits: Iterable[Exit]) -> None:
         for ended in exits:

@@ -41,7 +41,7 @@ class Repairs:
         opening = Opening([*asked, *(Reopening(stage, RankSet(range(stage.world_size))) for stage in anew)], [])
         redone = {stage: opening.ranks_of(stage) for stage in arriving}
         # A script's later code takes the output for that of the folders which it has just named.
-        if graph.is_scripted or any(stage.to_do or redone[stage] for stage in arriving):
+        if graph.is_scripted or any(s.to_do or redone[s] or s.workload.refuses_other_folders for s in arriving):
             for stage in (stage for stage in arriving if stage.completed - redone[stage]):
                 refuse_other_folders(stage)
         for name, stage, drop in resolve_drops(tuple(self._drops), graph, arriving, snapshot, redone):

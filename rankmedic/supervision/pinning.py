@@ -69,7 +69,7 @@ class Pinner:
     def _list(self, source: Input) -> Pin:
         if source.key not in self._listed:
             pin = self._stage.folder.patiently(f"list the input {source.url}", source.list_now)
-            if pin.search is None:  # a list of paths says nothing of their versions
+            if pin.search is None and not pin.opaque:  # a list of paths says nothing of their versions
                 now = stamps_now(pin, source.url, self._lookup)
                 pin = replace(pin, files={name: now.get(name, "") for name in pin.files})
             self._listed[source.key] = pin

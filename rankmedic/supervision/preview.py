@@ -11,6 +11,7 @@ from rankmedic.text.redact import redact
 from rankmedic.text.sealing import digest
 from rankmedic.text.words import some
 
+MAX_COMMANDS = 10_000
 _CANNOT_SEE_FURTHER = (
     "The dry run stops at the script's first run(). It cannot see further, because the code after that call needs "
     "the stage's output."
@@ -29,6 +30,8 @@ class StagePreview:
     input_files: int | None
     """None where the input is yet to be made by an earlier stage."""
     warnings: tuple[str, ...]
+    commands: tuple[str, ...] = ()
+    """Those of the first `MAX_COMMANDS` ranks that would run, for a stage that is a command."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +44,7 @@ def preview(run: Run) -> Preview:
     run.survey()
     opening, snapshot = run.opening_for(run.graph.stages), run.graph.snapshot()
     drops = [drop for _, drop in opening.drops]
-    dropped = {key for stage in run.graph for key in stage.ledger.dropped_keys} | {drop.key for drop in drops}
+    dropped = {key for stage in run.graph for key in stage.ledger.dropped_keys} | {str(drop.key) for drop in drops}
     previews: dict[Stage, StagePreview] = {}
     for stage in run.graph:
         records, redone = snapshot[stage], opening.ranks_of(stage)
@@ -50,13 +53,15 @@ def preview(run: Run) -> Preview:
         ranks = [rank for rank in sorted(stage.selected) if rank not in stage.completed or rank in redone or is_stale]
         given_up = {rank for rank in ranks if phase_of(stage.ledger.of_run(rank, run.id)) is Phase.GIVEN_UP}
         ranks = [rank for rank in ranks if rank not in given_up]
-        files, warnings = None, list(stage.workload.warnings)
+        files, warnings, commands = None, list(stage.workload.warnings), list[str]()
         if not waits:
             pins = Pinner(stage, snapshot).choose(anew=is_stale or len(redone) == stage.world_size)
             orders = [(each.url, pins[each.key].order) for each in stage.workload.inputs() if each.key in pins]
             shares = (f"{url}/{name}" for url, order in orders for r in ranks for name in order[r :: stage.world_size])
             files = sum(digest(url) not in dropped for url in shares)
             records.pins |= pins
+            items_of = stage.workload.shares(pins.get, dropped) if ranks else stage.items_of
+            commands += (line for r in ranks[:MAX_COMMANDS] for line in stage.workload.commands(r, items_of(r)))
             warnings += (alert.text for alert in snapshot.audit.check(records, stage.setup).alerts)
         if own := sorted(stage.ledger.dropped | {drop.url for other, drop in opening.drops if other is stage}):
             warnings.append(f"Left out with --drop-input: {some(own)}.")
@@ -69,5 +74,6 @@ def preview(run: Run) -> Preview:
             given_up=tuple(sorted(given_up)),
             input_files=files,
             warnings=tuple(warnings),
+            commands=tuple(commands),
         )
     return Preview(tuple(previews.values()), (_CANNOT_SEE_FURTHER,) if run.plan.script else ())

@@ -12,6 +12,7 @@ from rankmedic.journal.receipts import ReceiptStore
 from rankmedic.journal.store import Journal, read_ledger
 from rankmedic.model.engines import LocalConfig
 from rankmedic.model.events import Closed, Event, Opened, Result, Warned
+from rankmedic.model.messages import Item
 from rankmedic.model.ranks import RankSet, RankTimes
 from rankmedic.storage.layout import check_reachable, read_launch, read_markers
 from rankmedic.text.clean import printable
@@ -41,6 +42,7 @@ class Stage:
         self.markers, self.completed = RankTimes(), RankSet()
         self.lease: Lease | None = None
         self.journal: Journal | None = None
+        self.items_of: Callable[[int], tuple[Item, ...]] = lambda rank: ()
         self.blocked: str | None = None
         """Why the stage was not started."""
         self.run = ""

@@ -1,14 +1,14 @@
 """What the supervisor asks of the work in a stage, whatever its kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
 from rankmedic.model.engines import EngineConfig
 from rankmedic.model.events import Setup, StepName
-from rankmedic.model.messages import Job
+from rankmedic.model.messages import Item, Job
 from rankmedic.model.pins import Pin
 from rankmedic.storage.folder import Folder
 
@@ -50,6 +50,10 @@ class Workload(ABC):
     """It may list inputs that `inputs` does not know of."""
     drops_by_position: bool = False
     """It is right only on the very documents that an earlier stage read, as a deduplication filter is."""
+    launch_blocks: bool = True
+    """A script that launches it waits until it has ended."""
+    refuses_other_folders: bool = False
+    """A complete logging folder of other inputs or outputs is an error, and not only a warning."""
     warnings: tuple[str, ...] = ()
 
     @abstractmethod
@@ -77,6 +81,18 @@ class Workload(ABC):
     def merge_stats(self, folder: Folder, completed: Set[int]) -> list[str]:
         """Write `stats.json` over the completed ranks, and return any warnings."""
         return []
+
+    def shares(self, pin_of: Callable[[str], Pin | None], dropped: Set[str]) -> Callable[[int], tuple[Item, ...]]:
+        """Return a function that gives each rank's inputs, for work whose ranks do not read the pins themselves."""
+        return lambda rank: ()
+
+    def commands(self, rank: int, items: Sequence[Item]) -> list[str]:
+        """Return what a rank would execute, for a dry run to show."""
+        return []
+
+    def result(self) -> object:
+        """Return what a script gets from launching the stage, once that has completed."""
+        return None
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ import pytest
 from tests.conftest import require
 from tests.support.clusters import RAY_DEFAULTS, ray_cluster, ray_environment
 from tests.support.contract import ClusterContract
+from tests.support.each import CommandContract
 from tests.support.night import finish
 from tests.support.servers import is_gone, until
 
@@ -97,3 +98,10 @@ def test_the_memory_monitor_of_a_cluster_that_the_run_starts(alone):
 
 def test_a_task_that_no_node_can_hold_is_rejected(alone):
     assert alone.script(2, cpus_per_task=4096).run().groups == {"SUBMISSION_REJECTED": [0, 1]}
+
+
+class TestCommands(CommandContract):
+    @pytest.fixture
+    def each(self, each, ray):
+        each.env, each.options = dict(ray), ["--engine=ray", "--mem-per-cpu-gb=0.1"]
+        return each

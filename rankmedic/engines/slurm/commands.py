@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import ClassVar
 
-from rankmedic.engines.slurm.options import parse_minutes
+from rankmedic.text.resources import parse_minutes
 
 COMMAND_SECONDS = 60
 SHARED_QUEUE_SECONDS = 5
@@ -156,9 +156,10 @@ class Slurm:
             found += [Listed(array, i, state, node, reason, exit_code, int(restarts or 0), script) for i in _all(index)]
         return found
 
-    def accounts(self, arrays: Iterable[str]) -> dict[tuple[str, int], Listed]:
-        """How the first run of each job ended. Empty where there is no accounting."""
-        flags = ["--noheader", "--parsable2", "--allocations", "--duplicates", "--format=JobID,State,ExitCode,NodeList"]
+    def accounts(self, arrays: Iterable[str], *, latest: bool = False) -> dict[tuple[str, int], Listed]:
+        """Return how the first run of each job ended, or the latest. It is empty where there is no accounting."""
+        flags = ["--noheader", "--parsable2", "--allocations", "--format=JobID,State,ExitCode,NodeList"]
+        flags += [] if latest else ["--duplicates"]
         answer = self._run(["sacct", *self._where, *flags, f"--jobs={','.join(sorted(set(arrays)))}"])
         found: dict[tuple[str, int], Listed] = {}
         for job, state, code, node in _rows(answer.text if answer.ok else "", 4):
@@ -172,8 +173,9 @@ class Slurm:
     def cancel(self, jobs: Iterable[str]) -> Answer:
         return self._run(["scancel", *self._where, "--quiet", *jobs])
 
-    def partition(self, name: str) -> Partition:
-        answer = self._run(["sinfo", *self._where, "-h", "--Node", f"--partition={name}", "--format=%N|%T|%m|%l"])
+    def partition(self, name: str | None) -> Partition:
+        which = [f"--partition={name}"] if name else []
+        answer = self._run(["sinfo", *self._where, "-h", "--Node", *which, "--format=%N|%T|%m|%l"])
         rows = list(_rows(answer.text if answer.ok else "", 4))
         limits = [parse_minutes(row[3]) for row in rows]
         return Partition(

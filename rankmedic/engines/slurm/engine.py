@@ -144,6 +144,8 @@ class SlurmEngine(Engine):
         partition = self._partition()
         most = Allowance(partition.memory_mb and partition.memory_mb / 1024 / self._options.cpus, partition.minutes)
         more = more_of(need, attempts, self._options.asked, most, self._policy, last_try=last_try)
+        if more is None and need in (Need.MEMORY, Need.TIME):
+            return f"The job asks for no amount of {need}, so there is none to raise. Ask for one."
         return more or super().remedy(need, attempts, last_try=last_try)
 
     def can_avoid(self, host: str) -> bool:
@@ -156,7 +158,7 @@ class SlurmEngine(Engine):
 
     def _partition(self) -> Partition:
         if self._known is None or self._world.now() - self._known[0] >= PARTITION_SECONDS:
-            self._known = self._world.now(), self._slurm.partition(self._options.given["partition"])
+            self._known = self._world.now(), self._slurm.partition(self._options.given.get("partition"))
         return self._known[1]
 
     def _look(self) -> None:

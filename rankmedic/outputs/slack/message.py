@@ -53,12 +53,15 @@ def render(report: Report, mention: Sequence[str] = (), remark: Remark | None = 
     first = _first_line(report, mention, remark)
     head: list[Block] = [{"type": "section", "text": {"type": "mrkdwn", "text": first, "verbatim": True}}]
     head += _list("Alerts", [f"{title}: {text}" for title, text in phrasing.alert_lines(report)], 2000)
-    counts = [_of(report, s, line) for s in report.stages if (line := phrasing.documents_line(s))]
+    counts = {
+        title: [_of(report, stage, line) for stage in report.stages if (line := line_of(stage))]
+        for title, line_of in (("Documents", phrasing.documents_line), ("Files", phrasing.files_line))
+    }
     if is_clean(report):
-        if counts:  # a good night stays one block
-            head[0]["text"]["text"] += f"\nDocuments: {escape(_cut('; '.join(counts), 1500))}"
+        for title in filter(counts.get, counts):  # a good night stays one block
+            head[0]["text"]["text"] += f"\n{title}: {escape(_cut('; '.join(counts[title]), 1000))}"
         return Message(first, tuple(head))
-    head += _list("Documents", counts, 700)
+    head += (block for title, lines in counts.items() for block in _list(title, lines, 700))
     causes = sorted(((g, s) for s in report.stages for g in s.groups), key=lambda cause: -len(cause[0].ranks))
     several = len(report.stages) > 1
     tail = list(_tail(report))
@@ -134,6 +137,7 @@ def _first_line(report: Report, mention: Sequence[str], remark: Remark | None) -
 
 def _cause(group: Group, stage: StageReport | None) -> Block:
     where = f"\nIn {_cut(stage.logging_dir, 150)}" if stage else ""
+    inputs = f"\n{_cut(line, 300)}" if (line := phrasing.inputs_line(group)) else ""
     lines = [_cut(line, 220) for line in group.excerpt.split("\n")]
     while len(lines) > 12 or len("\n".join(lines)) > 1200:
         lines[len(lines) // 2 - 1 : len(lines) // 2 + 1] = ["…"]
@@ -141,7 +145,7 @@ def _cause(group: Group, stage: StageReport | None) -> Block:
     return _rich(
         _section(
             _text(phrasing.group_title(group, _RANGES), bold=True),
-            _text(f"{where}\n{_cut(group.reason, 300)} {phrasing.outlook(group)}"),
+            _text(f"{where}\n{_cut(group.reason, 300)} {phrasing.outlook(group)}{inputs}"),
         ),
         _preformatted("\n".join(lines)),
         *([fix] if group.solution else []),

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from rankmedic.verdicts.classify.errnos import errnos_named_in
 from rankmedic.verdicts.logs.tracebacks import LoggedException
 
 # The messages of these quote the program's data, and never describe the platform.
@@ -21,6 +22,7 @@ _STATUS = re.compile(
     r"|^([45]\d\d)(?:, message=| (?:GET|POST|PUT|PATCH|DELETE|HEAD) | (?:Forbidden|Unauthorized|Too Many|Service Unav))"
     r"|<title>(?:Error )?([45]\d\d) "  # an error page
     r"|too many ([45]\d\d) error responses"  # urllib3
+    r"|returned error: ([45]\d\d)\b|\bERROR ([45]\d\d): "  # curl and git, and wget
     r"|HTTP status (?:client|server) error \(([45]\d\d)",  # reqwest
     re.MULTILINE,
 )
@@ -46,7 +48,7 @@ def facts_of(raised: LoggedException) -> ExceptionFacts:
     return ExceptionFacts(
         raised,
         frozenset(map(str.lower, names)),
-        _numbers(_ERRNO, prose),
+        _numbers(_ERRNO, prose) | (frozenset() if raised.type else errnos_named_in(prose)),
         statuses,
         prose.encode(),
         raised.message.encode(),

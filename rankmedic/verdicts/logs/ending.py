@@ -25,6 +25,9 @@ _ERROR = re.compile(
     r"^.{0,120}?(?:\b(?:ERROR|FATAL|CRITICAL|[Ee]rror|[Ff]atal|[Ff]ailed|[Ff]ailure|panicked)\b|(?:Error|Exception)\b)"
     r"|^ *what\(\):|^terminate called|^\[?[EF]\d{4} |^\[E |^(?:CUDA|HIP) out of memory"
 )
+# How command-line tools complain: their name, a colon, and the message.
+_COMPLAINT = re.compile(r"(?!srun|slurmstepd|https?:)[a-z/.][\w./+-]{1,60}(?: \(\w+\))?: (?!line \d+:|\d+: )\S")
+_COMPLAINT_LINES = 5
 _NAMED_EXCEPTION = re.compile(r"(?:^|[ \]])((?:\w+\.){0,8}_?[A-Z]\w{0,60}(?:Error|Exception)|MemoryError)(?:: (.*)|$)")
 # These only report that another process or thread failed. The cause is further up the log.
 _WRAPPER = re.compile(
@@ -75,7 +78,9 @@ def find_ending(text: str, *, killed: bool = False) -> Ending:
         clues[:0] = [link for other in live if other is not chain for link in other.links]
         taken = {link.at for other in parsed.chains for link in other.links}
         if not killed:
-            clues += [clue for i in final_lines if i not in taken and (clue := _error_line(lines[i].text, i))]
+            last = final_lines[-_COMPLAINT_LINES:]
+            found = (_error_line(lines[i].text, i, is_last=i in last) for i in final_lines if i not in taken)
+            clues += filter(None, found)
     elif not fatal:
         clues += [link for other in live if other.stream != chain.stream for link in other.links]
 
@@ -125,9 +130,13 @@ def _likeliest(chains: list[Chain]) -> Chain | None:
     )
 
 
-def _error_line(text: str, index: int) -> LoggedException | None:
+def _error_line(text: str, index: int, *, is_last: bool) -> LoggedException | None:
     """Reads an error line as an exception without frames. Its type is empty unless the line names one."""
-    if not _ERROR.search(text) or _WARNING.search(text) or _INFORMATION.search(text):
+    if (
+        not (_ERROR.search(text) or (is_last and _COMPLAINT.match(text)))
+        or _WARNING.search(text)
+        or _INFORMATION.search(text)
+    ):
         return None
     named = _NAMED_EXCEPTION.search(text)
     return LoggedException(named[1], named[2] or "", index) if named else LoggedException("", text, index)

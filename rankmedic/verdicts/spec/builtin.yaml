@@ -21,8 +21,7 @@ entries:
     reason: The kernel or the scheduler killed the rank for using more memory than it may.
     repro: Fill a 4 GB list in a job that asked for 1 GB.
     solution: >-
-      Give each rank more memory (`mem_per_cpu_gb`), run fewer `workers` on one machine, or hold fewer documents at
-      once.
+      Give each rank more memory (`mem_per_cpu_gb`), run fewer `workers` on one machine, or hold less data at once.
     pattern:
       - scheduler_state: OUT_OF_MEMORY
       - log:
@@ -47,7 +46,7 @@ entries:
     needs: time
     reason: The rank was still running when its time limit ran out.
     repro: Sleep for five minutes in a Slurm job with `time="1"`.
-    solution: Raise the executor's `time` or `--rank-timeout`. For later nights, more `tasks` make each rank shorter.
+    solution: Raise the job's `time` or `--rank-timeout`. For later nights, more `tasks` make each rank shorter.
     pattern:
       - scheduler_state: [TIMEOUT, DEADLINE]
       - signal: SIGXCPU
@@ -124,7 +123,7 @@ entries:
     stage: RUNNING
     behavior: TRANSIENT_NORMAL
     reaction: ALWAYS_RETRY
-    reason: The rank moved no document, logged nothing and used next to no CPU until the stall timeout.
+    reason: The rank made no progress, logged nothing and used next to no CPU until the stall timeout.
     repro: Call `time.sleep(60)` in a step, with `--stall-timeout 5`.
     solution: >-
       The excerpt shows where it waited: give that call a timeout. If the wait is meant, raise `--stall-timeout`.
@@ -145,7 +144,7 @@ entries:
       took too much memory.
     repro: Send the rank SIGKILL whenever it meets one particular document.
     solution: >-
-      Look for a very large document at that place, and filter it out or give the rank more memory. `dmesg` shows
+      Look for very large input at that place, and leave it out or give the rank more memory. `dmesg` shows
       whether the kernel killed it.
     pattern:
       - scheduler_state: KILLED_AT_SAME_POINT
@@ -160,7 +159,7 @@ entries:
     reaction: NEVER_RETRY
     reason: The scheduler refused the job, or has no node that could ever run it.
     repro: Name a partition that does not exist.
-    solution: Correct the executor's partition, account, QOS or resources, as the excerpt says.
+    solution: Correct the job's partition, account, QOS or resources, as the excerpt says.
     pattern:
       - scheduler_state: REJECTED
       - log: '^sbatch: error: .*(?i:invalid|not available|can not be satisfied|unrecognized)'
@@ -675,6 +674,7 @@ entries:
       - message:
           - 'Consistency check failed: file should be of size|IncompleteRead\(|(?i:Response payload is not completed)'
           - 'without sending complete message body|(?i:error decoding response body)|Response ended prematurely'
+          - '\bcurl: \((?:18|92)\) '
 
   - code: 402
     phrase: PORT_IN_USE
@@ -802,6 +802,7 @@ entries:
       - exception: [PoolTimeout, FSTimeoutError, ServerTimeoutError, SocketTimeoutError, AioReadTimeoutError, RequestTimeout]
       - exception: [REQUEST_TIMEOUT, APITimeoutError, DeadlineExceeded, socket.timeout, TimeoutError]
       - message: '(?i)(?:read|connect(?:ion)?|operation|request|handshake|socket) time(?:d )?out\b|Timeout was reached|DEADLINE_EXCEEDED'
+      - message: '\bcurl: \(28\) '
 
   - code: 409
     phrase: CONNECTION_FAILED
@@ -827,6 +828,7 @@ entries:
           - '(?i)connection (?:was )?(?:reset|refused|aborted|closed|broken|lost)|server disconnected|network is unreachable'
           - '(?i)no route to host|error sending request|curlCode: \d+|StatusCode\.UNAVAILABLE|remote end closed connection'
           - '(?i)EOF occurred in violation of protocol|UNEXPECTED_EOF_WHILE_READING|bad.record.mac|Max retries exceeded with url'
+          - '\bcurl: \((?:7|16|35|52|55|56)\) '
 
   - code: 410
     phrase: UPLOAD_FAILED
@@ -990,6 +992,7 @@ entries:
           - 'Parquet (?:magic bytes not found|file size is)|Couldn''t deserialize thrift|Corrupt snappy|(?:JSON|CSV) parse error'
           - '(?i:ZSTD decompression failed|Not an Arrow file)|PytorchStreamReader failed|has wrong file format'
           - 'truncated file: eof =|file signature not found|more bytes\. The file might be corrupted'
+          - '^(?:g?unzip|gzip|zcat|pigz|b[uz]n?zip2|xz|zstd|tar)\b.*(?i:unexpected (?:end of|EOF)|not in \w+ format|invalid compressed data|corrupt)'
 
   - code: 426
     phrase: SCHEMA_MISMATCH
@@ -1126,7 +1129,7 @@ entries:
     reaction: NEVER_RETRY
     reason: Native code touched memory that is not its own (SIGSEGV).
     repro: Call `ctypes.string_at(0)`.
-    solution: Find the document that crashes the library, then filter it out or upgrade the library.
+    solution: Find the input that crashes the library, then leave it out or upgrade the library.
     pattern:
       - signal: SIGSEGV
       - log: '(?i)^.{0,160}segmentation fault'
@@ -1173,7 +1176,7 @@ entries:
     reaction: NEVER_RETRY
     reason: Native code divided an integer by zero (SIGFPE).
     repro: Send the rank SIGFPE.
-    solution: Look for an empty document or batch, then filter it out or upgrade the library.
+    solution: Look for an empty input or batch, then leave it out or upgrade the library.
     pattern:
       - signal: SIGFPE
       - log: '^.{0,160}Floating[- ]point exception|\bSIGFPE\b|(?i:exit ?code|return ?code|exited with (?:exit )?(?:code|status))\W+(?:136|-8)\b'
@@ -1202,7 +1205,7 @@ entries:
     reaction: NEVER_RETRY
     reason: Native code wrote over its own memory, and the C library or a sanitizer stopped it.
     repro: Free one pointer twice through `ctypes`.
-    solution: As for a segmentation fault, find the document that crashes the library, or upgrade the library.
+    solution: As for a segmentation fault, find the input that crashes the library, or upgrade the library.
     pattern:
       - log:
           - '^(?:\*\*\* .*: )?(?:double free or corruption|corrupted (?:size vs|double-linked))|^\*\*\* (?:stack smashing|buffer overflow) detected'
@@ -1255,7 +1258,7 @@ entries:
       kernel, for lack of memory.
     repro: Run a script that fills the memory from a shell.
     solution: >-
-      Confirm it with `dmesg`. Then run fewer `workers`, filter out very long documents, or use a larger machine.
+      Confirm it with `dmesg`. Then run fewer `workers`, leave out very large input, or use a larger machine.
     pattern:
       - log: '^(?:\S+: (?:line \d+: +)?|\[\d+\]\+? +)?(?:\d+ +)?[Kk]illed(?:$|  )'
 
@@ -1340,6 +1343,22 @@ entries:
           - '^\S+: (?:line \d+|.*bad interpreter|can''t open file).*(?:No such file or directory|Permission denied)(?:\nsrun: .*)*\z'
           - '^\S+: \d+: (?:.*: )?(?:not found|Bad substitution|Syntax error.*|Permission denied)(?:\nsrun: .*)*\z'
           - '^.{0,200}: (?i:exec format error)(?:\nsrun: .*)*\z'
+
+  - code: 431
+    phrase: NO_OUTPUT
+    issuer: SUPERVISOR
+    causer: CODE
+    type: UNKNOWN_FAILURE
+    stage: COMPLETING
+    behavior: UNKNOWN
+    reaction: RETRY_TO_MAX
+    reason: The command exited with status 0, and wrote nothing to `{output}`.
+    repro: Run `rankmedic each logs --tasks 1 --output out.txt -- true {output}`.
+    solution: >-
+      Check that the program writes to the very path that it is given, and adds no suffix. For one that chooses its own
+      file names, end `--output` with a slash. For one that prints its result, use `--stdout`.
+    pattern:
+      - scheduler_state: NO_OUTPUT
 
   - code: 0
     phrase: SUCCEEDED

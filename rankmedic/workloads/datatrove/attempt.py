@@ -20,11 +20,12 @@ from rankmedic.runner.receipts import ReceiptWriter
 from rankmedic.runner.recorder import LOGGED
 from rankmedic.workloads.datatrove import guards, private
 from rankmedic.workloads.datatrove.accounting import Accounts
+from rankmedic.workloads.datatrove.launches import hook_executors
 from rankmedic.workloads.datatrove.pinning import PinnedInputs, install_listing_hooks
 from rankmedic.workloads.datatrove.preload import import_ahead
-from rankmedic.workloads.datatrove.source import swapped
 from rankmedic.workloads.datatrove.steps import folder_url
 from rankmedic.workloads.datatrove.unpacking import PackedExecutor, unpack
+from rankmedic.workloads.source import swapped
 
 _OWN_FILES = ("logs/task_", "stats/", "completions/", "rankmedic/")
 
@@ -39,6 +40,7 @@ class _Hooked:
 
 def preload(job: Job) -> None:
     assert isinstance(job.payload, PackedExecutor)
+    hook_executors()
     import_ahead(job.payload.modules, job.payload.step_classes)
 
 

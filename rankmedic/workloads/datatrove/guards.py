@@ -10,10 +10,6 @@ from typing import Any
 from fsspec.implementations.local import LocalFileOpener
 
 
-class PinnedInputVanished(FileNotFoundError):
-    pass
-
-
 class OutputNotWritten(OSError):
     pass
 

@@ -7,7 +7,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -17,23 +16,13 @@ from datatrove.pipeline.base import PipelineStep
 from loguru import logger
 
 from rankmedic.errors import PipelineError, describe
-from rankmedic.workloads.datatrove.source import MAIN, PipelineSource, global_of
 from rankmedic.workloads.datatrove.unpacking import PackedExecutor, cached_again
+from rankmedic.workloads.source import MAIN, PipelineFile, PipelineSource, global_of
 
 # Imported by datatrove only once a rank is running.
 _LATE_IMPORTS = ("orjson", "s3fs", "aiobotocore.client", "pyarrow.parquet")
 _LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
 _CACHED_FUNCTION = type(lru_cache(len))
-
-
-@dataclass(frozen=True, slots=True)
-class PipelineFile:
-    source: PipelineSource
-    module: ModuleType
-    can_be_imported: bool
-    """Importing it launches nothing."""
-    launchers: tuple[ModuleType, ...] = ()
-    """Other modules whose import launches a stage, and which no rank may therefore import."""
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -131,4 +120,6 @@ def _patches(module: ModuleType) -> Iterator[tuple[object, str, FunctionType]]:
 
 def _is_installed(module: str) -> bool:
     """Libraries are imported once, before the fork. The user's modules may open clients, which do not survive one."""
-    return "-packages" in (getattr(sys.modules.get(module), "__file__", None) or "")
+    return module in sys.stdlib_module_names or "-packages" in (
+        getattr(sys.modules.get(module), "__file__", None) or ""
+    )

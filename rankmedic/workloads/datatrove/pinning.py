@@ -23,9 +23,9 @@ from rankmedic.model.receipts import Reading
 from rankmedic.runner.files import FileTracker
 from rankmedic.runner.hooks import around
 from rankmedic.runner.meter import Meter
+from rankmedic.runner.receipts import PinnedInputVanished
 from rankmedic.storage.files import read_whole, write_whole
 from rankmedic.text.sealing import digest
-from rankmedic.workloads.datatrove.guards import PinnedInputVanished
 from rankmedic.workloads.datatrove.listing import Listing
 from rankmedic.workloads.datatrove.steps import disk_readers, folder_url, has_builtin_run, is_builtin
 

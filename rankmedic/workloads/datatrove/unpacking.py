@@ -8,7 +8,7 @@ from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
-from rankmedic.workloads.datatrove.source import PipelineSource, import_in_rank, launches_intercepted
+from rankmedic.workloads.source import PipelineSource, import_in_rank, launches_intercepted
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -3,16 +3,17 @@
 import json
 import re
 from collections.abc import Set
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-from datatrove.executor import LocalPipelineExecutor
+from datatrove.executor import LocalPipelineExecutor, SlurmPipelineExecutor
 from datatrove.executor.base import ExecutorJSONEncoder
 from datatrove.pipeline.readers.base import BaseReader
-from datatrove.utils.stats import PipelineStats
+from datatrove.utils.stats import MetricStatsDict, PipelineStats
 
-from rankmedic.errors import PipelineError, describe
+from rankmedic.errors import PipelineError, StorageError, describe
 from rankmedic.model.engines import EngineConfig
 from rankmedic.model.events import Setup, StepName
 from rankmedic.model.limits import MAX_WORLD_SIZE
@@ -28,8 +29,7 @@ from rankmedic.workloads.base import Input, Workload
 from rankmedic.workloads.datatrove.engines import config_of
 from rankmedic.workloads.datatrove.fingerprint import fingerprints
 from rankmedic.workloads.datatrove.listing import Listing
-from rankmedic.workloads.datatrove.packing import PipelineFile, pack
-from rankmedic.workloads.datatrove.source import MAIN
+from rankmedic.workloads.datatrove.packing import pack
 from rankmedic.workloads.datatrove.steps import (
     POSITIONAL,
     disk_readers,
@@ -39,6 +39,7 @@ from rankmedic.workloads.datatrove.steps import (
     is_builtin,
     upload_target,
 )
+from rankmedic.workloads.source import MAIN, PipelineFile
 
 _ENTRY = "rankmedic.workloads.datatrove.attempt"
 _WRITTEN_TO = ("output_folder", "local_working_dir")
@@ -72,6 +73,7 @@ class DatatroveWorkload(Workload):
             folders={folder_url(folder): folder.fs for _, folder in folders},
             source_folders=frozenset(folder_url(folder) for name, folder in folders if name not in _WRITTEN_TO),
             lists_at_run_time=not all(map(is_builtin, executor.pipeline)),
+            launch_blocks=not isinstance(executor, SlurmPipelineExecutor),
             drops_by_position=any(is_a(step, *filters) for step in executor.pipeline),
             warnings=(_NO_LOGGING_DIR.format(logs),) if _DEFAULT_LOGGING_DIR.search(logs) else (),
         )
@@ -155,6 +157,16 @@ class DatatroveWorkload(Workload):
             return [f"stats.json is not written, because the ranks' stats do not add up: {describe(error)}"]
         folder.write("stats.json", merged.encode())
         return [f"stats.json lacks {name_ranks(missing)}, which left no stats."] if missing else []
+
+    def result(self) -> PipelineStats | None:
+        if not isinstance(self.executor, LocalPipelineExecutor):
+            return None
+        with suppress(StorageError, ValueError):  # the report has a warning if the ranks' stats did not add up
+            merged = PipelineStats.from_json(json.loads(self.folder.read("stats.json") or b""))
+            for step in merged.stats:  # `from_json` leaves these as plain numbers and dictionaries
+                step.stats = MetricStatsDict.from_dict(step.stats)
+            return merged
+        return PipelineStats()
 
     def _ranks_import_the_file(self) -> bool:
         """As with datatrove, other nodes get only the steps, and a script is imported again only by a pool."""

@@ -6,22 +6,20 @@ from contextlib import suppress
 from datetime import date
 from typing import Any
 
-from datatrove.executor.base import PipelineExecutor
-from datatrove.utils.stats import PipelineStats
 from greenlet import getcurrent
 from pydantic import TypeAdapter, ValidationError
 
 from rankmedic.errors import PipelineError, RankmedicError, StageFailed
 from rankmedic.text.words import some
 from rankmedic.workloads.base import Plan, ScriptEnd
-from rankmedic.workloads.datatrove.plans import modules_being_executed
-from rankmedic.workloads.datatrove.script import DatatroveScript
-from rankmedic.workloads.datatrove.source import PipelineSource
+from rankmedic.workloads.loading.plans import is_launchable, modules_being_executed, workload_of
+from rankmedic.workloads.loading.script import PythonScript
+from rankmedic.workloads.source import PipelineFile, PipelineSource
 
 DATE_PARAMETER = "scheduled_date"
 
 
-class NamedPipeline(DatatroveScript):
+class NamedPipeline(PythonScript):
     """Any other stage that the file launches on the way is supervised in its turn, as in a script."""
 
     ends_at_named_stage = True
@@ -45,7 +43,7 @@ class NamedPipeline(DatatroveScript):
             self._refuse(PipelineError(f"cannot import {self.source.path}: {self.where(error)}"))
         self._launch_named()
 
-    def _on_launch(self, executor: Any) -> PipelineStats | None:
+    def _on_launch(self, executor: Any) -> object:
         named = vars(self.module).get(self._variable)
         if getcurrent() is self._greenlet and not self._is_in_factory and (named is executor or callable(named)):
             self._note_launch()
@@ -53,7 +51,7 @@ class NamedPipeline(DatatroveScript):
         self._is_a_script = True
         return super()._on_launch(executor)
 
-    def _launch(self, executor: Any, *, is_named: bool) -> PipelineStats | None:
+    def _launch(self, executor: Any, *, is_named: bool) -> object:
         # In `from other import executor`, the other module launches it before the name is bound here.
         is_named = any(frame.f_globals.get(self._variable) is executor for frame in modules_being_executed())
         return super()._launch(executor, is_named=is_named)
@@ -66,26 +64,23 @@ class NamedPipeline(DatatroveScript):
             raise
         except RankmedicError as error:
             self._refuse(error)
+        self._is_a_script |= self._launch_parents(executor)
         self._is_over = True
 
         def plan() -> Plan:
-            others = (self._workload(instead_of),) if instead_of not in (None, executor) else ()
+            others = (workload_of(instead_of, self._file),) if instead_of not in (None, executor) else ()
             return self._plan(executor, script=self if self._is_a_script else None, passed_over=others)
 
         self._suspend(plan)
 
-    def _refuse(self, error: RankmedicError) -> None:
-        self._refusal = error
-        self._suspend(None)
-
     def _executor(self) -> Any:
         module, where = self.module, f"{self._variable} in {self.source.path}"
         if not hasattr(module, self._variable):
-            others = [name for name, value in vars(module).items() if isinstance(value, PipelineExecutor)]
+            others = [name for name, value in vars(module).items() if is_launchable(value)]
             hint = f"its executors are {some(others)}" if others else "to run the file as a script, leave out the name"
             raise PipelineError(f"there is no {where}: {hint}")
         named = getattr(module, self._variable)
-        if isinstance(named, PipelineExecutor):
+        if is_launchable(named):
             if self.params:
                 raise PipelineError(f"{where} is an executor, not a function, so it takes no --param")
             return named
@@ -101,9 +96,27 @@ class NamedPipeline(DatatroveScript):
             raise
         except (Exception, SystemExit) as error:
             raise PipelineError(f"{where} failed: {self.where(error)}") from None
-        if not isinstance(made, PipelineExecutor):
+        if not is_launchable(made):
             raise PipelineError(f"{where} returned a {type(made).__name__}, not an executor")
         return made
+
+
+class GivenPipeline(NamedPipeline):
+    """An executor or a command that the caller has made already."""
+
+    def __init__(self, work: Any, file: PipelineFile, name: str) -> None:
+        super().__init__(file.source, name, "", {}, date.min)
+        self._work, self._given_file, self.module = work, file, file.module
+
+    def _main(self) -> None:
+        self._launch_named()
+
+    def _executor(self) -> Any:
+        return self._work
+
+    @property
+    def _file(self) -> PipelineFile:
+        return self._given_file
 
 
 def _arguments(factory: Any, params: Mapping[str, Any], where: str) -> dict[str, Any]:

@@ -4,17 +4,16 @@ import ast
 import importlib.util
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from datatrove.executor import LocalPipelineExecutor
-from datatrove.executor.base import PipelineExecutor
-
 MAIN = "__main__"
 WORKER_MAIN = "__mp_main__"
 """The name under which a worker imports a script, as in `multiprocessing`, so that its main block is skipped."""
+
+_interceptors: list[Callable[[Any], object]] = []
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +47,16 @@ class PipelineSource:
         exec(compile(tree, self.path, "exec", dont_inherit=True), vars(module))
 
 
+@dataclass(frozen=True, slots=True)
+class PipelineFile:
+    source: PipelineSource
+    module: ModuleType
+    can_be_imported: bool
+    """Importing it launches nothing."""
+    launchers: tuple[ModuleType, ...] = ()
+    """Other modules whose import launches a stage, and which no rank may therefore import."""
+
+
 @contextmanager
 def swapped(owner: object, name: str, value: object) -> Iterator[None]:
     original = getattr(owner, name)
@@ -60,16 +69,16 @@ def swapped(owner: object, name: str, value: object) -> Iterator[None]:
 
 @contextmanager
 def launches_intercepted(on_launch: Callable[[Any], object]) -> Iterator[None]:
-    """Inside, the `run()` of each of datatrove's executors calls `on_launch` instead."""
-    with ExitStack() as stack:
-        for cls in (cls for cls in PipelineExecutor.__subclasses__() if cls.__module__.startswith("datatrove.")):
-            for method in {"run", "launch_job"} & vars(cls).keys():
-                stack.enter_context(swapped(cls, method, lambda self: on_launch(self)))
+    """Inside, the `run()` of an executor or a command calls `on_launch` instead."""
+    _interceptors.append(on_launch)
+    try:
         yield
+    finally:
+        _interceptors.pop()
 
 
-def are_launches_intercepted() -> bool:
-    return bool(LocalPipelineExecutor.run.__module__ == __name__)
+def interceptor() -> Callable[[Any], object] | None:
+    return _interceptors[-1] if _interceptors else None
 
 
 def import_in_rank(source: PipelineSource) -> ModuleType:

@@ -1,40 +1,34 @@
-"""Runs a datatrove script, and suspends it at each `run()` so that the supervisor can run the stage instead.
+"""Runs a Python script, and suspends it at each `run()` so that the supervisor can run the stage instead.
 
 The script has a greenlet of its own. Unlike a thread, that leaves it on the main thread. Unlike an exception, it can
 stop the script without running a `finally` block that would remove the input of an unfinished stage.
 """
 
-import json
 import logging
 import os
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from types import ModuleType
 from typing import Any
 
-from datatrove.executor import LocalPipelineExecutor, SlurmPipelineExecutor
-from datatrove.utils.stats import MetricStatsDict, PipelineStats
 from greenlet import getcurrent, greenlet
 
 from rankmedic.errors import PipelineError, RankmedicError, StageFailed, describe
-from rankmedic.storage.folder import Folder
 from rankmedic.text.clean import printable
 from rankmedic.text.redact import redact
 from rankmedic.workloads.base import LaunchResult, Plan, Script, ScriptEnd
-from rankmedic.workloads.datatrove.packing import PipelineFile
-from rankmedic.workloads.datatrove.plans import Planner, is_in_main_block, modules_being_executed
-from rankmedic.workloads.datatrove.source import PipelineSource, launches_intercepted, swapped
-from rankmedic.workloads.datatrove.workload import DatatroveWorkload
+from rankmedic.workloads.loading.plans import Planner, is_in_main_block, modules_being_executed
+from rankmedic.workloads.source import PipelineFile, PipelineSource, launches_intercepted, swapped
 
 _NOT_FROM_MAIN_THREAD = "the script calls run() from a thread or a child process, where it cannot be supervised"
 
 log = logging.getLogger(__name__)
 
 
-class DatatroveScript(Script):
+class PythonScript(Script):
     def __init__(self, source: PipelineSource, name: str) -> None:
         self.source, self.name, self.module = source, name, source.new_module(source.module)
         self.params: Mapping[str, Any] = {}
@@ -66,7 +60,7 @@ class DatatroveScript(Script):
     def _main(self) -> None:
         self.source.execute_in(self.module)
 
-    def _on_launch(self, executor: Any) -> PipelineStats | None:
+    def _on_launch(self, executor: Any) -> object:
         if getcurrent() is not self._greenlet or os.getpid() != self._pid:
             self._refusal = PipelineError(_NOT_FROM_MAIN_THREAD)
             raise self._refusal
@@ -83,21 +77,38 @@ class DatatroveScript(Script):
             elif module and module is not self.module:
                 self._launchers[module.__name__] = module
 
-    def _launch(self, executor: Any, *, is_named: bool) -> PipelineStats | None:
-        blocks = not isinstance(executor, SlurmPipelineExecutor)
-        result = self._suspend(lambda: self._plan(executor, is_named=is_named, script=self, blocks=blocks))
+    def _launch(self, work: Any, *, is_named: bool) -> object:
+        self._launch_parents(work)
+        result = self._suspend(lambda: self._plan(work, is_named=is_named, script=self))
+        workload = self._planner.workload(work)
         if result is LaunchResult.FAILED:
-            raise StageFailed(f"the stage in {executor.logging_dir.path} is incomplete, or its output is wrong")
-        if not blocks:
-            self._planner.give_job_ids(executor)
-        is_local = isinstance(executor, LocalPipelineExecutor)
-        return _merged_stats(executor) if is_local and result is LaunchResult.COMPLETED else None
+            raise StageFailed(f"the stage in {workload.folder.url} is incomplete, or its output is wrong")
+        if result is LaunchResult.SUBMITTED:
+            self._planner.give_job_ids(work)
+        return workload.result() if result is LaunchResult.COMPLETED else None
 
-    def _plan(self, executor: Any, **details: Any) -> Plan:
-        return Plan(name=self.name, stages=self._planner.stages(executor, self._file), params=self.params, **details)
+    def _launch_parents(self, work: Any) -> bool:
+        """Wait for the stages without which the plan of this one cannot be made. Returns whether there are any."""
+        try:
+            parents = self._planner.needed_first(work)
+        except RankmedicError as error:
+            self._refuse(error)
+        for parent in parents:
+            if (
+                self._suspend(partial(self._plan, parent, is_named=False, script=self, waits=True))
+                is LaunchResult.FAILED
+            ):
+                raise StageFailed("a stage that this one depends on is incomplete, or its output is wrong")
+        return bool(parents)
 
-    def _workload(self, executor: Any) -> DatatroveWorkload:
-        return DatatroveWorkload.of(executor, self._file)
+    def _refuse(self, error: RankmedicError) -> None:
+        self._refusal = error
+        self._suspend(None)
+
+    def _plan(self, work: Any, *, waits: bool = False, **details: Any) -> Plan:
+        stages = self._planner.stages(work, self._file)
+        blocks = waits or stages[-1].workload.launch_blocks
+        return Plan(name=self.name, stages=stages, params=self.params, blocks=blocks, **details)
 
     @property
     def _file(self) -> PipelineFile:
@@ -133,7 +144,8 @@ class DatatroveScript(Script):
             self._main()
         except StageFailed as error:
             line = self.where(error).removeprefix(str(error))
-            return ScriptEnd(f"The script ended at the run() of a stage that failed{line}, and no later code ran.")
+            ending = f"The script ended at the run() of a stage that failed{line}, and no later code ran."
+            return ScriptEnd(ending if line else "The stages after the one that failed were not started.")
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -158,13 +170,3 @@ class DatatroveScript(Script):
 
 def _is_failure(error: BaseException) -> bool:
     return not isinstance(error, SystemExit) or error.code not in (None, 0)
-
-
-def _merged_stats(executor: Any) -> PipelineStats:
-    with suppress(RankmedicError, ValueError):  # the report has a warning if the ranks' stats did not add up
-        folder = Folder.on(executor.logging_dir.fs, executor.logging_dir.path)
-        merged = PipelineStats.from_json(json.loads(folder.read("stats.json") or b""))
-        for step in merged.stats:  # `from_json` leaves these as plain numbers and dictionaries
-            step.stats = MetricStatsDict.from_dict(step.stats)
-        return merged
-    return PipelineStats()

@@ -10,31 +10,31 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from datatrove.executor.base import PipelineExecutor
+from wrapt import register_post_import_hook
 
 from rankmedic.errors import PipelineError, ScriptError, describe
 from rankmedic.model.targets import split_target
 from rankmedic.workloads.base import Plan
-from rankmedic.workloads.datatrove.named import NamedPipeline
-from rankmedic.workloads.datatrove.packing import PipelineFile
-from rankmedic.workloads.datatrove.plans import Planner, is_in_main_block, modules_being_executed
-from rankmedic.workloads.datatrove.script import DatatroveScript
-from rankmedic.workloads.datatrove.source import MAIN, PipelineSource, are_launches_intercepted, launches_intercepted
+from rankmedic.workloads.loading.named import GivenPipeline, NamedPipeline
+from rankmedic.workloads.loading.plans import is_in_main_block, is_launchable, modules_being_executed
+from rankmedic.workloads.loading.script import PythonScript
+from rankmedic.workloads.source import MAIN, PipelineFile, PipelineSource, interceptor, launches_intercepted
 
 
 def load_plan(target: str, params: Mapping[str, Any], scheduled_date: date, args: Sequence[str] = ()) -> Plan:
     """`target` is a script or a module, which runs as `__main__`, or either of them followed by `:NAME`."""
+    register_post_import_hook(_hook_executors, "datatrove.executor")  # a pipeline of commands never imports it
     where, variable = split_target(target)
     source = _locate(where, tuple(args), as_main=variable is None)
     name = Path(source.path).parent.name if Path(source.path).stem == MAIN else Path(source.path).stem
-    script: DatatroveScript
+    script: PythonScript
     if variable:
         name += "" if variable == "executor" else f":{variable}"
         script = NamedPipeline(source, name, variable, params, scheduled_date)
     elif params:
         raise PipelineError("--param is for FILE.py:NAME. Put a script's own arguments after --")
     else:
-        script = DatatroveScript(source, name)
+        script = PythonScript(source, name)
     first = script.start()
     if isinstance(first, Plan):
         return first
@@ -43,17 +43,19 @@ def load_plan(target: str, params: Mapping[str, Any], scheduled_date: date, args
     raise ScriptError(f"{where} ended without calling an executor's run(). To name an executor, write {where}:NAME")
 
 
-def plan_of(executor: Any, caller: ModuleType) -> Plan:
-    """Plan an executor that the code of this module has made."""
-    if not isinstance(executor, PipelineExecutor):
-        raise PipelineError(f"rankmedic.run takes an executor, not a {type(executor).__name__}")
-    if are_launches_intercepted():
+def plan_of(work: Any, caller: ModuleType) -> Plan:
+    """Plan an executor or a command that the code of this module has made."""
+    if not is_launchable(work):
+        raise PipelineError(f"rankmedic.run takes an executor or a Command, not a {type(work).__name__}")
+    if interceptor():
         raise PipelineError("this file calls rankmedic.run itself, so run it with `python`, or call run() instead")
     path = getattr(caller, "__file__", None)
     line = next((frame.f_lineno for frame in modules_being_executed() if frame.f_globals is vars(caller)), None)
     source = PipelineSource(caller.__name__, path or "", os.getcwd(), tuple(sys.argv[1:]), caller.__package__, line)
     file = PipelineFile(source, caller, can_be_imported=bool(path) and is_in_main_block(caller))
-    return Plan(name=Path(path).stem if path else "pipeline", stages=Planner().stages(executor, file))
+    plan = GivenPipeline(work, file, Path(path).stem if path else "pipeline").start()
+    assert isinstance(plan, Plan)
+    return plan
 
 
 def _locate(where: str, args: tuple[str, ...], *, as_main: bool) -> PipelineSource:
@@ -85,3 +87,9 @@ def _locate(where: str, args: tuple[str, ...], *, as_main: bool) -> PipelineSour
 
 def _refuse_launch(_: object) -> None:
     raise PipelineError("its package calls an executor's run() when it is imported")
+
+
+def _hook_executors(_: ModuleType) -> None:
+    from rankmedic.workloads.datatrove.launches import hook_executors
+
+    hook_executors()

@@ -1,0 +1,26 @@
+"""`rankmedic.Command`."""
+
+import sys
+from typing import Any
+
+from rankmedic.errors import StageFailed
+from rankmedic.workloads.command.definition import CommandDefinition
+from rankmedic.workloads.source import interceptor
+
+
+class Command(CommandDefinition):
+    """`rankmedic each` as an object: a stage that may depend on an executor or a command, and be depended on.
+
+    `Command(["gzip", "-c", "{input}"], logging_dir="logs", inputs="raw/*", output="gz/{name}.gz", stdout=True)`
+    """
+
+    def run(self, **options: Any) -> None:
+        """Run the stage to its end, and raise if it stays incomplete. In a supervised script it joins that run."""
+        if launch := interceptor():
+            launch(self)
+            return
+        from rankmedic.api import python
+        from rankmedic.outputs.phrasing import headline
+
+        if not (report := python.run(self, python.module_of(sys._getframe(1)), options)).ok:
+            raise StageFailed(headline(report))

@@ -1,0 +1,23 @@
+"""Diagnoses a folder of Slurm's `.out` files, with what Slurm still knows of their jobs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rankmedic.diagnosis.arrays import Records, TaskRecord, array_files, diagnose_arrays
+from rankmedic.engines.slurm.commands import Slurm, run_command
+from rankmedic.model.report import Report
+from rankmedic.storage.folder import Folder
+from rankmedic.verdicts.spec.load import load_spec
+
+
+def array_report(url: str, spec: Any = None, storage_options: Mapping[str, Any] | None = None) -> Report | None:
+    """Return None if the folder holds no file of an array."""
+    folder = Folder.open(url, storage_options)
+    return diagnose_arrays(folder, load_spec(spec), _ask_slurm) if array_files(folder) else None
+
+
+def _ask_slurm(arrays: set[str]) -> Records:
+    slurm = Slurm(run_command)
+    queue = slurm.queue()
+    queued = {(job.array, job.index): job for job in queue if job.array in arrays} if isinstance(queue, list) else {}
+    return {key: TaskRecord(j.state, j.exit_code) for key, j in (queued | slurm.accounts(arrays, latest=True)).items()}

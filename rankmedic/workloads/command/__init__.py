@@ -1,0 +1,1 @@
+"""Any sharded command as a workload. Nothing here imports datatrove."""

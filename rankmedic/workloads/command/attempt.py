@@ -1,0 +1,129 @@
+"""Runs one attempt of a command, in a thread of the server. This is the module that `Job.entry` names."""
+
+import os
+import re
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import BinaryIO
+
+from rankmedic.model.messages import Job, Start, State
+from rankmedic.model.receipts import Reading, Receipt, Role, Written
+from rankmedic.runner.files import is_local, local_stamp
+from rankmedic.runner.machine import host
+from rankmedic.runner.programs import Programs
+from rankmedic.runner.receipts import PinnedInputVanished, ReceiptWriter
+from rankmedic.storage.files import write_whole
+from rankmedic.text.sealing import locate, shown
+from rankmedic.workloads.command import outputs
+from rankmedic.workloads.command.fields import fill_command, values_of
+from rankmedic.workloads.command.payload import ArrayScript, Call, PackedCommand
+
+
+def preload(job: Job) -> None:
+    assert isinstance(job.payload, PackedCommand)
+    with suppress(OSError):  # another node may not have it
+        os.chdir(job.payload.working_folder)
+
+
+def run(job: Job, start: Start, programs: Programs) -> None:
+    assert isinstance(job.payload, PackedCommand)
+    _Attempt(job.payload, job.stage, start, programs).run()
+
+
+class _Attempt:
+    def __init__(self, packed: PackedCommand, stage: str, start: Start, programs: Programs) -> None:
+        self._packed, self._stage, self._start, self._programs = packed, stage, start, programs
+        self._fs = outputs.file_system(packed.logging_dir)
+        self._receipts = ReceiptWriter(self._fs, packed.logging_dir, start)
+        self._read: dict[str, str] = {}
+        self._written: list[Written] = []
+
+    def run(self) -> None:
+        packed, start = self._packed, self._start
+        calls = list(packed.calls(start.rank, start.items))
+        for call in calls:
+            with ExitStack() as stack:
+                self._call(call, stack, is_only=len(calls) == 1)
+        if (printed := self._programs.recorder.printed()) or start.attempt > 1:
+            self._write(f"logs/task_{start.rank:05d}.log", f"{printed}\n".encode(errors="replace"))
+        readings = (Reading(pin=packed.pin, files=self._read, strided=True),) if packed.pin else ()
+        self._receipts.save(Receipt(host=host(), final=True, written=tuple(self._written), readings=readings))
+        self._write(f"completions/{start.rank:05d}", b"")
+
+    def _call(self, call: Call, stack: ExitStack, *, is_only: bool) -> None:
+        packed, start, programs, private = self._packed, self._start, self._programs, ""
+        if call.items:
+            name = shown(call.items[0][0])
+            more = f" and {len(call.items) - 1:,} more" if len(call.items) > 1 else ""
+            programs.recorder.on_input(f"array task {name}" if packed.script else name + more)
+        if call.output or packed.fetch or packed.script:
+            options = {"beside_logs": is_local(call.output or ""), "is_retry": start.attempt > 1}
+            private = stack.enter_context(
+                outputs.private_folder(packed.logging_dir, f"{self._stage}-{start.rank}", **options)
+            )
+        inputs = [self._input(name, text, f"{private}/in{place}") for place, (name, text) in enumerate(call.items)]
+        draft = f"{private}/{call.output.rpartition('/')[2]}" if call.output else ""
+        values = {**call.values, "output": draft} | ({"input": inputs[0]} if len(inputs) == 1 else {})
+        variables = {"RANK": str(start.rank), "WORLD_SIZE": str(packed.world_size), "ATTEMPT": str(start.attempt)}
+        words, stdout, copy = fill_command(packed.words, values, inputs), None, None
+        if script := packed.script:
+            variables |= {**script.variables, "SLURM_ARRAY_TASK_ID": inputs[0]}
+            words = [*script.interpreter, _saved(script, private), *packed.words]
+            copy = stack.enter_context(_out_file(script.out_file, inputs[0])) if script.out_file else None
+        elif packed.stdout:
+            stdout = stack.enter_context(open(draft, "wb"))  # noqa: SIM115 - the stack closes it
+        elif packed.output and packed.output.endswith("/"):
+            os.mkdir(draft)
+        programs.execute(words, variables, private or None, stdout, copy)
+        if stdout:
+            stdout.close()
+        if call.output:
+            self._publish(draft, call.output, is_only=is_only)
+
+    def _input(self, name: str, text: str, folder: str) -> str:
+        """Note the input's version, and return what the command is given for it."""
+        packed, version = self._packed, ""
+        is_fetched = packed.fetch and "://" in text
+        if packed.has_files and (is_local(text) or is_fetched or self._start.attempt > 1):
+            if (found := local_stamp(text) if is_local(text) else outputs.stamp_of(text)) is None:
+                raise PinnedInputVanished(f"the pinned input file {name} is gone")
+            version = found
+        self._read[name] = version
+        if not is_fetched:
+            return text
+        os.mkdir(folder)
+        outputs.file_system(text).get_file(text, path := f"{folder}/{values_of(name, text)['name'] or 'input'}")
+        return path
+
+    def _publish(self, draft: str, url: str, *, is_only: bool) -> None:
+        if not (files := outputs.files_in(draft, url)):
+            self._programs.fail(State.NO_OUTPUT, "The command exited with status 0, and wrote nothing to {output}.")
+        now = round(time.time(), 3)
+        written = [
+            Written(file=locate(final), role=Role.DERIVED, at=now, finished=True, size=os.path.getsize(path))
+            for final, path in files.items()
+        ]
+        if not is_only or url not in files:  # a retry may not replace all of these, so it must know of them
+            before = [replace(each, before=outputs.stamp_of(final)) for each, final in zip(written, files, strict=True)]
+            self._receipts.save(Receipt(written=tuple(written := before)))
+        outputs.publish(draft, url, files)
+        self._written += written
+
+    def _write(self, name: str, data: bytes) -> None:
+        write_whole(self._fs, f"{self._packed.logging_dir}/{name}", data)
+
+
+def _saved(script: ArrayScript, folder: str) -> str:
+    with open(path := f"{folder}/{script.name}", "wb") as file:
+        file.write(script.text)
+    return path
+
+
+def _out_file(pattern: str, task: str) -> BinaryIO:
+    """Open the file that the script's `--output` names, with the task's own id for `%a`."""
+    names = {"A": "SLURM_ARRAY_JOB_ID", "j": "SLURM_JOB_ID", "x": "SLURM_JOB_NAME", "u": "USER", "N": "SLURMD_NODENAME"}
+    values = {letter: os.environ.get(name, "0") for letter, name in names.items()} | {"a": task, "%": "%"}
+    path = re.sub(r"%(\d*)(.)", lambda match: values.get(match[2], "0").zfill(int(match[1] or 0)), pattern)
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    return open(path, "ab", buffering=0)

@@ -1,0 +1,46 @@
+"""What a user says about a sharded command."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from os import PathLike
+from typing import Any
+
+Location = str | PathLike[str]
+
+
+@dataclass(eq=False)
+class CommandDefinition:
+    command: Sequence[Location] | str = ()
+    """Its words, with fields such as `{input}`. One string is split as a shell would, and is run by none."""
+    _: KW_ONLY
+    logging_dir: Location
+    inputs: Location | Sequence[Location] | None = None
+    """A glob, or the inputs themselves."""
+    inputs_from: Location | None = None
+    """A file with one input on each line, or `-` for standard input."""
+    tasks: int | None = None
+    sbatch: Location | None = None
+    """An array script. `command` is then its arguments."""
+    output: Location | None = None
+    stdout: bool = False
+    """The command's standard output is its output."""
+    batch: int = 1
+    fetch: bool = False
+    workers: int | None = None
+    engine: str | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+    mem_per_cpu_gb: float | None = None
+    time: str | float | None = None
+    """In minutes, or in any of Slurm's forms."""
+    partition: str | None = None
+    sbatch_args: Mapping[str, object] = field(default_factory=dict)
+    setup: str | None = None
+    """Shell text that a Slurm job runs first, such as `module load`."""
+    ranks_per_job: int = 1
+    depends: Any = None
+
+    @property
+    def counts_its_inputs(self) -> bool:
+        """Say whether its number of ranks follows from a listing."""
+        return self.tasks is None and (self.inputs_from is not None or isinstance(self.inputs, str | PathLike))

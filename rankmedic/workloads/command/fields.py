@@ -1,0 +1,53 @@
+"""Fills fields such as `{input}` into the words of a command. Pure, and needs only the standard library."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from posixpath import splitext
+from urllib.parse import unquote, urlsplit
+
+OF_INPUT = frozenset({"input", "name", "stem", "folder"})
+FIELDS = OF_INPUT | {"inputs", "rank", "world_size", "output"}
+
+_PART = re.compile(r"\{\{|\}\}|(\$?)\{([a-z_]+)\}")
+
+
+def fields_in(words: Iterable[str]) -> set[str]:
+    """Return the names in braces, known or not. An unknown `${name}` is a shell's variable, and not a mistake."""
+    parts = (match for word in words for match in _PART.finditer(word))
+    return {match[2] for match in parts if match[2] and (match[2] in FIELDS or not match[1])}
+
+
+def fill(word: str, values: Mapping[str, str]) -> str:
+    """Fill each field once, so that braces in a value stay as they are."""
+    if "{" not in word:
+        return word
+    open_braces = 0
+
+    def replacement(match: re.Match[str]) -> str:
+        nonlocal open_braces
+        if match[2]:
+            return match[1] + values[match[2]] if match[2] in values else match[0]
+        if match[0] == "}}" and not open_braces:  # as in nested JSON
+            return match[0]
+        open_braces += 1 if match[0] == "{{" else -1
+        return match[0][0]
+
+    return _PART.sub(replacement, word)
+
+
+def fill_command(words: Sequence[str], values: Mapping[str, str], inputs: Sequence[str]) -> list[str]:
+    return [each for word in words for each in (inputs if word == "{inputs}" else [fill(word, values)])]
+
+
+def values_of(name: str, text: str) -> dict[str, str]:
+    """Return the fields of one input. `name` is its path below the glob's folder, or else its line of the list."""
+    path = unquote(urlsplit(text).path) if text.startswith(("http://", "https://")) else text
+    last = path.rstrip("/").rpartition("/")[2]
+    folder = name.rpartition("/")[0] if name != text else ""
+    return {"input": text, "name": last, "stem": splitext(last)[0], "folder": folder}
+
+
+def fixed_folder(template: str) -> str:
+    """Return the folder above the first field of a path."""
+    first = next((match.start() for match in _PART.finditer(template) if match[2] in FIELDS), None)
+    return fill(template[:first].rpartition("/")[0], {})

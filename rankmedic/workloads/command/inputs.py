@@ -1,0 +1,121 @@
+"""The inputs of a command: the files that a glob matches, or the lines of a list."""
+
+import glob
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+import fsspec
+
+from rankmedic.errors import PipelineError, describe
+from rankmedic.model.limits import MAX_WORLD_SIZE
+from rankmedic.model.pins import Pin, Search
+from rankmedic.storage.folder import Folder
+from rankmedic.storage.layout import check_reachable
+from rankmedic.storage.lookup import FileLookup
+from rankmedic.text.redact import redact
+from rankmedic.text.sealing import digest, identity, is_masked, seal, shown
+
+MAX_LIST_BYTES = 512 << 20
+MAX_INPUTS = 10 * MAX_WORLD_SIZE
+
+
+class Inputs(ABC):
+    key: str
+    url: str
+    """What the names of the pin are relative to."""
+    description: str
+
+    @abstractmethod
+    def list_now(self) -> Pin: ...
+
+    @abstractmethod
+    def text_of(self, name: str) -> str:
+        """Return what the command is given for the input with this name in the pin."""
+
+
+class GlobInputs(Inputs):
+    def __init__(self, pattern: str) -> None:
+        parts = pattern.split("/")
+        fixed = next((place for place, part in enumerate(parts) if glob.has_magic(part)), len(parts))
+        self.folder = Folder.open("/".join(parts[:fixed]) or ("/" if fixed else "."))
+        check_reachable(self.folder)
+        self._glob, self._takes_folders = (
+            "/".join(parts[fixed:]).rstrip("/"),
+            pattern.endswith("/") and fixed < len(parts),
+        )
+        if not self._glob and (self.folder.info("") or {}).get("type") == "file":
+            above, _, name = self.folder.url.rpartition("/")
+            self.folder, self._glob = Folder.open(above or "/"), f"[{name[0]}]{name[1:]}"
+        self._glob = self._glob or "*"
+        self.url, self.description = self.folder.url, f"{self.folder.url}/{self._glob}{'/' * self._takes_folders}"
+        self.key = digest(self.description)
+
+    def list_now(self) -> Pin:
+        search = Search(self._glob)
+        found = FileLookup(self.folder).search(self.folder, search, folders=self._takes_folders)
+        files = dict(sorted(found.items()))
+        return Pin(redact(self.url), files, sealed_folder=seal(self.url), search=search, opaque=self._takes_folders)
+
+    def text_of(self, name: str) -> str:
+        return f"{self.url.rstrip('/')}/{name}"
+
+
+class ListedInputs(Inputs):
+    """A line may be anything, a signed URL too. The pin holds it redacted, and the real line comes from the list."""
+
+    url = description = "the list of inputs"
+
+    def __init__(self, lines: Sequence[str]) -> None:
+        if len(lines) > MAX_INPUTS:
+            raise PipelineError(f"a list may have at most {MAX_INPUTS:,} inputs")
+        whole = "\n".join(lines)
+        self._lines = lines
+        self.names = list(lines) if redact(whole) == whole else list(map(seal, lines))
+        self.key = self.content = digest("\n".join(sorted(map(shown, self.names))))
+
+    def list_now(self) -> Pin:
+        files = dict.fromkeys(self.names, "")
+        repeats = tuple(self.names) if len(files) < len(self.names) else None
+        return Pin(self.url, files, repeats, sealed_folder=self.url, opaque=True)
+
+    def text_of(self, name: str) -> str:
+        if is_masked(name):
+            found = self._masked.get(identity(name)) or self._masked.get(shown(name))
+            if found is None:
+                raise PipelineError(f"the pinned input {shown(name)} holds a secret, so it must still be in the list")
+            return found
+        return f"./{name}" if name.startswith("-") and os.path.lexists(name) else name
+
+    @cached_property
+    def _masked(self) -> dict[str, str | None]:
+        """Each line with a secret by its digest and, since signatures are renewed, by its redacted text if unique."""
+        found: dict[str, str | None] = {}
+        for name, line in zip(self.names, self._lines, strict=True):
+            if is_masked(name):
+                found[identity(name)] = line
+                found[shown(name)] = line if found.get(shown(name), line) == line else None
+        return found
+
+
+def read_list(location: str) -> list[str]:
+    """Read one input from each line, or from between NULs as `find -print0` writes them. Blank lines are left out."""
+    try:
+        if location == "-":
+            data = sys.stdin.buffer.read(MAX_LIST_BYTES + 1)
+        else:
+            with fsspec.open(location, "rb", compression="infer", expand=False) as file:
+                data = file.read(MAX_LIST_BYTES + 1)
+    except Exception as error:
+        raise PipelineError(f"cannot read the list {location}: {describe(error)}") from None
+    if len(data) > MAX_LIST_BYTES:
+        raise PipelineError(f"the list {location} is larger than {MAX_LIST_BYTES >> 20} MB")
+    text = data.decode("utf-8-sig", "surrogateescape")
+    if "\0" in text and (b"\0\n" in data or data.startswith((b"\xff\xfe", b"\xfe\xff"))):
+        raise PipelineError(f"the list {location} looks like UTF-16. Save it as UTF-8")
+    if "\0" in text:
+        return list(filter(None, text.split("\0")))
+    lines = (line.strip() for line in text.replace("\r", "\n").split("\n"))
+    return list(filter(None, lines))

@@ -1,0 +1,1 @@
+"""Executes the Python that defines a pipeline, and turns what it launches into plans."""
