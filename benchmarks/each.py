@@ -1,15 +1,26 @@
 """The cost of short commands: `rankmedic each` beside GNU parallel, HyperQueue and xargs, on two workers."""
 
 import argparse
-import shutil
 import statistics
+import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.rig import measure
 from tests.support.night import RANKMEDIC
 
 WORKERS = 2
+HYPERQUEUE = f"""
+import sys
+from hyperqueue import Job, LocalCluster
+from hyperqueue.cluster import WorkerConfig
+with LocalCluster(sys.argv[1], WorkerConfig(cores={WORKERS})) as cluster:
+    job, client = Job(), cluster.client()
+    for line in open(sys.argv[2]):
+        job.program(["/bin/true", line.strip()], stdout=None, stderr=None)
+    assert client.wait_for_jobs([client.submit(job)])
+"""
 
 
 def ours(folder, inputs):
@@ -25,18 +36,10 @@ def xargs(folder, inputs):
     return measure("xargs", "-P", WORKERS, "-n", 1, "-a", inputs, "/bin/true")
 
 
-def hq(folder, inputs):
-    """With a journal, and no output files. Its server listens on all interfaces, so it gets a network of its own."""
-    script = f"""
-        ip link set lo up
-        export HQ_SERVER_DIR={folder}/hq
-        hq server start --host 127.0.0.1 --journal {folder}/journal &
-        until hq server info; do sleep 0.02; done
-        hq worker start --cpus {WORKERS} &
-        hq submit --wait --each-line {inputs} --stdout none --stderr none /bin/true
-        status=$?; hq server stop; wait; exit $status
-    """
-    return measure("unshare", "--net", "sh", "-c", script)
+def hyperqueue(folder, inputs):
+    """It keeps no journal here. Its server listens on all interfaces, so it gets a network of its own."""
+    isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up; exec "$@"', "sh"]
+    return measure(*isolated, sys.executable, "-c", HYPERQUEUE, folder, inputs)
 
 
 def main():
@@ -56,7 +59,7 @@ def main():
         print(f"10,000: {small.seconds:.1f} s, {small.megabytes:.0f} MB. ", end="")
         print(f"100,000: {large.seconds:.1f} s, {large.megabytes:.0f} MB, {large.seconds / small.seconds:.1f} times")
         return
-    tools = [ours, *(tool for tool in (parallel, hq, xargs) if shutil.which(tool.__name__))]
+    tools = [ours, parallel, xargs, *([hyperqueue] if find_spec("hyperqueue") else [])]
     rounds = [[once(tool, options.commands).seconds for tool in tools] for _ in range(options.repeats)]
     medians = list(map(statistics.median, zip(*rounds, strict=True)))
     for tool, seconds in zip(tools, medians, strict=True):

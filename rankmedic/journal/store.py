@@ -1,4 +1,4 @@
-"""Reads and writes a journal. Object stores cannot append, so events go into small files, rewritten until full."""
+"""Reads and writes a journal. Events go into small files, which an object store must rewrite until they are full."""
 
 import json
 import re
@@ -112,11 +112,14 @@ class JournalReader:
         files = {name: at for name, at in self._folder.files("rankmedic/events").items() if _SEGMENT.fullmatch(name)}
         newest = {name.partition(".")[0]: name for name in sorted(files)}
         # Some stores give whole seconds, so a file that may still grow is read again whatever its time.
-        growing = {name for name in newest.values() if files[name] >= max(files.values()) - 1}
+        latest = max(files.values(), default=0)
+        growing = {name for name in newest.values() if files[name] >= latest - 1}
         changed = sorted(name for name, at in files.items() if name in growing or self._taken.get(name, (-1,))[0] != at)
         contents = concurrently(lambda name: self._folder.read(f"rankmedic/events/{name}"), changed, width=16)
         for name, data in zip(changed, contents, strict=True):
             lines, invocation = (data or b"").splitlines(), name.partition(".")[0]
+            if name == newest[invocation] and len(lines) > 1 and not (data or b"").endswith(b"\n"):
+                lines.pop()  # it is being appended, and nothing has acted on it yet
             where = f"{self._folder.url}/rankmedic/events/{name}"
             try:
                 run = versioned(lines[0], where)["run"]
@@ -150,7 +153,7 @@ class Journal:
         self.invocation = f"{number:05d}-{secrets.token_hex(4)}"
         self._segment = 1
         self._lines: list[bytes] = []
-        self._stored = 0
+        self._stored = self._size = 0
 
     def record(self, event: Event) -> None:
         """The ledger has it at once, and storage after the next `flush`."""
@@ -161,8 +164,13 @@ class Journal:
     def flush(self) -> None:
         if self._stored == len(self._lines):
             return
-        data = b"\n".join([json.dumps({"version": VERSION, "run": self.run}).encode(), *self._lines, b""])
-        self.folder.write(f"rankmedic/events/{self.invocation}.{self._segment:06d}.jsonl", data)
-        if len(data) >= SEGMENT_BYTES:
+        name, added = f"rankmedic/events/{self.invocation}.{self._segment:06d}.jsonl", self._lines[self._stored :]
+        tail = b"\n".join([*added, b""])
+        if not (self._stored and self.folder.append(name, tail, self._size)):
+            header = json.dumps({"version": VERSION, "run": self.run}).encode()
+            self.folder.write(name, whole := b"\n".join([header, *self._lines, b""]))
+            self._size = len(whole) - len(tail)
+        self._size += len(tail)
+        if self._size >= SEGMENT_BYTES:
             self._segment, self._lines = self._segment + 1, []
         self._stored = len(self._lines)

@@ -1,12 +1,10 @@
 """Single files on any fsspec file system. Ranks use this too, so it needs nothing but fsspec."""
 
 import os
-import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 from fsspec.implementations.local import LocalFileSystem
@@ -72,11 +70,26 @@ def write_whole(fs: Any, path: str, data: bytes, *, replace: bool = True) -> Non
             if replace or not fs.exists(path):
                 raise
         return
-    draft = Path(path).with_name(f".{uuid.uuid4().hex}.tmp")
-    draft.parent.mkdir(parents=True, exist_ok=True)
+    folder = os.path.dirname(path)
+    draft = f"{folder}/.{os.urandom(16).hex()}.tmp"
     try:
-        draft.write_bytes(data)
+        try:
+            _write(draft, data)
+        except FileNotFoundError:
+            os.makedirs(folder, exist_ok=True)
+            _write(draft, data)
+        if replace:
+            os.replace(draft, path)
+            return
         with suppress(FileExistsError):
-            (os.replace if replace else os.link)(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+            os.link(draft, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise
+    os.unlink(draft)
+
+
+def _write(path: str, data: bytes) -> None:
+    with open(path, "wb") as file:
+        file.write(data)

@@ -136,6 +136,13 @@ class Folder:
         """Readers see all of the file or none of it. Without `replace`, a file that is there already stays."""
         self.patiently(f"write {self.url}/{name}", lambda: write_whole(self.fs, self.path(name), data, replace=replace))
 
+    def append(self, name: str, data: bytes, size: int) -> bool:
+        """Add to a file on a disk, if it has this size. Otherwise return False, and the caller writes all of it."""
+        if self.is_local:
+            with suppress(OSError), open(self.path(name), "ab", buffering=0) as file:
+                return file.tell() == size and file.write(data) == len(data)
+        return False
+
     def remove(self, name: str) -> None:
         self._call("remove", name, lambda: self.fs.rm_file(self.path(name)))
 
