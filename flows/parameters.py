@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 from rankmedic.app.request import Request
 from rankmedic.errors import RankmedicError
+from rankmedic.model.policy import Policy
 
 
 def date_in(timezone: str, moment: datetime) -> date:
@@ -20,7 +21,7 @@ def date_in(timezone: str, moment: datetime) -> date:
 def request_of(parameters: Mapping[str, Any], scheduled: datetime) -> Request:
     """`scheduled` stays the same when a flow run starts late or is retried, so that night finds its folder again."""
     given = {name: value for name, value in parameters.items() if value is not None}
-    stated = {name: given[name] for name in ("backoff", "max_retries", "stall_timeout") if name in given}
+    stated = {name: given[name] for name in Policy.model_fields if name in given}
     given |= {
         "policy": {**given.get("policy", {}), **stated},
         "args": tuple(map(str, given.get("args", ()))),

@@ -58,6 +58,7 @@ def run_pipeline(
     backoff: float | None = None,
     max_retries: int | None = None,
     stall_timeout: float | None = None,
+    skip_bad_documents: int | None = None,
     policy: dict[str, Any] | None = None,
     spec: str | None = None,
     ranks: str | None = None,
@@ -81,6 +82,7 @@ def run_pipeline(
         backoff: Seconds before a rank's first retry.
         max_retries: Retries of one rank for failures that pass.
         stall_timeout: Seconds of no sign of life that end a rank.
+        skip_bad_documents: Leave out up to so many documents that fail a step for good.
         policy: Any other fields of the retry policy.
         spec: A spec file whose entries go before the built-in ones.
         ranks: Run only these, as in 0-3,7 or, of the second stage, 2:0-3,7.

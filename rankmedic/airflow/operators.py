@@ -51,7 +51,8 @@ class _CommandOperator(BaseOperator):  # type: ignore[misc]
     ) -> dict[str, Any]:
         """Run the command, with its log going to the task's, and push the summary of its report."""
         given = {"spec": self.spec, "history": self.history, **options}
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value is not None]
+        stated = {name.replace("_", "-"): value for name, value in given.items() if value is not None}
+        flags = [f"--{name}" + f"={v}" * (v is not True) for name, v in stated.items() if v is not False]
         with ExitStack() as stack:
             if self.aws_conn_id:
                 access = s3_access(BaseHook.get_connection(self.aws_conn_id))
@@ -131,17 +132,18 @@ class RunPipelineOperator(_CommandOperator):
         report_name: str | None = None,
         redo: str | None = None,
         strict: bool = False,
+        skip_bad_documents: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.pipeline, self.pipeline_params, self.scheduled_date = pipeline, pipeline_params, scheduled_date
         self.policy, self.ranks, self.report_name = policy, ranks, report_name
-        self.args, self.redo, self.strict = args, redo, strict
+        self.args, self.redo, self.strict, self.skip_bad_documents = args, redo, strict, skip_bad_documents
 
     def execute(self, context: Any) -> dict[str, Any]:
         params = [f"--param={key}={value}" for key, value in (self.pipeline_params or {}).items()]
         options = {"scheduled_date": self.scheduled_date, "ranks": self.ranks, "name": self.report_name}
-        options["redo"] = self.redo or None
+        options |= {"redo": self.redo or None, "skip_bad_documents": str(self.skip_bad_documents or "") or None}
         report = self._report(
             context,
             ["run", self.pipeline, "--no-prefect", *params, *["--strict"] * self.strict],

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def previewed(request: Request, plan: PlanMaker | None = None) -> Preview:
-    with ExitStack() as stack, request.prepared(_blocks(request, stack), plan) as prepared:
+    with ExitStack() as stack, request.prepared(blocks_for(request, stack), plan) as prepared:
         return preview(prepared.run)
 
 
@@ -41,7 +41,7 @@ def supervised(
     """
     with ExitStack() as whole:
         with meanwhile(), ExitStack() as orchestrator:
-            blocks = _blocks(request, orchestrator)
+            blocks = blocks_for(request, orchestrator)
             try:
                 prepared = whole.enter_context(request.prepared(blocks, plan))
             except ScriptError as error:
@@ -60,7 +60,7 @@ def supervised(
         raise prepared.run.error
 
 
-def _blocks(request: Request, stack: ExitStack) -> Blocks | None:
+def blocks_for(request: Request, stack: ExitStack) -> Blocks | None:
     if not request.uses_blocks:
         return None
     stack.enter_context(prefect_api())

@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -84,28 +84,44 @@ class Request:
 
     def command(self) -> str:
         """Return the command that runs the same pipeline in the same way, less the script's own arguments."""
-        words = ["rankmedic", *(self.typed or ("run", self.pipeline))]
+        named = ("spec", "history", "name", "slack_block", "storage_block", "policy_block")
+        options = {**self.policy, **{name: getattr(self, name) for name in named}, "strict": self.strict}
+        return self._command(self.typed or ("run", self.pipeline), options)
+
+    def replay_command(self) -> str:
+        return self._command(("replay", self.pipeline), {"storage_block": self.storage_block})
+
+    def _command(self, beginning: Sequence[str], options: Mapping[str, object]) -> str:
+        words = ["rankmedic", *beginning]
         for key, value in self.params.items():
             words += ["--param", f"{key}={value}"]
-        named = ("spec", "history", "name", "slack_block", "storage_block", "policy_block")
-        for option, value in {**self.policy, **{name: getattr(self, name) for name in named}}.items():
-            if value is not None:
-                words += [f"--{option.replace('_', '-')}", f"{value:g}" if isinstance(value, float) else str(value)]
-        return redact(shlex.join([*words, *["--strict"] * self.strict]))
+        for option, value in options.items():
+            if value is not None and value is not False:
+                text = f"{value:g}" if isinstance(value, float) else str(value)
+                words += [f"--{option.replace('_', '-')}", *([] if value is True else [text])]
+        return redact(shlex.join(words))
+
+    @contextmanager
+    def storage_access(self, blocks: Blocks | None) -> Iterator[Callable[[], Mapping[str, str | None]]]:
+        """Put the storage block's credentials in force, and yield a function that gives them as variables."""
+        if not (blocks and self.storage_block):
+            yield dict
+            return
+        with s3_credentials(self.storage_block, partial(blocks.s3_access, self.storage_block)) as credentials:
+            forget_clients()
+            try:
+                yield credentials
+            finally:
+                forget_clients()
 
     @contextmanager
     def prepared(self, blocks: Blocks | None = None, plan: Callable[[], Plan] | None = None) -> Iterator[Prepared]:
         """Load the pipeline, unless `plan` gives it, and check its folders. Named blocks are read through `blocks`."""
         with ExitStack() as stack:
             policy = Policy()
-            credentials: Callable[[], Mapping[str, str | None]] = dict
             if blocks and self.policy_block:
                 policy = blocks.retry_policy(self.policy_block)
-            if blocks and self.storage_block:
-                fetch = partial(blocks.s3_access, self.storage_block)
-                credentials = stack.enter_context(s3_credentials(self.storage_block, fetch))
-                forget_clients()
-                stack.callback(forget_clients)
+            credentials = stack.enter_context(self.storage_access(blocks))
             slack = blocks.slack_settings(self.slack_block) if blocks else SlackSettings.from_environment()
             policy = make_policy(policy, self.policy)
             settings = Settings(
@@ -122,7 +138,10 @@ class Request:
             loaded = plan() if plan else load_plan(self.pipeline, self.params, self.scheduled_date, self.filled_args)
             if plan is None or self.typed:
                 tail = shlex.join(["--", *redact_words(self.filled_args)]) if self.args else ""
-                settings = replace(settings, command=replace(self, params=loaded.params).command(), command_tail=tail)
+                exact = replace(self, params=loaded.params)
+                settings = replace(
+                    settings, command=exact.command(), replay_command=exact.replay_command(), command_tail=tail
+                )
             yield Prepared(Run(loaded, replace(settings, history=_history(self.history))), slack)
 
 

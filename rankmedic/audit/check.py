@@ -4,7 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from rankmedic.audit.documents import check_counts, check_losses, check_positions, total_documents, total_files
+from rankmedic.audit.documents import (
+    check_counts,
+    check_losses,
+    check_positions,
+    check_skips,
+    total_documents,
+    total_files,
+)
 from rankmedic.audit.inputs import InputCheck, stamps_now
 from rankmedic.audit.leftovers import Fate, Leftover
 from rankmedic.audit.outputs import absent_keys, check_outputs, check_sharing, checkable
@@ -83,6 +90,7 @@ class Audit:
             *check_remains(stage, self._fates(stage, remains, listed)),
             *check_appends(stage),
             *check_losses(stage),
+            *check_skips(stage),
             *(() if stale else (*check_positions(stage), *self._check_inputs(stage))),
             *check_counts(stage, total),
             *check_setups(stage, setup),

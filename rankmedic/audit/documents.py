@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from rankmedic.audit.outliers import far_from_siblings
 from rankmedic.audit.records import StageRecords
+from rankmedic.journal.skips import as_culprits, skips_in
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.receipts import Documents, Receipt, Sequence
 from rankmedic.text.ranges import name_ranks
@@ -44,6 +45,16 @@ def check_losses(stage: StageRecords) -> Iterator[Alert]:
     if files := tuple(file for each in skipped.values() for file in each):
         text = f"The reader skipped corrupt input in {count(len(files), 'file')}, so {name_ranks(skipped)} completed"
         yield stage.alert(AlertKind.INPUT_SKIPPED, f"{text} without some documents: {some(files)}.", skipped)
+
+
+def check_skips(stage: StageRecords) -> Iterator[Alert]:
+    """Count the documents that the completed ranks left out, by their receipts, and name them from the journal."""
+    skips = skips_in(stage.ledger, stage.completed, ())
+    if named := [str(each) for rank in sorted(skips) for each in as_culprits(stage.ledger, rank, skips[rank])]:
+        number = sum(receipt.left_out for receipt in stage.remarkable.values()) or len(named)
+        text = f"{count(number, 'document')} left out with --skip-bad-documents: {'; '.join(named[:3])}"
+        more = f"; and {len(named) - 3:,} more, which --json lists" if len(named) > 3 else ""
+        yield stage.alert(AlertKind.DOCUMENTS_SKIPPED, f"{text}{more}.", skips)
 
 
 def check_positions(stage: StageRecords) -> Iterator[Alert]:

@@ -63,7 +63,9 @@ class StageRecords:
     def remarkable(self) -> Mapping[int, Receipt]:
         """The few of those receipts that tell of more than files read and written."""
         every = self.checked.items()
-        return SpillMap((rank, r) for rank, r in every if r.losses or r.skipped or r.sequences or r.removed)
+        return SpillMap(
+            (rank, r) for rank, r in every if r.losses or r.skipped or r.sequences or r.removed or r.left_out
+        )
 
     @cached_property
     def outputs(self) -> Mapping[str, list[tuple[int, Written]]]:

@@ -18,6 +18,8 @@ POLICY_OPTIONS = {
     "rank_timeout": "end an attempt that takes longer than this",
     "run_timeout": "stop the run after this long",
     "breaker": "halt a stage whose first N ranks all fail for one permanent cause (default 10; 0 for never)",
+    "skip_bad_documents": "leave out up to N documents in the whole run that fail a step for good (default 0)",
+    "store_skipped_documents": "keep a copy of those in the logging folder",
     "max_memory_factor": "on Slurm and Ray, raise a rank's memory to at most this multiple (default 4)",
     "max_time_factor": "on Slurm and Ray, raise a rank's time limit to at most this multiple (default 4)",
     "scheduler_patience": "wait this long for a silent Slurm, or for Ray to get a node that fits (default 3600)",
@@ -26,7 +28,7 @@ POLICY_OPTIONS = {
     "parent_grace": "wait this long for other machines to take up their share of a parent stage (default 60)",
     "parent_timeout": "wait this long for them to finish it (default 86400)",
 }
-_COUNTS = ("max_retries", "max_unknown_retries", "breaker")
+_COUNTS = ("max_retries", "max_unknown_retries", "breaker", "skip_bad_documents")
 _STRICT = "exit 1 on any alert, not only on a certain one"
 _HISTORY = "a folder of earlier nights to report on and learn from"
 
@@ -74,14 +76,20 @@ def parser() -> argparse.ArgumentParser:
 
     run = command("run", "run:run", "run a pipeline, retry the ranks that can recover, and report", "spec", "json")
     run.usage = "%(prog)s (SCRIPT.py | -m MODULE | FILE.py:NAME) [options] [-- ARGS...]"
-    run.add_argument(
-        "pipeline",
-        nargs="?",
-        metavar="SCRIPT.py | FILE.py:NAME",
-        help="a script to run with the ARGS after --; or an executor in a file, or a function that returns one",
-    )
-    run.add_argument("-m", dest="module", metavar="MODULE", help="run a module as the script, as `python -m` does")
-    run.add_argument("--param", action="append", default=[], metavar="K=V", help="an argument for that function")
+    replay = command("replay", "replay:replay", "run the document that a rank failed on through the steps, here")
+    for sub in (run, replay):
+        sub.add_argument(
+            "pipeline",
+            nargs="?",
+            metavar="SCRIPT.py | FILE.py:NAME",
+            help="a script to run with the ARGS after --; or an executor in a file, or a function that returns one",
+        )
+        sub.add_argument("-m", dest="module", metavar="MODULE", help="a module as the script, as in `python -m`")
+        sub.add_argument("--param", action="append", default=[], metavar="K=V", help="an argument for that function")
+    replay.add_argument("--rank", required=True, metavar="N", help="the failed rank or, with its stage, as in 2:7")
+    replay.add_argument("--pdb", action="store_true", help="open the debugger where the step raises")
+    replay.add_argument("--scheduled-date", type=date.fromisoformat, metavar="YYYY-MM-DD", help="(default today)")
+    replay.add_argument("--storage-block", metavar="NAME", help="a Prefect block with S3 settings")
     _add_supervision_options(run)
 
     _add_each_options(command("each", "each:each", "do the same for any sharded command", "spec", "json"))
@@ -160,7 +168,9 @@ def _add_supervision_options(command: argparse.ArgumentParser) -> None:
     limits = command.add_argument_group("policy")
     for name, text in POLICY_OPTIONS.items():
         kind, unit = (int, "N") if name in _COUNTS else (float, "X" if name.endswith("factor") else "S")
-        limits.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=unit, help=text)
+        how: dict[str, Any] = {"type": kind, "metavar": unit}
+        how = {"action": "store_true", "default": None} if name == "store_skipped_documents" else how
+        limits.add_argument(f"--{name.replace('_', '-')}", help=text, **how)
     blocks = command.add_argument_group(
         "Prefect blocks, in place of the SLACK_* and AWS_* variables and the policy options"
     )
@@ -206,7 +216,7 @@ def _add_each_options(each: argparse.ArgumentParser) -> None:
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """What follows `--` in a command that runs something is that program's, and is not looked at."""
     words = list(argv)
-    end = words.index("--") if "--" in words and words[0] in ("run", "each") else len(words)
+    end = words.index("--") if "--" in words and words[0] in ("run", "each", "replay") else len(words)
     arguments, unknown = parser().parse_known_args(words[:end])
     if unknown:
         hints = {"run": ". Those of your script go after --", "each": ". Quote a glob, and put the command after --"}

@@ -21,6 +21,11 @@ from rankmedic.text.words import count
 
 
 def run(arguments: Namespace) -> int:
+    return carry_out(arguments, request_from(arguments, **pipeline_from(arguments)))
+
+
+def pipeline_from(arguments: Namespace) -> dict[str, Any]:
+    """Return the fields of a request that say which pipeline it is."""
     if bad := next((text for text in arguments.param if not text.partition("=")[1]), None):
         raise RankmedicError(f"--param takes KEY=VALUE, not {bad!r}")
     args = list(arguments.after_dashes)
@@ -28,7 +33,7 @@ def run(arguments: Namespace) -> int:
     if len(targets) != 1:
         raise RankmedicError("name one pipeline: SCRIPT.py, -m MODULE or FILE.py:NAME (see `rankmedic run --help`)")
     params = {key.strip(): value for key, _, value in (text.partition("=") for text in arguments.param)}
-    return carry_out(arguments, request_from(arguments, pipeline=targets[0], params=params, args=tuple(args)))
+    return {"pipeline": targets[0], "params": params, "args": tuple(args)}
 
 
 def request_from(arguments: Namespace, **fields: Any) -> Request:

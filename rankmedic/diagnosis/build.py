@@ -8,6 +8,8 @@ from rankmedic.diagnosis.state import Failure, RankStatus
 from rankmedic.diagnosis.steps import steps_in_journal
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import Ledger, failures
+from rankmedic.journal.skips import as_culprits, skips_in
+from rankmedic.model.culprits import Culprit
 from rankmedic.model.messages import Heartbeat
 from rankmedic.model.report import Group, RankDecision, RankState, Recovery, StageReport
 from rankmedic.storage.layout import SET_ASIDE
@@ -32,7 +34,7 @@ def build_stage(
     groups = _Groups()
     for rank, status in statuses:
         if isinstance(status, Failure):
-            groups.add(rank, status)
+            groups.add(rank, status, as_culprits(ledger, rank, status.suspects))
         else:
             states[status].append(rank)
     eventful = sorted(ledger.attempts.eventful.items())
@@ -43,11 +45,13 @@ def build_stage(
     if moved := sum((log.set_aside for log in logs), Counter[int]()):
         left = f"{count(moved.total(), 'file')} that earlier attempts of {name_ranks(moved)} left"
         decisions.append(f"Moved {left} to {logging_dir}/{SET_ASIDE}/.")
+    skips = skips_in(ledger, completed, runs)
     stage = StageReport(
         logging_dir=logging_dir,
         world_size=world_size,
         completed=len(completed),
-        groups=groups.largest_first(),
+        groups=tuple(_with_advice(group, len(completed)) for group in groups.largest_first()),
+        skipped=tuple(each for rank in sorted(skips) for each in as_culprits(ledger, rank, skips[rank])),
         recovered=tuple(recovered),
         recoveries=_recoveries(recovered),
         warnings=tuple(dict.fromkeys(text for log in logs for text in log.warnings)),
@@ -70,10 +74,12 @@ class _Groups:
         self._first: dict[str, tuple[int, Failure]] = {}
         self._ranks: dict[str, list[int]] = defaultdict(list)
         self._files: dict[str, dict[str, None]] = defaultdict(dict)
+        self._culprits: dict[str, list[Culprit]] = defaultdict(list)
         self._attempts: dict[str, int] = defaultdict(int)
 
-    def add(self, rank: int, failure: Failure) -> None:
+    def add(self, rank: int, failure: Failure, culprits: Iterable[Culprit]) -> None:
         key = failure.verdict.signature
+        self._culprits[key] += culprits
         if key not in self._first or rank < self._first[key][0]:
             self._first[key] = rank, failure
         self._ranks[key].append(rank)
@@ -89,10 +95,24 @@ class _Groups:
                 attempts=self._attempts[key] or None,
                 decision=failure.decision,
                 input_files=tuple(self._files[key]),
+                culprits=tuple(sorted(self._culprits[key], key=lambda culprit: culprit.rank)),
             )
             for key, (_, failure) in self._first.items()
         )
         return tuple(sorted(groups, key=lambda group: (-len(group.ranks), group.ranks[0])))
+
+
+def _with_advice(group: Group, completed: int) -> Group:
+    """Say so if the failure looks like that of a few documents, and not of the step as such."""
+    is_theirs = group.causer in ("CODE", "DATA", "UNKNOWN") and len(group.culprits) == len(group.ranks) <= completed
+    if not is_theirs or group.phrase == "MISSING_INPUT":
+        return group
+    who = "It failed on one document" if len(group.ranks) == 1 else "Each of them failed on one document"
+    return replace(
+        group,
+        reason=f"{group.reason} {who}, while {count(completed, 'other rank')} passed the same step.",
+        solution=f"{group.solution} To finish without such documents, run again with --skip-bad-documents N.".lstrip(),
+    )
 
 
 def _recoveries(recovered: Mapping[int, Sequence[Attempt]]) -> tuple[Recovery, ...]:

@@ -6,6 +6,8 @@ from enum import Enum, auto
 
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import failures
+from rankmedic.journal.skips import suspects_of
+from rankmedic.model.culprits import Suspect
 from rankmedic.model.events import Result
 from rankmedic.model.report import RankState
 from rankmedic.model.verdict import Verdict
@@ -28,6 +30,7 @@ class Failure:
     input_file: str | None = None
     attempts: int | None = None
     decision: str | None = None
+    suspects: tuple[Suspect, ...] = ()
 
 
 RankStatus = Failure | RankState
@@ -62,6 +65,7 @@ def rank_status(attempts: Sequence[Attempt], *, supervised: bool, queued: bool, 
             last.ended.progress.input_file if last.ended and last.ended.progress else None,
             len(failures(attempts)),
             last.judged.decision.reason if phase is Phase.GIVEN_UP else "The run stopped before its next attempt.",
+            suspects_of(last)[:1],
         )
     if supervised:
         return RankState.RUNNING if phase is Phase.UNDER_WAY and not queued else RankState.WAITING

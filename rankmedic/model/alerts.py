@@ -11,6 +11,7 @@ class AlertKind(StrEnum):
     OUTPUT_LEFT_OVER = "output_left_over"
     OUTPUT_APPENDED = "output_appended"
     DOCUMENTS_LOST = "documents_lost"
+    DOCUMENTS_SKIPPED = "documents_skipped"
     INPUT_UNREAD = "input_unread"
     INPUT_DOUBLED = "input_doubled"
     POSITIONS_DIFFER = "positions_differ"

@@ -26,6 +26,10 @@ class Decision:
     reason: str
     wait: float = 0
     resources: Resources = Resources()
+    skips: bool = False
+    """The documents that the attempt failed on are left out from here on."""
+    narrows: bool = False
+    """The next attempt only tries the documents of a window singly."""
 
 
 class Result(StrEnum):

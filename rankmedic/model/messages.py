@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from rankmedic.model.culprits import Place, Suspect
+
 HEARTBEAT_SECONDS = 5.0
 HEARTBEAT_LOG_BYTES = 4096
 
@@ -24,6 +26,7 @@ class Job:
     steps: int = 0
     dropped: frozenset[str] = frozenset()
     """The keys of the input files to leave out."""
+    stores_skipped: bool = False
     stall_timeout: float | None = None
     rank_timeout: float | None = None
     start_delay: float = 0
@@ -50,6 +53,12 @@ class Start:
     node_rank: int = -1
     timeout: float | None = None
     items: tuple[Item, ...] = ()
+    skips: tuple[Place, ...] = ()
+    """The documents to leave out."""
+    scouts: int = 0
+    """After an exception on one document, go on to find so many more like it before failing."""
+    trial: tuple[int, tuple[tuple[str, int, int], ...]] | None = None
+    """Do not run the rank. Give this step these spans of documents singly, to see which one it fails on."""
 
 
 class StepStatus(StrEnum):
@@ -82,6 +91,8 @@ class Progress:
     outputs: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
     """Attempts that left no receipt have their output and their corrupt input files here."""
+    suspects: tuple[Suspect, ...] = ()
+    """What a failed or stuck attempt was on, and then any other documents that it found to fail alike."""
 
     @property
     def documents(self) -> int:
@@ -104,6 +115,8 @@ class State(StrEnum):
     LOST = "LOST"
     EXITED_EARLY = "EXITED_EARLY"
     NO_OUTPUT = "NO_OUTPUT"
+    TRIAL_PASSED = "TRIAL_PASSED"
+    """No document of a window failed by itself."""
     STOPPED = "STOPPED"
     KILLED_AT_SAME_POINT = "KILLED_AT_SAME_POINT"
     CANCELLED = "CANCELLED"

@@ -27,6 +27,13 @@ class PolicyFields(BaseModel):
     breaker: int = Field(
         default=10, ge=0, le=10_000, description="Like permanent failures that halt a stage. 0 is never."
     )
+    skip_bad_documents: int = Field(
+        default=0,
+        ge=0,
+        le=10_000,
+        description="Documents that the whole run may leave out, if they fail a step for good.",
+    )
+    store_skipped_documents: bool = Field(default=False, description="Keep a copy of them in the logging folder.")
     max_memory_factor: float = Field(default=4, ge=1, le=64, description="How far a rank's memory may be multiplied.")
     max_time_factor: float = Field(default=4, ge=1, le=64, description="How far a rank's time may be multiplied.")
     scheduler_patience: _Seconds = Field(

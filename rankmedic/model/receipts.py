@@ -115,5 +115,7 @@ class Receipt:
     sequences: tuple[Sequence, ...] = ()
     skipped: tuple[str, ...] = ()
     """Input files of which the reader left out corrupt parts. Redacted."""
+    left_out: int = 0
+    """How many documents it skipped on the supervisor's order."""
     losses: tuple[str, ...] = ()
     """Sentences on documents that are known to be lost although the attempt succeeded."""

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from rankmedic.model.alerts import Alert, AlertKind
+from rankmedic.model.culprits import Culprit
 from rankmedic.model.messages import StepStatus
 from rankmedic.model.receipts import Documents
 from rankmedic.model.verdict import Verdict
@@ -46,6 +47,9 @@ class Group(Verdict):
     input_files: tuple[str, ...] = ()
     history: str | None = None
     """What became of this kind on earlier nights."""
+    culprits: tuple[Culprit, ...] = ()
+    replay: str | None = None
+    """The command that runs the first of those documents again."""
 
     @classmethod
     def of(cls, verdict: Verdict, **more: Any) -> "Group":
@@ -116,6 +120,7 @@ class StageReport:
     findings: tuple[str, ...] = ()
     """What the failures have in common."""
     steps: tuple[StepRow, ...] = ()
+    skipped: tuple[Culprit, ...] = ()
     documents: Documents = Documents()
     """Over the completed ranks."""
     usual_documents: Documents = Documents()

@@ -42,6 +42,7 @@ _ALERTS = {
     AlertKind.OUTPUT_LEFT_OVER: "a failed attempt left output",
     AlertKind.OUTPUT_APPENDED: "a retry appended to its output",
     AlertKind.DOCUMENTS_LOST: "documents were lost",
+    AlertKind.DOCUMENTS_SKIPPED: "bad documents were skipped",
     AlertKind.INPUT_UNREAD: "input was not read",
     AlertKind.INPUT_DOUBLED: "input was read twice",
     AlertKind.POSITIONS_DIFFER: "deduplication dropped the wrong documents",
@@ -125,10 +126,16 @@ def files_line(stage: StageReport) -> str | None:
     return ", ".join(filter(None, parts)) or None
 
 
-def inputs_line(group: Group) -> str | None:
-    """Name the inputs of a group's ranks, since its excerpt shows only the first."""
-    more = f", and those of {count(len(group.ranks) - 10, 'more rank')}" if len(group.input_files) > 10 else ""
-    return f"Inputs: {', '.join(group.input_files[:10])}{more}" if len(group.input_files) > 1 else None
+def whereabouts(group: Group, limit: int = 5) -> Iterator[str]:
+    """Yield the documents or else the inputs that a group's ranks failed on, since its excerpt shows only the first."""
+    yield from (f"Document: {culprit}" for culprit in group.culprits[:limit])
+    if len(group.culprits) > limit:
+        yield f"--json has the documents of {count(len(group.culprits) - limit, 'more rank')}."
+    if len(group.input_files) > 1 and not group.culprits:
+        is_all = len(group.input_files) <= 2 * limit
+        yield f"Inputs: {', '.join(group.input_files[: 2 * limit])}{'' if is_all else ' and more'}"
+    if group.replay:
+        yield f"To replay it: {group.replay}"
 
 
 def group_title(group: Group, limit: int | None = 20) -> str:

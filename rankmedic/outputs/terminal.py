@@ -54,8 +54,7 @@ def group_lines(group: Group, title: str | None = None) -> Iterator[Text]:
     yield line(title or phrasing.group_title(group), "bold red")
     yield line(f"  {group.reason} {phrasing.outlook(group)}")
     yield from excerpt_lines(group.excerpt)
-    if inputs := phrasing.inputs_line(group):
-        yield line(f"  {inputs}")
+    yield from (line(f"  {text}") for text in phrasing.whereabouts(group))
     if group.solution:
         yield line(f"  For {phrasing.owner(group)}: ", "bold") + line(group.solution)
 

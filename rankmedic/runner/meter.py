@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from time import monotonic
 from typing import Any
 
+from rankmedic.model.culprits import Suspect
 from rankmedic.model.messages import StepCount, StepStatus
+from rankmedic.runner.trail import Holding, Trail
 
 # The cells of one step. Calling a step and pulling from it are timed apart, because only the pulls happen inside the
 # next step's time. A "since" cell holds the start of a call or pull that is under way.
@@ -19,6 +21,10 @@ class Meter:
     def __init__(self, steps: int) -> None:
         cells = memoryview(mmap.mmap(-1, 8 * _CELLS * max(steps, 1))).cast("d")
         self._steps = [cells[step * _CELLS : (step + 1) * _CELLS] for step in range(steps)]
+        self.trail = Trail(steps)
+        self.note: Callable[[object], None] = lambda fact: None
+        """Tells the fork server of a `Suspect` or a `State`."""
+        self._ticks = memoryview(mmap.mmap(-1, 8)).cast("q")
         self.at_next_document: list[Callable[[], None]] = []
         """Each is called once, when some step next passes a document on."""
 
@@ -31,14 +37,43 @@ class Meter:
     def wrap(self, pipeline: Iterable[Any], on_start: Callable[[], None]) -> list[Any]:
         """The steps, metered. `on_start` is called before the first, once datatrove has opened the rank's log."""
         wrapped = []
-        for step, cells in zip(pipeline, self._steps, strict=True):
+        for place, (step, cells) in enumerate(zip(pipeline, self._steps, strict=False)):
             if callable(step):
-                wrapped.append(_Metered(step, cells, self, on_start))
+                wrapped.append(_Metered(step, place, cells, self, on_start))
                 on_start = _nothing
             else:
                 wrapped.append(step)
                 cells[_YIELDED], cells[_STATUS] = len(step), _SUCCESS
         return wrapped
+
+    def tick(self) -> None:
+        """Count progress that no step's output shows."""
+        self._ticks[0] += 1
+
+    @property
+    def moved(self) -> tuple[float, ...]:
+        """Changes whenever a document moves."""
+        return (self._ticks[0], *(cells[_YIELDED] for cells in self._steps))
+
+    def holds_a_document(self) -> bool:
+        """Say whether the step at work owes a document. Sorting what it took, once its input has ended, is no debt."""
+        place, taken = self.position()
+        holding = self.trail.holding[place] if taken else None
+        if holding is None or self._steps[place - 1][_STATUS] != _SUCCESS:
+            return bool(taken) and any(self._steps[place][cell] for cell in (_CALL_SINCE, _PULL_SINCE))
+        is_behind = self.trail.passed_on[place] < self.trail.passed_on[place - 1] and holding != Holding.ONE
+        return holding == Holding.UNTIL_DONE or (is_behind and bool(self._steps[place][_PULL_SINCE]))
+
+    def suspect(self, held: float = 0, place: int | None = None) -> Suspect | None:
+        """Return what a step holds: by default the one that failed, or else the one at work."""
+        failed = (place for place, cells in enumerate(self._steps) if cells[_STATUS] == _ERROR)
+        if not (place := next(failed, self.position()[0]) if place is None else place):
+            return None
+        before = self._steps[place - 1]
+        return self.trail.suspect(place, int(before[_YIELDED]), input_has_ended=before[_STATUS] == _SUCCESS, held=held)
+
+    def has_failed_before(self, place: int) -> bool:
+        return any(cells[_STATUS] == _ERROR for cells in self._steps[:place])
 
     def blame(self, cells: "memoryview[float]") -> None:
         """An exception passes through every later step. The first to see it raised it."""
@@ -72,8 +107,10 @@ def _nothing() -> None:
 class _Metered:
     """Looks to datatrove like the step itself: the same name in the log, and the same stats."""
 
-    def __init__(self, step: Any, cells: "memoryview[float]", meter: Meter, on_start: Callable[[], None]) -> None:
-        self._step, self._cells, self._meter, self._on_start = step, cells, meter, on_start
+    def __init__(
+        self, step: Any, place: int, cells: "memoryview[float]", meter: Meter, on_start: Callable[[], None]
+    ) -> None:
+        self._step, self._place, self._cells, self._meter, self._on_start = step, place, cells, meter, on_start
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._step, name)
@@ -100,12 +137,14 @@ class _Metered:
     def _pull(self, documents: Iterator[Any]) -> Iterator[Any]:
         # This runs for each document of each step, so it keeps to local names.
         cells, clock, yielded, seconds = self._cells, monotonic, 0, 0.0
-        callbacks = self._meter.at_next_document
+        callbacks, trail, place = self._meter.at_next_document, self._meter.trail, self._place
+        passed_on = trail.passed_on
         cells[_PULL_SINCE] = began = clock()
         try:
             for document in documents:
                 cells[_PULL_SINCE] = 0
                 cells[_PULL] = seconds = seconds + clock() - began
+                passed_on[place] = trail.serial if document is trail.latest else trail.follow(document, place, yielded)
                 cells[_YIELDED] = yielded = yielded + 1
                 while callbacks:
                     callbacks.pop()()

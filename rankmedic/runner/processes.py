@@ -109,3 +109,9 @@ def has_open_under(pid: int, folder: str) -> bool:
     with suppress(OSError):
         return any(os.readlink(link).startswith(f"{folder}/") for link in Path(f"/proc/{pid}/fd").iterdir())
     return False
+
+
+def memory_of(pid: int) -> int:
+    with suppress(OSError):
+        return int(Path(f"/proc/{pid}/statm").read_bytes().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return 0

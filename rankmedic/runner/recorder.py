@@ -1,9 +1,11 @@
 """Collects, in the fork server, what is known of one running attempt."""
 
+import pickle
 import re
 import time
 
-from rankmedic.model.messages import Progress
+from rankmedic.model.culprits import Suspect
+from rankmedic.model.messages import Progress, State
 from rankmedic.runner.machine import host
 from rankmedic.runner.meter import Meter
 from rankmedic.text.clean import clean, from_whole_line, without_progress_bars
@@ -11,6 +13,8 @@ from rankmedic.text.redact import redact
 from rankmedic.verdicts.logs.records import READING
 
 LOG_BYTES = 128 << 10
+HELD_SECONDS = 0.2
+"""A heartbeat names a document that has been held for this long, in case the job is then killed as a whole."""
 PRINTED_BYTES = 512 << 10
 """So much is kept of the beginning of what a rank prints, and as much of the end."""
 LOGGED = "\x1b_logged\x1b\\"
@@ -21,7 +25,11 @@ _LOGGED_LINE = re.compile(f"{re.escape(LOGGED)}.*\n?")
 class Recorder:
     def __init__(self, pid: int, meter: Meter) -> None:
         self.done = False
+        self.state: State | None = None
+        """What the rank itself says of its end."""
         self.peak_memory = 0
+        self._open_note, self._suspects, self._has_failed = b"", list[Suspect](), False
+        self._moved, self._moved_at = meter.moved, time.monotonic()
         self.pid, self._meter = pid, meter
         self._started, self._began = time.time(), time.monotonic()
         self._log, self._open_line = "", b""
@@ -61,12 +69,29 @@ class Recorder:
         self._input_file, self._files_opened = name, self._files_opened + 1
 
     def on_note(self, data: bytes) -> None:
-        self.done = True
+        """Take what the rank has said through `Meter.note`: each fact is pickled, and then a line of hexadecimal."""
+        *lines, self._open_note = (self._open_note + data).split(b"\n")
+        for fact in (pickle.loads(bytes.fromhex(line.decode())) for line in lines):
+            if isinstance(fact, Suspect):
+                self._suspects.append(fact)
+            else:
+                self.done, self.state = fact is None, fact
 
     def on_failure(self) -> None:
         self._meter.blame_the_active()
+        self._has_failed = True
+
+    def held(self) -> float:
+        """Return for how long a step has held its document, as far as the calls of this method have seen."""
+        now, moved = time.monotonic(), self._meter.moved
+        if moved != self._moved or not (self._has_failed or self._meter.holds_a_document()):
+            self._moved, self._moved_at = moved, now
+        return now - self._moved_at
 
     def progress(self) -> Progress:
+        held = self.held()
+        is_telling = not self.done and (self._has_failed or held >= HELD_SECONDS)
+        suspects = self._suspects or filter(None, [self._meter.suspect(held)] if is_telling else ())
         return Progress(
             host=host(),
             pid=self.pid,
@@ -76,6 +101,7 @@ class Recorder:
             files_opened=self._files_opened,
             steps=self._meter.read(succeeded=self.done),
             peak_memory=self.peak_memory,
+            suspects=tuple(suspects),
         )
 
     def log(self, size: int = 2 * LOG_BYTES) -> str:

@@ -7,6 +7,7 @@ It takes a `Job`, then `Start`s, from the connection named in its arguments; Non
 import faulthandler
 import gc
 import os
+import pickle
 import selectors
 import signal
 import sys
@@ -23,10 +24,12 @@ from rankmedic.runner import processes
 from rankmedic.runner.entry import entry_of
 from rankmedic.runner.machine import machine
 from rankmedic.runner.meter import Meter
-from rankmedic.runner.recorder import Recorder
+from rankmedic.runner.recorder import HELD_SECONDS, Recorder
 from rankmedic.runner.stall import StallWatch
 from rankmedic.runner.threads import ThreadServer
 
+_GLANCE_SECONDS = 0.25
+_GROWTH = 1.25
 _DUMP_SECONDS = 0.2
 _DUMP_SIGNAL = signal.SIGUSR2
 """Makes a rank print its stack."""
@@ -40,6 +43,8 @@ class _Child:
     stall: StallWatch | None
     state: State | None = None
     kill_at: float | None = None
+    size: int = 256 << 20
+    """Its memory when it was last told of for growing."""
 
 
 class _Server:
@@ -63,16 +68,19 @@ class _Server:
         self._interval = min([HEARTBEAT_SECONDS, *limits])
 
     def serve(self) -> None:
-        next_look = time.monotonic() + self._interval
+        next_look, next_glance = time.monotonic() + self._interval, 0.0
         try:
             while True:
-                deadlines = [child.kill_at for child in self._children.values() if child.kill_at]
+                deadlines = [child.kill_at or next_glance for child in self._children.values()]
                 for key, _ in self._selector.select(max(0.0, min([next_look, *deadlines]) - time.monotonic())):
                     if key.data:
                         self._drain(key.fd, key.data)
                     else:
                         self._handle(self._client.recv())
                 self._reap()
+                if time.monotonic() >= next_glance:
+                    self._glance()
+                    next_glance = time.monotonic() + _GLANCE_SECONDS
                 if time.monotonic() >= next_look:
                     self._look()
                     next_look = time.monotonic() + self._interval
@@ -164,15 +172,16 @@ class _Server:
             recorder, code = child.recorder, os.waitstatus_to_exitcode(status)
             recorder.peak_memory = max(recorder.peak_memory, usage.ru_maxrss * (1024 if sys.platform == "linux" else 1))
             self._deal_with_orphans(spare=recorder.done)
-            if not recorder.done and child.state is not State.STOPPED:
+            if not (recorder.done or recorder.state) and child.state is not State.STOPPED:
                 recorder.on_failure()
+            state = child.state or recorder.state or (State.EXITED_EARLY if code == 0 else None)
             self._client.send(
                 Exit(
                     rank=child.start.rank,
                     attempt=child.start.attempt,
                     succeeded=recorder.done,
                     exit_code=128 - code if code < 0 else code,
-                    state=None if recorder.done else child.state or (State.EXITED_EARLY if code == 0 else None),
+                    state=None if recorder.done else state,
                     progress=recorder.progress(),
                     log=recorder.printed() if recorder.done else recorder.log(),
                     machine=machine(),
@@ -193,20 +202,32 @@ class _Server:
             if self._children.keys() <= table.usage.keys():
                 self._spared |= orphans(table)
 
+    def _glance(self) -> None:
+        """A scheduler may kill the server too, so tell at once of a rank that grows while it holds a document."""
+        for pid, child in self._children.items():
+            if child.recorder.held() >= HELD_SECONDS and (size := processes.memory_of(pid)) > child.size * _GROWTH:
+                child.size = size
+                self._send_heartbeat(child)
+
+    def _send_heartbeat(self, child: _Child) -> None:
+        start, recorder = child.start, child.recorder
+        self._client.send(Heartbeat(start.rank, start.attempt, recorder.progress(), recorder.log(HEARTBEAT_LOG_BYTES)))
+
     def _look(self) -> None:
         table = processes.ProcessTable()
         for pid, child in self._children.items():
             recorder, usage = child.recorder, table.usage_of_tree(pid)
             limit = min(filter(None, (self._job.rank_timeout, child.start.timeout)), default=None)
             recorder.peak_memory = max(recorder.peak_memory, usage.memory if usage else 0)
-            self._client.send(
-                Heartbeat(child.start.rank, child.start.attempt, recorder.progress(), recorder.log(HEARTBEAT_LOG_BYTES))
-            )
+            self._send_heartbeat(child)
             if child.state:
                 continue
             if limit and recorder.seconds >= limit:
                 child.state = State.TIMEOUT
-            elif usage and child.stall and child.stall.stalled(recorder.seconds, recorder.activity, usage.cpu_seconds):
+            elif child.stall and (
+                recorder.held() >= child.stall.timeout
+                or (usage and child.stall.stalled(recorder.seconds, recorder.activity, usage.cpu_seconds))
+            ):
                 child.state = State.STALLED
             else:
                 continue
@@ -215,16 +236,17 @@ class _Server:
 
 
 def _attempt(job: Job, start: Start, meter: Meter, notes: int) -> int:
-    """Run the attempt and return its exit code. A byte on the pipe `notes` tells the server that it succeeded."""
+    """Run the attempt and return its exit code. On the pipe `notes`, None tells the server that it succeeded."""
 
-    def succeeded() -> None:
-        with suppress(OSError):
-            os.write(notes, b"1")
+    def note(fact: object = None) -> None:
+        with suppress(OSError), open(notes, "wb", closefd=False) as pipe:
+            pipe.write(f"{pickle.dumps(fact).hex()}\n".encode())
 
+    meter.note = note
     faulthandler.enable(all_threads=False)
     faulthandler.register(_DUMP_SIGNAL, all_threads=False)
     try:
-        entry_of(job).run(job, start, meter, succeeded)
+        entry_of(job).run(job, start, meter, note)
     except BaseException as error:
         with open(2, "w", errors="replace", closefd=False) as stderr:
             stderr.write("\n" + traceback.format_exc())

@@ -12,6 +12,7 @@ from rankmedic.model.messages import Heartbeat
 from rankmedic.storage.layout import EXECUTOR
 from rankmedic.storage.lookup import FileLookup
 from rankmedic.supervision.loop import StageLoop
+from rankmedic.supervision.run_skips import RunSkips
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
 from rankmedic.supervision.turns import Turns
@@ -35,12 +36,14 @@ class Execution:
         on_event: Callable[[Event], None],
         keep_going: Callable[[], bool],
         turns: Turns,
+        skips: RunSkips,
     ) -> StageLoop:
         stage, policy = self._stage, self._settings.policy
         job = replace(
             self._job,
             stage=digest(stage.folder.url),
             dropped=dropped,
+            stores_skipped=policy.store_skipped_documents,
             stall_timeout=policy.stall_timeout or None,
             rank_timeout=policy.rank_timeout or None,
         )
@@ -49,7 +52,14 @@ class Execution:
         assert stage.lease
         stage.lease.on_renew = self._write_heartbeats
         self.loop = StageLoop(
-            stage, self._engine, self._settings, lookup, on_event=on_event, keep_going=keep_going, turns=turns
+            stage,
+            self._engine,
+            self._settings,
+            lookup,
+            on_event=on_event,
+            keep_going=keep_going,
+            turns=turns,
+            skips=skips,
         )
         self.loop.launch(stage.to_do)
         return self.loop

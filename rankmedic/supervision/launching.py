@@ -14,6 +14,7 @@ from rankmedic.supervision.parents import incomplete_parent
 from rankmedic.supervision.pinning import Pinner
 from rankmedic.supervision.redo import Reopening
 from rankmedic.supervision.run import Run
+from rankmedic.supervision.run_skips import RunSkips
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.redact import redact
 from rankmedic.text.words import count
@@ -48,7 +49,8 @@ def launch(run: Run, stage: Stage) -> StageLoop | None:
     dropped = frozenset(key for each in run.graph for key in each.ledger.dropped_keys)
     stage.items_of = stage.workload.shares(partial(read_pin, stage.folder), dropped)
     callbacks = partial(run.on_event, stage), partial(run.keep_going, stage)
-    return run.executions[stage].start(dropped, run.graph.lookup, *callbacks, run.turns)
+    skips = RunSkips(run.graph, stage, run.settings.policy.skip_bad_documents)
+    return run.executions[stage].start(dropped, run.graph.lookup, *callbacks, run.turns, skips)
 
 
 def finish(run: Run, stage: Stage) -> None:

@@ -11,6 +11,7 @@ from rankmedic.diagnosis.state import Phase, phase_of
 from rankmedic.engines.base import Engine, Submission
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import failures, is_old_marker
+from rankmedic.journal.skips import suspects_of
 from rankmedic.journal.store import evidence_name, stored_evidence
 from rankmedic.model.events import Decided, Decision, Ended, Event, HostSeen, Judged, Resources, Result, Started
 from rankmedic.model.kinds import Behavior
@@ -23,9 +24,11 @@ from rankmedic.supervision.hosts import Hosts
 from rankmedic.supervision.judging import Breaker, verdict_on
 from rankmedic.supervision.policy import decide
 from rankmedic.supervision.resume import attempt_tag, exits_of
+from rankmedic.supervision.run_skips import RunSkips
 from rankmedic.supervision.schedule import Schedule
 from rankmedic.supervision.set_aside import before_attempt
 from rankmedic.supervision.settings import Settings
+from rankmedic.supervision.skipping import narrowed, reconsider, since_last_skip, spans_to_try
 from rankmedic.supervision.stage import Stage
 from rankmedic.supervision.turns import Turns
 from rankmedic.text.ranges import name_ranks
@@ -48,6 +51,7 @@ class StageLoop:
         on_event: Callable[[Event], None],
         keep_going: Callable[[], bool],
         turns: Turns,
+        skips: RunSkips,
     ) -> None:
         self.completed = stage.completed
         self.rounds = 0
@@ -56,7 +60,7 @@ class StageLoop:
         self._on_event, self._keep_going, self._turns = on_event, keep_going, turns
         self._schedule = Schedule((), engine.capacity, settings.policy.backoff)
         self._breaker = Breaker(0)
-        self._hosts = Hosts()
+        self._hosts, self._skips = Hosts(), skips
         self._unjudged: list[int] = []
         self._round_at = 0.0
 
@@ -145,11 +149,12 @@ class StageLoop:
         self._journal.flush()
 
     def _judge(self, rank: int) -> Judged:
-        attempts = self._ledger.of_run(rank, self._journal.run)
+        attempts = since_last_skip(self._ledger.of_run(rank, self._journal.run))
         last = attempts[-1]
         assert last.ended
         verdict = verdict_on(stored_evidence(self._journal.folder, last), attempts, self._settings.spec)
         decision = self._decide_on(verdict, attempts)
+        decision = reconsider(decision, verdict, attempts, self._skips.allowance(), others_passed=bool(self.completed))
         judged = Judged(rank=rank, attempt=last.started.attempt, verdict=verdict, decision=decision)
         self._record(judged)
         crowded = verdict.needs and decision.retry and decision.resources.together
@@ -166,7 +171,7 @@ class StageLoop:
                 )
         return judged
 
-    def _decide_on(self, verdict: Verdict, attempts: list[Attempt]) -> Decision:
+    def _decide_on(self, verdict: Verdict, attempts: Sequence[Attempt]) -> Decision:
         policy, last = self._settings.policy, attempts[-1]
         is_users = verdict.phrase in self._settings.spec.own
         history = None if is_users else self._settings.history
@@ -202,7 +207,13 @@ class StageLoop:
         old_marker = self._markers.get(rank)
         self._record(Started(rank=rank, attempt=number, resources=resources, old_marker=old_marker, keeps_output=keeps))
         tag = attempt_tag(self._journal.run, number)
-        return Submission(Start(rank, number, tag, watched, items=self._stage.items_of(rank)), resources)
+        (skips, scouts), trial = self._skips.of_rank(rank), None
+        if last and last.run == self._journal.run and last.judged and last.judged.decision.narrows:
+            suspect = suspects_of(last)[0]
+            trial = suspect.step, spans_to_try(suspect, skips)
+        items = self._stage.items_of(rank)
+        start = Start(rank, number, tag, watched, items=items, skips=skips, scouts=scouts, trial=trial)
+        return Submission(start, resources)
 
     def _take(self, exits: Iterable[Exit]) -> None:
         for ended in exits:
@@ -225,7 +236,7 @@ class StageLoop:
             if self.halted:
                 self._decide(f"Rank {rank} succeeded, so the breaker lets the other ranks start.")
             self._breaker.succeeded()
-        elif ended.state == State.STOPPED:
+        elif ended.state in (State.STOPPED, State.TRIAL_PASSED):
             result = Result.INTERRUPTED
         else:
             result = Result.FAILED
@@ -240,7 +251,7 @@ class StageLoop:
                 exit_code=ended.exit_code,
                 state=ended.state,
                 together=together,
-                progress=ended.progress,
+                progress=narrowed(ended.progress, self._ledger.of_run(rank, self._journal.run)),
             )
         )
         return result

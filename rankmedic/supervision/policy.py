@@ -16,7 +16,7 @@ from rankmedic.supervision.settings import EarlierNights
 from rankmedic.text.words import count, describe_resources, duration
 
 JITTER = 0.25
-_LARGE_PROCESS = 256 << 20
+_LARGE_PROCESS = 1 << 30
 
 
 def make_policy(base: Policy, changes: Mapping[str, object]) -> Policy:
@@ -79,7 +79,9 @@ def at_same_point(one: Progress | None, other: Progress | None) -> bool:
     """Within a hundredth of the documents, since memory does not run out at the very same one each time."""
     if one is None or other is None:
         return False
-    if not one.steps:  # a program has no documents to go by, only how large it had grown
+    if one.suspects and other.suspects and one.suspects[0].overlaps(other.suspects[0]):
+        return True
+    if not one.documents:  # with no documents to go by, there is only how large it had grown
         smaller, larger = sorted((one.peak_memory, other.peak_memory))
         return one.input_file == other.input_file and smaller >= max(_LARGE_PROCESS, 0.8 * larger)
     return one.input_file == other.input_file and abs(one.documents - other.documents) <= one.documents // 100

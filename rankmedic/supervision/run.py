@@ -14,7 +14,7 @@ from rankmedic.diagnosis.view import StageView
 from rankmedic.errors import LeaseError, RankmedicError, StorageError
 from rankmedic.model.alerts import AlertKind
 from rankmedic.model.events import Alerted, Closed, Event
-from rankmedic.model.report import Outcome, Report
+from rankmedic.model.report import Group, Outcome, Report, StageReport
 from rankmedic.outputs.archive import page_name, store_report
 from rankmedic.storage.layout import read_markers
 from rankmedic.supervision import closing
@@ -162,7 +162,7 @@ class Run:
 
     def report(self, *, live: bool = False) -> Report:
         views = self.views(live=live)
-        stages = tuple(view.report for view in views)
+        stages = tuple(self._with_replay(view.report, number) for number, view in enumerate(views, 1))
         # Markers alone do not make a night complete. A stop before the audit leaves it for the next invocation.
         done = all(stage.is_done for stage in stages) and len(self.findings) == len(stages)
         end = self.graph.script_end
@@ -211,6 +211,15 @@ class Run:
 
     def belongs_to(self, flow_run: str, link: str | None) -> None:
         self.home.flow_run, self.link = flow_run, link
+
+    def _with_replay(self, stage: StageReport, number: int) -> StageReport:
+        def command(group: Group) -> str | None:
+            if not (self.settings.replay_command and group.culprits and group.culprits[0].file):
+                return None
+            rank = f"{number}:" * (len(self.graph.stages) > 1) + str(group.culprits[0].rank)
+            return f"{self.settings.replay_command} --rank {rank} {self.settings.command_tail}".rstrip()
+
+        return replace(stage, groups=tuple(replace(group, replay=command(group)) for group in stage.groups))
 
     def _prepare(self, plan: Plan, stages: Sequence[Stage]) -> None:
         self._selection.apply(plan, self.graph, stages)

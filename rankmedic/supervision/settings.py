@@ -54,5 +54,6 @@ class Settings:
     name: str | None = None
     command: str | None = None
     """What the report tells a person to run to go on."""
+    replay_command: str | None = None
     command_tail: str = ""
     """What must follow all options in that command."""

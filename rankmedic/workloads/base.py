@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+from rankmedic.model.culprits import Suspect
 from rankmedic.model.engines import EngineConfig
 from rankmedic.model.events import Setup, StepName
 from rankmedic.model.messages import Item, Job
@@ -50,6 +51,8 @@ class Workload(ABC):
     """It may list inputs that `inputs` does not know of."""
     drops_by_position: bool = False
     """It is right only on the very documents that an earlier stage read, as a deduplication filter is."""
+    shards_by_file: bool = False
+    """Each input file belongs to one rank, so leaving a document out moves no other to another rank."""
     launch_blocks: bool = True
     """A script that launches it waits until it has ended."""
     refuses_other_folders: bool = False
@@ -89,6 +92,10 @@ class Workload(ABC):
     def commands(self, rank: int, items: Sequence[Item]) -> list[str]:
         """Return what a rank would execute, for a dry run to show."""
         return []
+
+    def replay(self, rank: int, suspect: Suspect) -> int:
+        """Run these documents through the steps, here and without output. Returns how many were found and passed."""
+        return 0
 
     def result(self) -> object:
         """Return what a script gets from launching the stage, once that has completed."""

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.conftest import require
+from tests.support.bad_documents import check_every_kind_of_failure
 from tests.support.clusters import RAY_DEFAULTS, ray_cluster, ray_environment
 from tests.support.contract import ClusterContract
 from tests.support.each import CommandContract
@@ -105,3 +106,9 @@ class TestCommands(CommandContract):
     def each(self, each, ray):
         each.env, each.options = dict(ray), ["--engine=ray", "--mem-per-cpu-gb=0.1"]
         return each
+
+
+def test_bad_documents_are_skipped(ray, script):
+    script.env |= ray
+    engine = f"(lambda *steps, **more: RayPipelineExecutor(*steps, **more, **{RAY_DEFAULTS!r}))"
+    check_every_kind_of_failure(script, "BatchFilter()", engine)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import require
+from tests.support.bad_documents import check_every_kind_of_failure
 from tests.support.clusters import HAS_SLURM, SLURM_DEFAULTS, slurm_cluster
 from tests.support.contract import ClusterContract
 from tests.support.each import CommandContract
@@ -300,3 +301,9 @@ class TestCommands(CommandContract):
             "sbatch --array=3 SCRIPT",
             {},
         )
+
+
+def test_bad_documents_are_skipped(slurm, script):
+    script.env |= slurm.env
+    engine = f"(lambda *steps, **more: SlurmPipelineExecutor(*steps, **more, **{SLURM_DEFAULTS!r}))"
+    check_every_kind_of_failure(script, "batching", engine)

@@ -137,7 +137,7 @@ def _first_line(report: Report, mention: Sequence[str], remark: Remark | None) -
 
 def _cause(group: Group, stage: StageReport | None) -> Block:
     where = f"\nIn {_cut(stage.logging_dir, 150)}" if stage else ""
-    inputs = f"\n{_cut(line, 300)}" if (line := phrasing.inputs_line(group)) else ""
+    inputs = "".join(f"\n{_cut(text, 300)}" for text in phrasing.whereabouts(group, 3))
     lines = [_cut(line, 220) for line in group.excerpt.split("\n")]
     while len(lines) > 12 or len("\n".join(lines)) > 1200:
         lines[len(lines) // 2 - 1 : len(lines) // 2 + 1] = ["…"]

@@ -123,7 +123,9 @@ entries:
     stage: RUNNING
     behavior: TRANSIENT_NORMAL
     reaction: ALWAYS_RETRY
-    reason: The rank made no progress, logged nothing and used next to no CPU until the stall timeout.
+    reason: >-
+      Until the stall timeout, a step was stuck at one place in its input, or the rank logged nothing and used next to
+      no CPU.
     repro: Call `time.sleep(60)` in a step, with `--stall-timeout 5`.
     solution: >-
       The excerpt shows where it waited: give that call a timeout. If the wait is meant, raise `--stall-timeout`.

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +11,7 @@ import datatrove.executor.base
 from huggingface_hub import constants
 from loguru import logger
 
-from rankmedic.model.messages import Job, Start
+from rankmedic.model.messages import Job, Start, State
 from rankmedic.model.receipts import Receipt
 from rankmedic.runner.files import FileTracker
 from rankmedic.runner.hooks import around, install_hooks
@@ -23,11 +24,13 @@ from rankmedic.workloads.datatrove.accounting import Accounts
 from rankmedic.workloads.datatrove.launches import hook_executors
 from rankmedic.workloads.datatrove.pinning import PinnedInputs, install_listing_hooks
 from rankmedic.workloads.datatrove.preload import import_ahead
+from rankmedic.workloads.datatrove.replay import try_singly
 from rankmedic.workloads.datatrove.steps import folder_url
+from rankmedic.workloads.datatrove.suspects import SKIPPED, Numbering, Watched, count_as_progress
 from rankmedic.workloads.datatrove.unpacking import PackedExecutor, unpack
 from rankmedic.workloads.source import swapped
 
-_OWN_FILES = ("logs/task_", "stats/", "completions/", "rankmedic/")
+_OWN_FILES = ("logs/task_", "stats/", "completions/", "rankmedic/", f"{SKIPPED}/")
 
 
 @dataclass
@@ -56,7 +59,13 @@ def run(job: Job, start: Start, meter: Meter, succeeded: Callable[[], None]) -> 
     writer = ReceiptWriter(executor.logging_dir.fs, executor.logging_dir.path, start)
     accounts = Accounts(executor.pipeline, executor.world_size)
     hooked.files = files = FileTracker(writer.save, accounts.owner_of_call, meter, _not_output(executor), start.watched)
-    hooked.inputs = inputs = PinnedInputs(executor, job.dropped, files, meter)
+    if start.trial:
+        try_singly(executor.pipeline, *start.trial, start.rank, executor.world_size, meter)
+        meter.note(State.TRIAL_PASSED)
+        return
+    numbering = Numbering(meter, start, executor.logging_dir if job.stores_skipped else None)
+    hooked.inputs = inputs = PinnedInputs(executor, job.dropped, files, meter, numbering)
+    count_as_progress(executor.pipeline, meter)
     guard, background, finished = guards.OutputGuard(), guards.BackgroundWork(), []
 
     def on_start() -> None:
@@ -68,7 +77,11 @@ def run(job: Job, start: Start, meter: Meter, succeeded: Callable[[], None]) -> 
         guard.check()  # here, so that the failure is in the rank's own log
         finished.append(rank)
 
-    executor.pipeline = meter.wrap(executor.pipeline, on_start)
+    steps = enumerate(executor.pipeline)
+    executor.pipeline = meter.wrap(
+        [Watched(s, n, meter, start.scouts) if callable(s) else s for n, s in steps], on_start
+    )
+    del steps
     executor.skip_completed = False  # the supervisor has decided that this rank runs
     mark, executor.mark_rank_as_completed = executor.mark_rank_as_completed, on_finished
     try:
@@ -78,7 +91,7 @@ def run(job: Job, start: Start, meter: Meter, succeeded: Callable[[], None]) -> 
             raise
     background.wait()
     readings = inputs.readings(meter.read())
-    counted = accounts.add_to(Receipt(), meter.read())
+    counted = accounts.add_to(Receipt(left_out=numbering.left_out), meter.read())
     # A step may still hold an open file. The receipt and the marker wait until nothing can go wrong.
     executor.pipeline = []
     inputs.release_steps()
@@ -114,4 +127,8 @@ def _not_output(executor: Any) -> list[str]:
     logs = folder_url(executor.logging_dir)
     libraries = (path for path in sys.path if path.endswith("-packages"))
     hidden = ("/proc", "/sys", "/dev/fd", *libraries, *(c for c in caches if not logs.startswith(f"{c}/")))
-    return [*(f"{folder}/" for folder in hidden), *(f"{logs}/{name}" for name in _OWN_FILES)]
+    return [
+        f"{tempfile.gettempdir()}/rankmedic-replay-",
+        *(f"{folder}/" for folder in hidden),
+        *(f"{logs}/{name}" for name in _OWN_FILES),
+    ]

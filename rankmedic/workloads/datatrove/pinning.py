@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import datatrove.io
@@ -28,6 +29,7 @@ from rankmedic.storage.files import read_whole, write_whole
 from rankmedic.text.sealing import digest
 from rankmedic.workloads.datatrove.listing import Listing
 from rankmedic.workloads.datatrove.steps import disk_readers, folder_url, has_builtin_run, is_builtin
+from rankmedic.workloads.datatrove.suspects import Numbering
 
 _MAX_PINNED_CALLS = 2
 """A step that lists a folder more often than this is waiting for files, and must see them arrive."""
@@ -48,9 +50,11 @@ class _Use:
 
 
 class PinnedInputs:
-    def __init__(self, executor: Any, dropped: Set[str], tracker: FileTracker, meter: Meter) -> None:
+    def __init__(
+        self, executor: Any, dropped: Set[str], tracker: FileTracker, meter: Meter, numbering: Numbering
+    ) -> None:
         self._logs, self._pipeline, self._dropped = executor.logging_dir, list(executor.pipeline), dropped
-        self._tracker, self._meter = tracker, meter
+        self._tracker, self._meter, self._numbering = tracker, meter, numbering
         self._uses: dict[str, _Use] = {}
         self._settled: set[str] = set()
         """The keys of the listings that no code of the user's can have changed during this attempt."""
@@ -58,7 +62,7 @@ class PinnedInputs:
         self.sharding = False
         tracker.on_read = self._on_read
         for cls in {type(reader) for _, reader, _ in disk_readers(self._pipeline)}:
-            around(cls, "read_file")(self._read_file)
+            around(cls, "read_file")(partial(self._read_file, cls))
 
     def look_before_fetching(self) -> None:
         """List the inputs that a step may yet fetch, to tell what it fetches from what arrived late."""
@@ -144,13 +148,15 @@ class PinnedInputs:
             if (name := url.removeprefix(f"{use.url}/")) in use.names and not use.files.get(name):
                 use.files[name] = stamp() or ""
 
-    def _read_file(self, original: Any, reader: Any, filepath: str, *args: Any, **kwargs: Any) -> Any:
+    def _read_file(self, cls: Any, original: Any, reader: Any, filepath: str, *args: Any, **kwargs: Any) -> Any:
+        if type(reader) is not cls:  # a subclass has called its parent's method
+            return original(reader, filepath, *args, **kwargs)
         if self.is_dropped(reader.data_folder, filepath):
             return iter(())
         for use in self._uses.values():
             if filepath in use.names and use.url == folder_url(reader.data_folder):
                 use.files.setdefault(filepath, "")  # the reader may open it in a way that no hook sees
-        return original(reader, filepath, *args, **kwargs)
+        return self._numbering.of_file(reader, filepath, original(reader, filepath, *args, **kwargs))
 
 
 def install_listing_hooks(current: Callable[[], PinnedInputs | None]) -> None:

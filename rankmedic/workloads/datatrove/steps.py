@@ -10,6 +10,8 @@ from datatrove.pipeline.writers.disk_base import DiskWriter
 
 from rankmedic.storage.files import url_of
 
+WRITTEN_TO = ("output_folder", "local_working_dir")
+"""The attributes in which steps keep the folders that they write to."""
 # The step that records positions, and the step that drops documents by them.
 POSITIONAL = {
     "MinHash": ("MinhashDedupSignature", "MinhashDedupFilter"),

@@ -14,12 +14,14 @@ from datatrove.pipeline.readers.base import BaseReader
 from datatrove.utils.stats import MetricStatsDict, PipelineStats
 
 from rankmedic.errors import PipelineError, StorageError, describe
+from rankmedic.model.culprits import Suspect
 from rankmedic.model.engines import EngineConfig
 from rankmedic.model.events import Setup, StepName
 from rankmedic.model.limits import MAX_WORLD_SIZE
 from rankmedic.model.messages import Job
 from rankmedic.model.pins import Pin
 from rankmedic.model.ranks import RankSet
+from rankmedic.runner.meter import Meter
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import stats_name
 from rankmedic.storage.threads import concurrently
@@ -30,11 +32,14 @@ from rankmedic.workloads.datatrove.engines import config_of
 from rankmedic.workloads.datatrove.fingerprint import fingerprints
 from rankmedic.workloads.datatrove.listing import Listing
 from rankmedic.workloads.datatrove.packing import pack
+from rankmedic.workloads.datatrove.replay import try_singly
 from rankmedic.workloads.datatrove.steps import (
     POSITIONAL,
+    WRITTEN_TO,
     disk_readers,
     folder_url,
     folders_in,
+    has_builtin_run,
     is_a,
     is_builtin,
     upload_target,
@@ -42,7 +47,6 @@ from rankmedic.workloads.datatrove.steps import (
 from rankmedic.workloads.source import MAIN, PipelineFile
 
 _ENTRY = "rankmedic.workloads.datatrove.attempt"
-_WRITTEN_TO = ("output_folder", "local_working_dir")
 _DEFAULT_LOGGING_DIR = re.compile(r"/logs/\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_[a-z]{5}$")
 _NO_LOGGING_DIR = (
     "The executor has no logging_dir, so datatrove makes a new one each time, and the same command would run every "
@@ -71,8 +75,9 @@ class DatatroveWorkload(Workload):
             skips_completed=bool(executor.skip_completed),
             runs_after_failed_parent=bool(getattr(executor, "run_on_dependency_fail", False)),
             folders={folder_url(folder): folder.fs for _, folder in folders},
-            source_folders=frozenset(folder_url(folder) for name, folder in folders if name not in _WRITTEN_TO),
+            source_folders=frozenset(folder_url(folder) for name, folder in folders if name not in WRITTEN_TO),
             lists_at_run_time=not all(map(is_builtin, executor.pipeline)),
+            shards_by_file=all(has_builtin_run(reader) for _, reader, _ in disk_readers(executor.pipeline)),
             launch_blocks=not isinstance(executor, SlurmPipelineExecutor),
             drops_by_position=any(is_a(step, *filters) for step in executor.pipeline),
             warnings=(_NO_LOGGING_DIR.format(logs),) if _DEFAULT_LOGGING_DIR.search(logs) else (),
@@ -157,6 +162,10 @@ class DatatroveWorkload(Workload):
             return [f"stats.json is not written, because the ranks' stats do not add up: {describe(error)}"]
         folder.write("stats.json", merged.encode())
         return [f"stats.json lacks {name_ranks(missing)}, which left no stats."] if missing else []
+
+    def replay(self, rank: int, suspect: Suspect) -> int:
+        steps, spans = self.executor.pipeline, [(span.key, span.first, span.last) for span in suspect.spans]
+        return try_singly(steps, min(suspect.step, len(steps) - 1), spans, rank, self.world_size, Meter(len(steps)))
 
     def result(self) -> PipelineStats | None:
         if not isinstance(self.executor, LocalPipelineExecutor):
