@@ -12,6 +12,7 @@ from rankmedic.model.receipts import Documents
 from tests.support.night import rankmedic
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("steps", "kind"),
     [
@@ -29,6 +30,7 @@ def test_a_doubt_leads_the_headline_and_fails_only_a_strict_run(script, slack, s
     assert script.run("--strict").status == 1
 
 
+@pytest.mark.system
 def test_nights_far_from_their_history_are_alerts_and_the_counts_are_shown_everywhere(script):
     script.write("""
         def executor(night):

@@ -44,6 +44,7 @@ def test_output_that_is_deleted_or_cut_short_is_certain_until_its_ranks_are_redo
     assert script.verify().status == 0
 
 
+@pytest.mark.system
 def test_no_child_starts_on_wrong_output_and_redo_finds_the_stage(script):
     script.add_input().write(CHAIN).run(name="first")
     script.fs.rm(script.url("mid/00001.jsonl.gz"))
@@ -53,6 +54,7 @@ def test_no_child_starts_on_wrong_output_and_redo_finds_the_stage(script):
     assert (script.run("--redo", "1").status, len(script.ids())) == (0, 20)
 
 
+@pytest.mark.system
 def test_intermediate_output_may_go_once_its_readers_are_done(script):
     script.add_input().write(CHAIN).run()
     script.fs.rm(script.url("mid"), recursive=True)
@@ -62,6 +64,7 @@ def test_intermediate_output_may_go_once_its_readers_are_done(script):
     assert (result.status, result.alerts["output_missing"], len(script.ids())) == (1, True, 20)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("how", ["by rankmedic", "by rankmedic alone", "by plain datatrove"])
 def test_a_stage_whose_input_was_written_again_is_stale(script, how):
     script.add_input().write(CHAIN).run()
@@ -78,6 +81,7 @@ def test_a_stage_whose_input_was_written_again_is_stale(script, how):
     assert (result.status, result.alerts, script.ids()) == (0, {}, script.ids("in")), result.err
 
 
+@pytest.mark.system
 def test_every_folder_knows_the_stages_that_never_started(script):
     script.add_input().write(CHAIN.replace('how="bug"', 'how="hang"'))
     process = script.start()
@@ -90,11 +94,13 @@ def test_every_folder_knows_the_stages_that_never_started(script):
         assert (result.status, len(result.json["stages"]), result.stage["never_started"]) == (1, 3, [0, 1])
 
 
+@pytest.mark.system
 def test_a_middle_stage_runs_again_at_once_when_its_bug_is_fixed(script):
     assert script.add_input().write(CHAIN).bug().run().status == 1
     assert script.bug(False).run(name="second").status == 0
 
 
+@pytest.mark.system
 def test_a_folder_without_receipts_is_not_checked(script):
     script.add_input().write(SIMPLE).plain()
     script.fs.rm(script.url("out/00000.jsonl.gz"))
@@ -103,6 +109,7 @@ def test_a_folder_without_receipts_is_not_checked(script):
     assert "not checked" in result.warnings
 
 
+@pytest.mark.system
 def test_limit_skip_and_an_early_stop_are_no_loss(script):
     result = (
         script.add_input(6)
@@ -118,11 +125,13 @@ def test_limit_skip_and_an_early_stop_are_no_loss(script):
     assert [stage["documents"]["written"] for stage in result.json["stages"]] == [6, 4]
 
 
+@pytest.mark.system
 def test_ranks_that_write_one_file_lose_documents(script):
     result = script.add_input().write(SIMPLE.replace('/out")', '/out", "all.jsonl")')).run()
     assert (result.status, result.alerts) == (1, {"output_shared": True})
 
 
+@pytest.mark.system
 def test_an_error_that_a_later_step_swallows_loses_documents(script):
     result = (
         script.add_input()
@@ -177,12 +186,14 @@ executor = stage(JsonlReader(f"{{ROOT}}/in"), {before} runner, tasks=1)
 """
 
 
+@pytest.mark.system
 def test_documents_that_the_inference_runner_could_not_save_are_lost(script, model):
     result = script.add_input(1, 6).bug().write(INFERENCE.format(model=model, name="all", more="", before="")).run()
     assert (result.status, result.alerts) == (1, {"documents_lost": True}), result.err
     assert result.stage["documents"] == {"read": 6, "written": 3}
 
 
+@pytest.mark.system
 def test_the_chunks_that_the_inference_runner_resumes_from_stay(script, model):
     more = ", checkpoints_local_dir=str(HOME / 'checkpoints'), records_per_chunk=2"
     script.write(INFERENCE.format(model=model, name="${chunk_index}", more=more, before="trouble(at=8),"))
@@ -197,6 +208,7 @@ def test_the_chunks_that_the_inference_runner_resumes_from_stay(script, model):
     assert (script.run("--redo", "0").status, script.ids()) == (0, script.ids("in"))
 
 
+@pytest.mark.system
 def test_the_audit_lists_folders_and_asks_for_no_file(tmp_path, bucket, proxy):
     script = Script(tmp_path, bucket).add_input(4, 20)
     script.write(SIMPLE.replace('/out")', '/out", "${id}/part.jsonl")').replace("))", "), tasks=4)")).run()

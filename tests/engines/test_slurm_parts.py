@@ -10,6 +10,7 @@ from rankmedic.engines.slurm.spool import Record, Spool
 from rankmedic.model.messages import Exit, Start
 
 
+@pytest.mark.system
 def test_calls_to_the_scheduler_are_bounded_and_workers_is_kept(tmp_path):
     controller = simulate(tmp_path, ranks=3000, workers=1500)
     assert max(controller.calls.values()) <= 3 * (20 + 12)

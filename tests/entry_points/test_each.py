@@ -56,6 +56,7 @@ def test_a_folder_in_batches_loses_what_only_a_failed_attempt_wrote(each):
     assert each.files() == {"a/try2": b"in/a", "b/try1": b"in/b", "c/try2": b"in/c"}
 
 
+@pytest.mark.system
 def test_s3_input_is_fetched_and_standard_output_uploaded(each, bucket):
     fs = S3FileSystem(skip_instance_cache=True)
     fs.pipe({f"{bucket}/raw/{name}.txt": b"words" for name in ("a", "deep/a")})
@@ -73,6 +74,7 @@ def test_s3_input_is_fetched_and_standard_output_uploaded(each, bucket):
     assert each.other("verify", f"{bucket}/logs", "--json").stage["checked"] == 2
 
 
+@pytest.mark.system
 def test_a_list_is_pinned_and_an_input_can_be_dropped(each):
     words = ("--inputs-from", "-", "--batch", 2, "--stdout", "--output", "out/{rank}", "--", "cat", "{inputs}")
 
@@ -88,6 +90,7 @@ def test_a_list_is_pinned_and_an_input_can_be_dropped(each):
     assert "left out until --redo all: new" in result.warnings
 
 
+@pytest.mark.system
 def test_a_stalled_command_is_ended_with_its_whole_tree_and_a_late_writer_is_waited_for(each):
     script = """
         [ $ATTEMPT = 1 ] && { setsid sh -c 'echo $$ > escaped; exec sleep 600' & sleep 600; }
@@ -98,6 +101,7 @@ def test_a_stalled_command_is_ended_with_its_whole_tree_and_a_late_writer_is_wai
     assert is_gone(int((each.home / "escaped").read_text()))
 
 
+@pytest.mark.system
 def test_a_killed_supervisor_takes_its_commands_along_and_is_resumed(each):
     script = "echo $RANK >> ran; [ $RANK$ATTEMPT != 11 ] || { echo $$ > pid; exec sleep 600; }"
     words = ("--tasks", 3, "--workers", 1, *shell(script))
@@ -109,6 +113,7 @@ def test_a_killed_supervisor_takes_its_commands_along_and_is_resumed(each):
     assert (each(*words).status, (each.home / "ran").read_text().split()) == (0, ["0", "1", "1", "2"])
 
 
+@pytest.mark.system
 def test_a_memory_limit_is_retried_alone_and_the_breaker_holds(each):
     greedy = 'ulimit -v 500000; exec "$1" -c "bytearray(1 << 30)"'
     assert each("--tasks", 2, "--workers", 2, *shell(greedy, sys.executable)).groups == {"OUT_OF_MEMORY": [0, 1]}
@@ -124,6 +129,7 @@ def test_a_dry_run_prints_the_commands_and_writes_nothing(each):
     assert sorted(path.name for path in each.home.iterdir()) == ["in"]
 
 
+@pytest.mark.system
 def test_another_input_on_a_complete_folder_is_refused(each):
     assert each.add("in/a").add("more/a")(*COPY).status == 0
     assert "input folder has changed" in each("--inputs", "more/*", *COPY[2:]).refusal()

@@ -24,6 +24,7 @@ def run_file(folder, source, *arguments, name="executor"):
     return rankmedic("run", f"pipeline.py:{name}", "--no-prefect", "--backoff", 0, *arguments, cwd=folder)
 
 
+@pytest.mark.system
 def test_each_kind_of_failure_gets_its_own_budget(night):
     faults = {0: "reset", 1: "unknown", 2: "bug", 3: ["exit:0"], 4: "signal:11", 5: ["signal:15", "unknown"]}
     result = night.script(7, faults).run("--max-retries", 3)
@@ -35,6 +36,7 @@ def test_each_kind_of_failure_gets_its_own_budget(night):
     assert night.output(ranks={3, 5, 6}) == documents_of({3, 5, 6})
 
 
+@pytest.mark.system
 def test_a_killed_retry_is_not_judged_by_the_log_before_it(s3_night):
     result = s3_night.script(1, {0: ["reset", "kill"]}).run("--max-retries", 1)
     assert result.groups == {"KILLED": [0]}
@@ -135,6 +137,7 @@ def test_an_unreachable_endpoint_is_named():
         assert "Could not connect to the endpoint" in rankmedic("diagnose", "s3://bucket/logs", env=env).refusal()
 
 
+@pytest.mark.system
 def test_slack_is_retried_and_its_failure_changes_no_result(make_night, slack):
     first, second = make_night().script(1), make_night().script(1)
     first.env = second.env = {"SLACK_WEBHOOK_URL": slack.url}

@@ -64,6 +64,7 @@ def test_arguments_stats_and_the_code_between_stages(script, slack):
     assert script.verify().status == 0
 
 
+@pytest.mark.system
 def test_a_failed_stage_ends_the_script_and_ranks_can_name_a_stage(script):
     result = script.add_input().write(TWO).bug().as_main("--", "--token", "s3cr3t-v4lue")
     assert (result.status, result.groups, script.notes()) == (1, {"CODE_BUG": [1]}, [])
@@ -78,6 +79,7 @@ def test_a_failed_stage_ends_the_script_and_ranks_can_name_a_stage(script):
     assert [stage["logging_dir"].rpartition("/")[2] for stage in listed] == ["z-first", "a-second"]
 
 
+@pytest.mark.system
 def test_an_error_of_the_script_is_reported_as_such_everywhere(script, slack):
     script.env["SLACK_WEBHOOK_URL"] = slack.url
     result = script.write("stage().run()\n{}['password=hunter22']").as_main()
@@ -100,6 +102,7 @@ def test_a_dry_run_executes_nothing_past_the_first_launch(script, name):
     assert "cannot see further" in result.json["warnings"][0]
 
 
+@pytest.mark.system
 def test_the_stages_before_a_named_one_are_run_in_their_turn(script):
     expected = script.add_input().write(STAGED).ids("in")
     failed = script.bug().run(name="second")
@@ -109,6 +112,7 @@ def test_the_stages_before_a_named_one_are_run_in_their_turn(script):
     assert (script.files("in"), script.notes()) == ([], [])
 
 
+@pytest.mark.system
 def test_what_a_rank_prints_is_kept_and_logs_shows_each_attempt(script):
     script.add_input().write("""
         def talk(data, rank, world_size):
@@ -126,6 +130,7 @@ def test_what_a_rank_prints_is_kept_and_logs_shows_each_attempt(script):
     assert "no rank 2" in rankmedic("logs", script.url("logs"), 2).refusal()
 
 
+@pytest.mark.system
 def test_the_function_returns_the_report(script):
     script.add_input().write("""
         import rankmedic

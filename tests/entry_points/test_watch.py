@@ -46,6 +46,7 @@ def test_a_plain_function_is_measured_apart_from_its_neighbours(tmp_path):
     assert stage["steps"][1]["seconds"] >= 1
 
 
+@pytest.mark.system
 def test_each_rank_counts_once_and_the_error_is_on_the_step_that_raised(night):
     night.script(3, {0: ["kill", "reset"], 2: "bug"}, files=6).run()
     assert columns(watch(night.logs, "--json").stage, "received", "sent", "queued", "status") == [

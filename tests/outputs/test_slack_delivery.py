@@ -15,6 +15,7 @@ def bot():
         yield api
 
 
+@pytest.mark.system
 def test_a_bot_keeps_one_message_across_supervisors_and_a_failure_still_notifies(night, bot):
     night.script(3, {0: ["gate"], 1: "bug"}, workers=1).env = bot.env | {"SLACK_MENTION": "U0ONCALL"}
     process = night.start()
@@ -37,6 +38,7 @@ def test_a_bot_keeps_one_message_across_supervisors_and_a_failure_still_notifies
     assert CANARY not in bot.files["rank1-CODE_BUG.log"]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("when", "messages"), [("trouble", 1), ("failure", 0)])
 def test_when_to_post_on_a_night_that_healed(night, bot, when, messages):
     night.script(1, {0: ["reset"]}).env = bot.env | {"SLACK_WHEN": when}
@@ -53,6 +55,7 @@ def test_a_late_run_sends_one_notice_and_goes_on(night, slack):
     assert len(slack.messages) == 2
 
 
+@pytest.mark.system
 def test_a_refused_message_goes_short_and_an_undelivered_one_is_sent_again(night, slack):
     night.script(1, {0: "bug"}).env = {"SLACK_WEBHOOK_URL": slack.url}
     slack.refusals.append((403, "action_prohibited", {}))

@@ -36,6 +36,7 @@ def attempts(result, rank):
     return 1 + sum(each["rank"] == rank for each in result.stage["rank_decisions"])
 
 
+@pytest.mark.system
 def test_the_document_is_named_everywhere_and_can_be_replayed(script, slack):
     script.env["SLACK_WEBHOOK_URL"] = slack.url
     result = prepare(script, ONE.format("a_filter()"), {"in/part1/4": "raise"}).run()
@@ -62,6 +63,7 @@ def test_twenty_bad_documents_cost_three_attempts_and_are_stored(script):
     assert script.verify().alert_text.startswith("21 documents left out")
 
 
+@pytest.mark.system
 def test_a_bug_that_hits_every_document_exhausts_the_budget_and_costs_none_once_fixed(script):
     faults = {f"in/part{file}/{number}": "raise" for file in range(3) for number in range(10)}
     result = prepare(script, ONE.format("a_filter()"), faults).run("--skip-bad-documents", 5)

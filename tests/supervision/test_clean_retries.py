@@ -22,6 +22,7 @@ def test_the_partial_file_of_a_rank_whose_only_input_is_dropped_is_moved_aside(s
     )
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("on_s3", [False, True])
 def test_names_that_differ_by_attempt_survive_the_supervisors_death_and_any_number(tmp_path, bucket, on_s3):
     script = Script(tmp_path, bucket if on_s3 else None).add_input(2, 8 if on_s3 else 600)
@@ -37,6 +38,7 @@ def test_names_that_differ_by_attempt_survive_the_supervisors_death_and_any_numb
     assert len(script.files("logs/set_aside")) >= at - 1
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("kills_supervisor", [False, True])
 def test_a_process_in_a_session_of_its_own_ends_before_the_retry(script, kills_supervisor):
     script.add_input(1).write(f"""
@@ -72,6 +74,7 @@ def test_a_process_in_a_session_of_its_own_ends_before_the_retry(script, kills_s
     assert all(map(is_gone, pids))
 
 
+@pytest.mark.system
 def test_a_file_that_was_there_before_is_never_moved(script):
     script.add_input(2).add_input(1, folder="out", prefix="old").fs.pipe_file(script.url("out/00000.jsonl.gz"), b"")
     script.bug().write(
@@ -118,6 +121,7 @@ OWN_WRITERS = {
 }
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("way", OWN_WRITERS)
 def test_a_users_own_writer(script, way):
     script.add_input().write(f"""
@@ -133,6 +137,7 @@ executor = stage(JsonlReader(f"{{ROOT}}/in"), trouble(at=15), write)
     assert result.alerts == ({"output_left_over": False} if "checkpoint" in way else {})
 
 
+@pytest.mark.system
 def test_appending_to_a_file_that_ranks_share_is_a_certain_alert_that_a_whole_redo_repairs(script):
     result = (
         script.add_input()
@@ -150,6 +155,7 @@ def test_appending_to_a_file_that_ranks_share_is_a_certain_alert_that_a_whole_re
     assert (result.status, result.alerts, script.ids()) == (0, {}, script.ids("in"))
 
 
+@pytest.mark.system
 def test_without_skip_completed_the_output_of_earlier_runs_stays(script):
     script.add_input(2).write("""
         writer = JsonlWriter(f"{ROOT}/out", "${rank}-${tag}.jsonl")
@@ -170,6 +176,7 @@ executor = stage(JsonlReader(f"{ROOT}/in"), tag, trouble(), writer)
 """
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("writer", "alerts"),
     [

@@ -35,6 +35,7 @@ def test_a_reader_may_shard_in_its_own_way(script):
     assert result.stage["documents"] == {"read": 40, "written": 40}
 
 
+@pytest.mark.system
 def test_folders_whose_names_are_redacted_alike_keep_their_own_pins_and_show_no_secret(script):
     folders = ("sk-wikipedia-dump-2026-01", "sk-commoncrawl-dump-2026-01", "english-corpus", "french-corpus")
     script.env |= {"EN_KEY": folders[2], "FR_KEY": folders[3]}
@@ -54,6 +55,7 @@ def test_folders_whose_names_are_redacted_alike_keep_their_own_pins_and_show_no_
     assert script.verify().alerts == {"output_missing": True}
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     "fetch",
     [
@@ -75,6 +77,7 @@ def test_a_step_may_fetch_the_input_of_the_reader_after_it(script, fetch):
     assert len(script.ids()) == 50
 
 
+@pytest.mark.system
 def test_each_rank_may_fetch_a_share_of_its_own_into_one_folder(script):
     result = (
         script.add_input(folder="remote")
@@ -102,6 +105,7 @@ def duplicated(script):
     return script
 
 
+@pytest.mark.system
 def test_deduplication_reads_the_same_files_in_its_first_and_last_stage(script):
     assert duplicated(script).write(EXACT).run(name="second").status == 0
     result = script.add_input(1, prefix="a-late").run()
@@ -111,6 +115,7 @@ def test_deduplication_reads_the_same_files_in_its_first_and_last_stage(script):
     assert (again.status, again.alerts, len(script.ids())) == (0, {}, 30)
 
 
+@pytest.mark.system
 def test_a_drop_holds_for_every_stage_and_is_refused_once_any_has_read_the_file(script):
     duplicated(script).write(EXACT).fs.pipe_file(script.url("in/part0x.jsonl.gz"), b"not gzip")
     assert script.run().status == 1
@@ -119,6 +124,7 @@ def test_a_drop_holds_for_every_stage_and_is_refused_once_any_has_read_the_file(
     assert "--redo all" in script.run("--drop-input", "part1.jsonl").refusal()
 
 
+@pytest.mark.system
 def test_deduplication_on_input_that_changed_between_its_stages_is_certainly_wrong(script):
     duplicated(script).write(EXACT).run(name="second")
     path = script.url("in/part0.jsonl")
@@ -127,6 +133,7 @@ def test_deduplication_on_input_that_changed_between_its_stages_is_certainly_wro
     assert (result.status, result.alerts["positions_differ"]) == (1, True)
 
 
+@pytest.mark.system
 def test_a_stage_sees_what_an_earlier_one_wrote_into_their_common_input(script):
     result = (
         script.add_input()
@@ -139,6 +146,7 @@ def test_a_stage_sees_what_an_earlier_one_wrote_into_their_common_input(script):
     assert (result.status, result.alerts, len(script.ids())) == (0, {}, 80)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("options", ["", ", paths_file=f'{ROOT}/paths.txt'"])
 def test_a_file_that_is_cut_short_between_attempts_is_an_alert(script, options):
     script.add_input().fs.pipe_file(script.url("paths.txt"), b"part0.jsonl\npart1.jsonl\n")
@@ -155,6 +163,7 @@ def test_a_file_that_is_cut_short_between_attempts_is_an_alert(script, options):
     assert script.verify("logs", "--strict").status == 1
 
 
+@pytest.mark.system
 def test_another_input_or_output_folder_is_refused_and_another_argument_is_an_alert(script):
     def write(source="in", target="out", least=0):
         return script.write(f"""
@@ -174,6 +183,7 @@ def test_another_input_or_output_folder_is_refused_and_another_argument_is_an_al
     assert (result.status, result.alerts, script.ids()) == (0, {}, script.ids("other"))
 
 
+@pytest.mark.system
 def test_mending_the_code_of_a_step_raises_no_alert(script):
     body = """
         from datatrove.pipeline.base import PipelineStep

@@ -15,6 +15,7 @@ def test_two_kills_at_one_point_are_not_bad_luck(night):
     assert night.attempts() == [2, 3]
 
 
+@pytest.mark.system
 def test_a_hung_rank_is_retried_and_a_slow_one_is_left_alone(night):
     result = night.script(2, {0: ["hang"], 1: "spin:4"}).run("--stall-timeout", 1.5)
     assert (result.status, night.attempts()) == (0, [2, 1])
@@ -23,6 +24,7 @@ def test_a_hung_rank_is_retried_and_a_slow_one_is_left_alone(night):
     assert "in strike" in verdict.excerpt
 
 
+@pytest.mark.system
 def test_the_time_limits_of_a_rank_and_of_the_run(night):
     assert night.script(1, {0: "hang"}).run("--rank-timeout", 1).groups == {"TIME_LIMIT": [0]}
     result = night.run("--run-timeout", 2)

@@ -8,6 +8,7 @@ from rankmedic.demo.proxy import INTERNAL_ERROR
 from tests.support.night import DOCUMENTS, documents_of, finish
 
 
+@pytest.mark.system
 def test_a_file_that_arrives_late_moves_no_other(s3_night):
     night = s3_night.script(3, {0: "gate", 1: "bug"}, files=6, workers=1)
     process = night.start()
@@ -33,6 +34,7 @@ def test_a_vanished_file_is_permanent_until_it_is_dropped(night):
     assert night.output() == documents_of(range(3))
 
 
+@pytest.mark.system
 def test_a_repair_is_taken_and_a_change_after_completion_is_a_warning(night):
     night.script(2, {1: ["bug"]}).run()
     night.add_input("part-000", documents=1)
@@ -43,6 +45,7 @@ def test_a_repair_is_taken_and_a_change_after_completion_is_a_warning(night):
     assert "part-001.jsonl" not in result.warnings
 
 
+@pytest.mark.system
 def test_an_upload_refused_inside_a_destructor_is_a_failed_attempt(s3_night, proxy):
     night = s3_night.script(2)
 
@@ -65,6 +68,7 @@ def test_partial_output_and_skipped_input_are_warned_of(night):
     assert "rank 0 completed without some documents: part-000.jsonl" in warnings
 
 
+@pytest.mark.system
 def test_a_complete_folder_warns_and_another_world_size_is_refused(night):
     night.script(2).run()
     assert "already complete" in night.run().warnings
@@ -72,6 +76,7 @@ def test_a_complete_folder_warns_and_another_world_size_is_refused(night):
     assert night.attempts() == [1, 1, 0]
 
 
+@pytest.mark.system
 def test_stats_cover_the_ranks_of_every_invocation(night):
     night.script(3, {0: ["bug"], 1: ["kill"]}).run()
     night.run()
@@ -79,6 +84,7 @@ def test_stats_cover_the_ranks_of_every_invocation(night):
     assert writer["stats"]["total"]["total"] == 3 * DOCUMENTS
 
 
+@pytest.mark.system
 def test_a_stage_waits_for_a_healed_parent_and_never_starts_on_a_broken_one(night):
     result = night.script(2, {0: ["reset"], 1: ["bug"]}, then=({0: ["kill"]}, {})).run()
     assert [stage["completed"] for stage in result.json["stages"]] == [1, 0]
@@ -88,6 +94,7 @@ def test_a_stage_waits_for_a_healed_parent_and_never_starts_on_a_broken_one(nigh
     assert night.output(1) == documents_of(range(2))
 
 
+@pytest.mark.system
 def test_without_skip_completed_an_old_marker_proves_nothing(night):
     night.script(2).run()
     result = night.script(2, {1: "bug"}, skip_completed=False).run()
@@ -95,6 +102,7 @@ def test_without_skip_completed_an_old_marker_proves_nothing(night):
     assert night.diagnose().groups == {"CODE_BUG": [1]}
 
 
+@pytest.mark.system
 def test_a_drop_in_a_parent_does_not_pin_its_childs_input_too_soon(night):
     night.script(2, files=4, then=({}, {})).write("in/a-broken.jsonl.gz", b"not gzip")
     assert night.run().status == 1

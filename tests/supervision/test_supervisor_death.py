@@ -17,6 +17,7 @@ from tests.support.night import documents_of, finish
 from tests.support.servers import is_gone, until
 
 
+@pytest.mark.system
 def test_the_same_command_carries_on_after_a_kill(s3_night, slack):
     night = s3_night.script(5, {1: "bug", 2: ["reset", "hang", "reset", "reset"]}, workers=1)
     night.env["SLACK_WEBHOOK_URL"] = slack.url
@@ -32,6 +33,7 @@ def test_the_same_command_carries_on_after_a_kill(s3_night, slack):
     assert night.attempts()[:3] == [1, 2, 5]
 
 
+@pytest.mark.system
 def test_a_summary_whose_delivery_is_uncertain_is_marked_as_a_repeat(night, slack):
     night.script(1, {0: "bug"}).env["SLACK_WEBHOOK_URL"] = slack.url
     slack.refusals.append((429, "", {"Retry-After": "60"}))
@@ -44,6 +46,7 @@ def test_a_summary_whose_delivery_is_uncertain_is_marked_as_a_repeat(night, slac
     assert ["Possible repeat" in message["text"] for message in slack.messages] == [True]
 
 
+@pytest.mark.system
 def test_a_delivered_summary_is_not_sent_again(night, slack):
     night.script(1, {0: "bug"}).env["SLACK_WEBHOOK_URL"] = slack.url
     night.run()
@@ -55,6 +58,7 @@ def test_a_delivered_summary_is_not_sent_again(night, slack):
     assert (night.attempts(), len(slack.messages)) == ([1], 1)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("number", "words"), [(signal.SIGINT, "by Ctrl-C"), (signal.SIGTERM, "by a signal to end")])
 def test_a_signal_stops_the_ranks_and_says_so(night, slack, number, words):
     night.script(3, {0: "hang"}, workers=1).env["SLACK_WEBHOOK_URL"] = slack.url
@@ -67,6 +71,7 @@ def test_a_signal_stops_the_ranks_and_says_so(night, slack, number, words):
     assert f"stopped {words}" in slack.messages[0]["text"]
 
 
+@pytest.mark.system
 def test_a_second_supervisor_is_refused_and_diagnose_sees_running_ranks(night):
     process = night.script(2, {0: "gate"}, workers=1).start()
     night.await_attempt(0)
@@ -77,6 +82,7 @@ def test_a_second_supervisor_is_refused_and_diagnose_sees_running_ranks(night):
     assert finish(process).status == 0
 
 
+@pytest.mark.system
 def test_machines_that_split_a_stage_share_its_folder_and_its_list(night):
     first = night.script(4, {0: "gate"}, local_tasks=2, workers=1).start()
     night.await_attempt(0)
@@ -115,6 +121,7 @@ def test_a_storage_outage_is_waited_out(s3_night, proxy):
     assert night.output() == documents_of(range(4))
 
 
+@pytest.mark.system
 def test_the_probe_leaves_evidence_of_a_rank_killed_outright(s3_night):
     s3_night.script(1, {0: "kill"}).run("--max-retries", 0)
     attempt = s3_night.ledger().attempts[0][0]
@@ -124,6 +131,7 @@ def test_the_probe_leaves_evidence_of_a_rank_killed_outright(s3_night):
     assert attempt.machine["datatrove"].startswith("0.10")
 
 
+@pytest.mark.system
 def test_a_kill_before_the_stats_were_merged_is_made_up_for(night):
     night.script(2).run()
     (segment,) = night.fs.find(night.path("logs0/rankmedic/events"))
