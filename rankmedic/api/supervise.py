@@ -13,7 +13,7 @@ from rankmedic.outputs.slack.settings import SlackSettings
 from rankmedic.supervision.drive import drive
 from rankmedic.supervision.preview import Preview, preview
 from rankmedic.supervision.run import Run
-from rankmedic.text.redact import redact, redact_words
+from rankmedic.text.redact import redact, redact_values, redact_words
 from rankmedic.workloads.base import Plan
 
 PlanMaker = Callable[[], Plan]
@@ -88,7 +88,7 @@ def _in_flow(request: Request, prepared: Prepared) -> None:
     from rankmedic.flows.server import settle
 
     # The flow runs what is already prepared. Its parameters are only the record, so they can be redacted.
-    params = {key: redact(f"{key}={value}").partition("=")[2] for key, value in request.params.items()}
+    params = redact_values(request.params)
     try:
         parameters = {key: value for key, value in asdict(request).items() if key not in ("scheduled_date", "typed")}
         parameters |= {"params": params, "args": redact_words(request.args)}

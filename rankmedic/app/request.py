@@ -24,7 +24,8 @@ from rankmedic.storage.renewal import forget_clients, s3_credentials
 from rankmedic.supervision.policy import make_policy
 from rankmedic.supervision.run import Run
 from rankmedic.supervision.settings import Settings
-from rankmedic.text.redact import redact, redact_words
+from rankmedic.text.redact import redact, redact_values, redact_words
+from rankmedic.text.secrets import remember_secrets, secrets_among, secrets_in
 from rankmedic.verdicts.spec.load import load_spec
 from rankmedic.workloads.base import Plan
 from rankmedic.workloads.loading.load import load_plan
@@ -93,7 +94,7 @@ class Request:
 
     def _command(self, beginning: Sequence[str], options: Mapping[str, object]) -> str:
         words = ["rankmedic", *beginning]
-        for key, value in self.params.items():
+        for key, value in redact_values(self.params).items():
             words += ["--param", f"{key}={value}"]
         for option, value in options.items():
             if value is not None and value is not False:
@@ -117,6 +118,7 @@ class Request:
     @contextmanager
     def prepared(self, blocks: Blocks | None = None, plan: Callable[[], Plan] | None = None) -> Iterator[Prepared]:
         """Load the pipeline, unless `plan` gives it, and check its folders. Named blocks are read through `blocks`."""
+        remember_secrets([*secrets_in(self.params), *secrets_among(self.args)])
         with ExitStack() as stack:
             policy = Policy()
             if blocks and self.policy_block:

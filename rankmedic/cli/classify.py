@@ -26,7 +26,7 @@ def classify_logs(arguments: Namespace) -> int:
     if arguments.json:
         print_json([{"file": name, **asdict(verdict)} for name, verdict in verdicts])
         return 0
-    from rankmedic.outputs.terminal import excerpt_lines, line, show
+    from rankmedic.outputs.terminal import entry_lines, excerpt_lines, line, show
 
     for name, verdict in verdicts:
         needs = f", needs {verdict.needs}" if verdict.needs else ""
@@ -36,7 +36,9 @@ def classify_logs(arguments: Namespace) -> int:
                 line(f"  {verdict.reason}"),
                 *excerpt_lines(verdict.excerpt),
                 line(f"  Decided by: {verdict.line}"),
-                line(f"  What to do: {verdict.solution}\n"),
+                line(f"  What to do: {verdict.solution}"),
+                *entry_lines(verdict),
+                line(),
             ]
         )
     return 0

@@ -86,7 +86,7 @@ def _status(folder: Folder, names: list[str], record: TaskRecord | None, spec: S
         evidence = replace(evidence, exit_code=record.exit_code or None, state=state)
     ending = read_ending(evidence)
     verdict = classify(evidence, spec, ending)
-    has_failed = record or ending.clues or verdict.phrase not in (spec.unknown.phrase, "SUCCEEDED")
+    has_failed = record or ending.has_error or verdict.phrase not in (spec.unknown.phrase, "SUCCEEDED")
     return Failure(verdict) if has_failed else None
 
 

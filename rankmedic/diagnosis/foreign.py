@@ -140,7 +140,7 @@ class ForeignRanks:
         return _Log(
             Failure(verdict, ending.input_file and redact(ending.input_file)),
             reading.modified,
-            just_stops=verdict.phrase == self._spec.unknown.phrase and not ending.clues and not ending.finished,
+            just_stops=verdict.phrase == self._spec.unknown.phrase and not ending.has_error and not ending.finished,
             recent=(self._folder.is_local or rank in self._outs)
             and current
             and time.time() - reading.modified < QUIET_SECONDS,

@@ -97,6 +97,7 @@ def stored_evidence(folder: Folder, attempt: Attempt) -> Evidence:
         state=ended.state,
         input_file=ended.progress.input_file if ended.progress else None,
         seconds=ended.progress.seconds if ended.progress else None,
+        raised=ended.progress.raised if ended.progress else (),
     )
 
 

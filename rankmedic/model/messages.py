@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from rankmedic.model.culprits import Place, Suspect
+from rankmedic.model.verdict import Raised
 
 HEARTBEAT_SECONDS = 5.0
 HEARTBEAT_LOG_BYTES = 4096
@@ -26,6 +27,8 @@ class Job:
     steps: int = 0
     dropped: frozenset[str] = frozenset()
     """The keys of the input files to leave out."""
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    """Those that the supervisor knows of, and that may not be in the environment."""
     stores_skipped: bool = False
     stall_timeout: float | None = None
     rank_timeout: float | None = None
@@ -91,6 +94,7 @@ class Progress:
     outputs: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
     """Attempts that left no receipt have their output and their corrupt input files here."""
+    raised: tuple[Raised, ...] = ()
     suspects: tuple[Suspect, ...] = ()
     """What a failed or stuck attempt was on, and then any other documents that it found to fail alike."""
 

@@ -7,6 +7,16 @@ from rankmedic.model.kinds import Behavior, ExitType, Need, Reaction
 
 
 @dataclass(frozen=True, slots=True)
+class Raised:
+    """What the runner read off an exception, and a log does not show."""
+
+    name: str
+    bases: tuple[str, ...] = ()
+    errno: int | None = None
+    status: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Evidence:
     log: str = ""
     """The end of the attempt's log."""
@@ -16,6 +26,7 @@ class Evidence:
     """How the scheduler, or the supervisor, says that the attempt ended."""
     input_file: str | None = None
     seconds: float | None = None
+    raised: tuple[Raised, ...] = ()
 
     @property
     def signal(self) -> int | None:
@@ -50,3 +61,5 @@ class Verdict:
     """The line that decided it, or how the process ended where no line did."""
     signature: str
     """The same for attempts that failed alike."""
+    spec_entry: str | None = None
+    """For an unknown failure, a spec file that would match it."""

@@ -30,6 +30,7 @@ def _stage(stage: StageReport, report: Report) -> Iterator[str]:
         yield from map(_text, phrasing.whereabouts(group))
         if group.solution:
             yield f"**For {phrasing.owner(group)}:** {_text(group.solution)}"
+        yield from map(_code, filter(None, [group.spec_entry]))
     if rest := stage.groups[MAX_GROUPS:]:
         yield f"{len(rest):,} smaller groups are left out."
     notes = [

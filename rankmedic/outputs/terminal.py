@@ -7,6 +7,7 @@ from rich.text import Text
 
 from rankmedic.diagnosis.steps import bottleneck_line
 from rankmedic.model.report import Group, Outcome, Report, StageReport
+from rankmedic.model.verdict import Verdict
 from rankmedic.outputs import phrasing
 from rankmedic.text.clean import printable
 
@@ -57,6 +58,13 @@ def group_lines(group: Group, title: str | None = None) -> Iterator[Text]:
     yield from (line(f"  {text}") for text in phrasing.whereabouts(group))
     if group.solution:
         yield line(f"  For {phrasing.owner(group)}: ", "bold") + line(group.solution)
+    yield from entry_lines(group)
+
+
+def entry_lines(verdict: Verdict) -> Iterator[Text]:
+    if verdict.spec_entry:
+        yield line("  To teach rankmedic this failure, save the following and name the file with --spec:")
+        yield from (line(text, "dim") for text in verdict.spec_entry.split("\n"))
 
 
 def excerpt_lines(excerpt: str) -> Iterator[Text]:

@@ -57,6 +57,10 @@ class Programs:
         finally:
             self.pid = None
             os.close(log)
+        if 0 < code < 128 and not self.state:
+            self.recorder.on_output(
+                os.fsencode(f"\nrankmedic: {os.path.basename(words[0])} exited with status {code}\n")
+            )
         if code or self.state:
             raise ProgramFailed(code)
 

@@ -22,11 +22,14 @@ from typing import NoReturn
 from rankmedic.model.messages import HEARTBEAT_LOG_BYTES, HEARTBEAT_SECONDS, Exit, Heartbeat, Job, Start, State
 from rankmedic.runner import processes
 from rankmedic.runner.entry import entry_of
+from rankmedic.runner.exceptions import facts_of_chain
 from rankmedic.runner.machine import machine
 from rankmedic.runner.meter import Meter
+from rankmedic.runner.output import buffer_heavy_printing
 from rankmedic.runner.recorder import HELD_SECONDS, Recorder
 from rankmedic.runner.stall import StallWatch
 from rankmedic.runner.threads import ThreadServer
+from rankmedic.text.secrets import remember_secrets
 
 _GLANCE_SECONDS = 0.25
 _GROWTH = 1.25
@@ -243,11 +246,16 @@ def _attempt(job: Job, start: Start, meter: Meter, notes: int) -> int:
             pipe.write(f"{pickle.dumps(fact).hex()}\n".encode())
 
     meter.note = note
+    buffer_heavy_printing()
     faulthandler.enable(all_threads=False)
     faulthandler.register(_DUMP_SIGNAL, all_threads=False)
     try:
         entry_of(job).run(job, start, meter, note)
     except BaseException as error:
+        for fact in facts_of_chain(error):
+            note(fact)
+        with suppress(Exception):
+            sys.stdout.flush()
         with open(2, "w", errors="replace", closefd=False) as stderr:
             stderr.write("\n" + traceback.format_exc())
         if isinstance(error, SystemExit):
@@ -267,6 +275,7 @@ def main() -> None:
     client: Connection[object, object] = Connection(int(sys.argv[1]))
     job = client.recv()
     assert isinstance(job, Job)
+    remember_secrets(job.secrets)
     gc.disable()
     with suppress(Exception):  # each rank will meet the same error, and report it
         entry_of(job).preload(job)

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from rankmedic.text.secrets import remember_secrets
+
 
 @dataclass(frozen=True, kw_only=True)
 class S3Access:
@@ -17,6 +19,9 @@ class S3Access:
     profile: str | None = None
     role_arn: str | None = None
     role_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        remember_secrets([self.secret_access_key, self.session_token])
 
     def storage_options(self) -> dict[str, Any]:
         options = {

@@ -16,8 +16,9 @@ from rankmedic.storage.folder import Folder
 from rankmedic.storage.listing import Entry
 from rankmedic.storage.spill import SpillMap
 from rankmedic.storage.threads import concurrently
-from rankmedic.text.redact import MASK, redact, secrets_in
+from rankmedic.text.redact import MASK, redact
 from rankmedic.text.sealing import digest, identity, is_masked, shown
+from rankmedic.text.secrets import spellings
 
 MAX_LISTINGS = 50
 """For more remote folders than this, the folders above them are listed whole."""
@@ -129,7 +130,7 @@ class FileLookup:
             while known.strip("/"):
                 yield known + text.removeprefix(redact(known))
                 known = known.rpartition("/")[0]
-        yield from (text.replace(MASK, secret) for secret in secrets_in(os.environ))
+        yield from (text.replace(MASK, secret) for secret in spellings())
         with suppress(Exception):
             top = self._open(text.partition(MASK)[0].rpartition("/")[0] or "/")
             pattern = "*".join(map(glob.escape, top.fs._strip_protocol(text).split(MASK)))

@@ -17,6 +17,7 @@ from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
 from rankmedic.supervision.turns import Turns
 from rankmedic.text.sealing import digest
+from rankmedic.text.secrets import told_secrets
 
 
 class Execution:
@@ -43,6 +44,7 @@ class Execution:
             self._job,
             stage=digest(stage.folder.url),
             dropped=dropped,
+            secrets=told_secrets(),
             stores_skipped=policy.store_skipped_documents,
             stall_timeout=policy.stall_timeout or None,
             rank_timeout=policy.rank_timeout or None,

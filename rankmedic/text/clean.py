@@ -19,6 +19,8 @@ _PREFIX = re.compile(
     r"(?:\[NODE \d+\] )?"
     r"(?:ERROR \d\d-\d\d [\d:]{8} \[?[\w./]+:\d+\] ?)?"  # vLLM repeats this on each line of a traceback
 )
+_WORD = "".join(map(chr, range(33, 127)))
+_LONGEST_SECRET = 2000
 _VALUE = re.compile(r"[ |│]*(?:└|-> )")
 
 
@@ -83,5 +85,6 @@ def from_whole_line(tail: str) -> str:
 def _shorten(line: str) -> str:
     if len(line) <= MAX_LINE:
         return line
-    # Cut between words, so that redaction never meets half a secret.
-    return line[:MAX_LINE].rpartition(" ")[0] + " …"
+    # The cut must not leave half of a secret, which redaction would not know. Text without spaces keeps its beginning.
+    kept = max(len(line[:MAX_LINE].rstrip(_WORD)), MAX_LINE - _LONGEST_SECRET)
+    return line[:kept].rstrip() + " …"

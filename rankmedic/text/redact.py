@@ -1,20 +1,16 @@
 """Removes secrets from text. Every pattern takes linear time, and redacting twice changes nothing."""
 
-import os
 import re
-from collections.abc import Iterable, Mapping
-from functools import cache
-from itertools import pairwise
+from collections.abc import Iterable, Mapping, Sequence
+
+from rankmedic.text.secrets import is_secret, secrets_among, spellings
 
 MASK = "[redacted]"
-MIN_SECRET = 8
-"""Shorter values of secret variables are words like `true`, which would garble a log."""
 
 _NAME = (
-    r"(?:secret(?:[_-]?(?:access[_-]?)?key)?|passw(?:or)?d|passphrase|pwd|token|credentials?"
+    r"(?:secret(?:[_-]?(?:access[_-]?)?key)?|passw(?:or)?d|passphrase|pwd|[_-]pass|[_-]pw|token|credentials?"
     r"|(?:api|access|account|private|secret)[_-]?key(?:[_-]?id)?|signature)"
 )
-_SECRET_VARIABLE = re.compile(rf"(?i)(?:{_NAME}|webhook(?:_url)?|_key|_auth_string)$")
 
 # Each pair is a word that the text must hold in lower case, and a pattern whose group `s` is the secret.
 _PATTERNS = tuple(
@@ -35,14 +31,32 @@ _PATTERNS = tuple(
         ("@", r"://[^\s:/@]{0,200}:(?P<s>(?!\d{1,5}/)[^\s'\"]{1,300})@(?=[\w\[])"),
         ("sig= key= policy= key-pair-id=", r"(?i)[?&;](?:sig|key|policy|key-pair-id)=(?P<s>[^\s&'\"<>]+)"),
         (
-            "secret passw passphrase pwd token credential key signature",
+            "secret pass pw token credential key signature",
             rf"(?i){_NAME}(?:\\?['\"])?(?: ?= ?|: ?| => )b?\\?(?P<q>['\"])(?P<s>(?:(?!\\?(?P=q))[^\n]){{1,3000}})",
         ),
         (
-            "secret passw passphrase pwd token credential key signature",
+            "secret pass pw token credential key signature",
             # After a colon, prose is likelier than a value: "Invalid token: expected a name".
             rf"(?i){_NAME}(?: ?= ?|: (?=[^\s\d]{{0,99}}\d|\S{{16}})(?=\S{{6}}))"
-            r"(?!None\b|True\b|False\b|b?\\?['\"]|=)(?P<s>[^\s&'\",;)\[]+)",
+            r"(?!None\b|True\b|False\b|b?\\?['\"]|=)(?P<s>(?:[^\s&'\",;)\[]|[;,](?![\w ]{1,30}=)(?=[^\s'\"]))+)",
+        ),
+        ("@", r"://(?!git@)(?P<s>[\w.~%+-]{16,300})@(?=[\w\[])(?![\w.]*\.core\.windows)"),
+        ("@", r"://(?!localhost:)[^\s:/@.]{1,60}:(?P<s>\d{1,5}/[^\s'\"@/]{1,100})@(?=[\w\[])"),
+        (
+            "curl --user",
+            r"(?:curl\b[^\n]{0,500}? '?-u|--(?:proxy-)?user)(?:', '| +|=)?['\"]?[^\s:'\"]{1,100}:(?P<s>[^\s'\"]+)",
+        ),
+        ("mysql maria", r"(?:mysql|maria)\w*\b[^\n]{0,500}?[ ']-p(?P<s>[^\s'\"]+)"),
+        ("sshpass", r"sshpass(?:', '| )-p(?:', '| +)?['\"]?(?P<s>[^\s'\"]+)"),
+        ("cookie", r"(?i)\bcookie['\"]?[:,] ?b?['\"]?(?=[\w.-]+=)(?P<s>[^\n'\"]{1,3000})"),
+        ("auth", r"(?i)auth ?[=:(] ?\(?b?['\"][^'\"\n]{0,200}['\"], ?b?(?P<q>['\"])(?P<s>[^'\"\n]{1,300})(?P=q)"),
+        (
+            "key token secret passw authorization",
+            rf"(?i)\(b?['\"][\w-]{{0,30}}(?:{_NAME}|authorization)['\"], ?b?['\"](?P<s>[^'\"\n]{{1,3000}})",
+        ),
+        (
+            "npm_ pypi- dapi _live_ sg. dop_v1",
+            r"(?<![\w-])(?P<s>(?:npm_|pypi-Ag|dapi|[sr]k_live_|SG\.|dop_v1_)[\w.-]{24,})",
         ),
         ("#[", r"#\d{5,12}#\d{1,9}#\[[^\]\n]{0,1000}\](?P<s>[0-9a-f]{16,})"),  # an HTCondor claim id
         ("passw", r"(?im)passw(?:or)?d: (?P<s>[^\s'\"\[]+)$"),
@@ -57,26 +71,10 @@ _PATTERNS = tuple(
 )
 
 
-def secrets_in(environment: Mapping[str, str]) -> tuple[str, ...]:
-    """The values of variables whose names say that they are secret."""
-    return tuple(
-        environment[name]
-        for name in environment
-        if name not in ("PWD", "OLDPWD") and _is_secret(name) and not environment[name].startswith("/")
-    )
-
-
-@cache
-def _is_secret(name: str) -> bool:
-    # An access key id is no secret by itself, and is often a plain word that also names a bucket or a user.
-    return bool(_SECRET_VARIABLE.search(name)) and not name.upper().endswith("_ID")
-
-
-def redact(text: str, secrets: Iterable[str] = ()) -> str:
-    """Mask what looks like a secret, the given `secrets`, and the secrets of this process's environment."""
-    for secret in sorted({*secrets, *secrets_in(os.environ)}, key=len, reverse=True):
-        if len(secret) >= MIN_SECRET:
-            text = text.replace(secret, MASK)
+def redact(text: str) -> str:
+    """Mask the secrets that this process knows, and what looks like one."""
+    for secret in spellings():
+        text = text.replace(secret, MASK)
     lower = text.lower()
     for words, pattern in _PATTERNS:
         if not words or any(word in lower for word in words):
@@ -89,7 +87,17 @@ def _mask(match: re.Match[str]) -> str:
     return match.string[match.start() : start] + MASK + match.string[end : match.end()]
 
 
-def redact_words(words: Iterable[str]) -> list[str]:
-    """Redact the words of a command, in which an option's name may be what marks the next word as a secret."""
-    pairs = ((before, redact(word)) for before, word in pairwise(["", *words]))
-    return [MASK if b.startswith("-") and not redact(f"{b} {word}").endswith(word) else word for b, word in pairs]
+def redact_words(words: Sequence[str]) -> list[str]:
+    """Redact the words of a command, in which one word may be what marks the next as a secret."""
+    secrets = sorted(filter(None, secrets_among(words)), key=len, reverse=True)
+    is_mysql = any("mysql" in word for word in words[:1])
+    return [f"-p{MASK}" if is_mysql and re.match("-p.", word) else _without(secrets, word) for word in words]
+
+
+def redact_values(named: Mapping[str, object]) -> dict[str, str]:
+    return {name: MASK if is_secret(name, str(value)) else redact(str(value)) for name, value in named.items()}
+
+
+def _without(secrets: Iterable[str], word: str) -> str:
+    ending = next((secret for secret in secrets if re.search(rf"(?:^|[=: ]){re.escape(secret)}$", word)), "")
+    return redact(word.removesuffix(ending) + MASK * bool(ending))

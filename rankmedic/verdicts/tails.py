@@ -13,6 +13,9 @@ from rankmedic.verdicts.logs.records import RECORD, last_input_file
 
 TAIL_BYTES = (64 << 10, 1 << 20, 8 << 20)
 """Each is tried only if the one before did not reach back to the failure."""
+HUGE_TAIL_BYTES = (64 << 20, 256 << 20)
+"""These are tried only if the log ends in a few enormous lines."""
+_LONG_LINE = 8000
 _READING = b"Reading input file "
 
 _wider_reads = threading.BoundedSemaphore(16)  # to bound the memory
@@ -49,20 +52,24 @@ def read_log(
     first = first or first_tail(tail)
     if first is None:
         return None
-    reading = _read(first, known or Evidence())
+    reading, wider = _read(first, known or Evidence()), first
     if first.whole or _READING in first.data or _holds_the_failure(reading):
         return reading
-    for size in TAIL_BYTES[1:]:
-        if (wider := tail(size)) is None:
+    for size in (*TAIL_BYTES[1:], *HUGE_TAIL_BYTES):
+        is_in_one_message = len(wider.data) > _LONG_LINE * wider.data.count(b"\n")
+        if (size in HUGE_TAIL_BYTES and not is_in_one_message) or (found := tail(size)) is None:
             break
-        reading = _read(wider, known or Evidence())
+        reading = _read(wider := found, known or Evidence())
         if wider.whole or reading.ending.input_file or _holds_the_failure(reading):
             break
     return reading
 
 
 def as_text(tail: Tail) -> str:
-    text = tail.data.decode(errors="replace")
+    data = tail.data
+    if len(data) > TAIL_BYTES[0]:  # a line with returns in it is a progress bar, whose end is what matters
+        data = b"\n".join(line[-_LONG_LINE:] if b"\r" in line[:-1] else line[:_LONG_LINE] for line in data.split(b"\n"))
+    text = data.decode(errors="replace")
     return text if tail.whole else from_whole_line(text)
 
 

@@ -41,6 +41,15 @@ with DAG("faulty"):
         aws_conn_id="aws_nightly",
         trigger_rule="all_done",
     )
+
+with DAG("scripted"):
+    RunPipelineOperator(
+        task_id="run",
+        pipeline="{{{{ dag_run.conf.file }}}}",
+        args=["--day={{scheduled_date}}"],
+        skip_bad_documents=1,
+        python={sys.executable!r},
+    )
 """
 
 
@@ -154,3 +163,14 @@ def test_a_task_that_is_killed_stops_its_ranks(airflow, s3_night, receiver):
     # What marking it failed in the UI does.
     airflow.query("update task_instance set state = 'failed' where run_id = ? and task_id = 'run'", run)
     until(lambda: is_gone(rank) and "stopped by cancellation" in receiver.messages[-1]["text"], 90)
+
+
+def test_a_script_gets_its_arguments_and_may_skip_a_document(airflow, script):
+    script.add_input(1).bug().write("""
+        note(sys.argv[1])
+        step = LambdaFilter(lambda document: 1 / (not document.id.endswith("3")))
+        stage(JsonlReader(f"{ROOT}/in"), step, JsonlWriter(f"{ROOT}/out")).run()
+    """)
+    airflow("dags", "trigger", "scripted", "--run-id", "scripted", "--conf", json.dumps({"file": str(script.file)}))
+    assert airflow.tasks_of("scripted") == {"run": ("success", 1)}
+    assert (script.notes()[0].startswith("--day=20"), len(script.ids())) == (True, 9)

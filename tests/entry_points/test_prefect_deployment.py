@@ -77,7 +77,7 @@ def start(prefect, night, **parameters):
 
 
 def flow_process(rank):
-    """The keeper's parent."""
+    """The fork server's parent."""
     return psutil.Process(rank).parent().parent()
 
 
@@ -167,3 +167,18 @@ def test_serve_needs_no_work_pool(prefect, tmp_path):
         until(lambda: "served" in [each["name"] for each in prefect.api("deployments/filter", {})], every=1)
         assert prefect.end_of(prefect.start("run-pipeline/served")) == "COMPLETED"
     assert list(tmp_path.glob("clean/*/00000.jsonl.gz"))
+
+
+def test_a_script_gets_its_date_and_is_reported_after_a_kill_without_being_run_again(prefect, worker, messages, script):
+    script.write("""
+        note(sys.argv[1])
+        stage(logs="first").run()
+        stage(lambda *_: (note(os.getpid()), time.sleep(600)), tasks=1, logs="second").run()
+    """)
+    run = prefect.start(NIGHTLY, pipeline=str(script.file), args=["{scheduled_date}"])
+    day, rank = until(lambda: script.notes()[1:] and script.notes(), 180)
+    flow_process(int(rank)).kill()
+    assert prefect.end_of(run) == "CRASHED"
+    (message,) = until(lambda: messages, 120)
+    assert "stopped by the death of its supervisor, 2 of 3 ranks complete" in message["text"]
+    assert (day.startswith("20"), len(script.notes())) == (True, 2)

@@ -1,5 +1,7 @@
 """Each cause gets the reaction that fits it, in real runs."""
 
+import pytest
+
 
 def test_memory_is_retried_with_fewer_beside_it_until_it_fails_alone(night):
     result = night.script(4, {0: "memory", 1: ["memory"], "*": "sleep:0.5"}, workers=4).run()
@@ -16,9 +18,9 @@ def test_two_kills_at_one_point_are_not_bad_luck(night):
 
 
 @pytest.mark.system
-def test_a_hung_rank_is_retried_and_a_slow_one_is_left_alone(night):
-    result = night.script(2, {0: ["hang"], 1: "spin:4"}).run("--stall-timeout", 1.5)
-    assert (result.status, night.attempts()) == (0, [2, 1])
+def test_a_rank_that_hangs_or_spins_on_a_document_is_retried(night):
+    result = night.script(2, {0: ["hang"], 1: ["spin:600"]}).run("--stall-timeout", 1.5)
+    assert (result.status, night.attempts()) == (0, [2, 2])
     verdict = night.ledger().attempts[0][0].judged.verdict
     assert verdict.phrase == "STALLED"
     assert "in strike" in verdict.excerpt

@@ -1,9 +1,16 @@
+import json
+import os
+import re
+from datetime import date
+from unittest import mock
+from urllib.parse import quote, quote_plus
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rankmedic.text.clean import clean, printable
-from rankmedic.text.redact import redact
+from rankmedic.text.redact import MASK, redact, redact_values, redact_words
 
 # Built from parts, so that secret scanners do not take this file for a leak.
 SECRETS = [
@@ -47,3 +54,70 @@ def test_redacting_twice_changes_nothing(text):
 def test_no_control_character_reaches_a_terminal(text):
     for shown in (printable(f"\x1b]0;{text}\x07\x1b[2J"), clean(f"\x1b[31m{text}\x9b")):
         assert not {"\x1b", "\x07", "\x9b", "\r"} & set(shown)
+
+
+IN_MESSAGES = [
+    "curl -u bob:{} https://example.org",
+    "['curl', '-u', 'bob:{}']",
+    "mysql -h db -p{} crawl",
+    "https://{}0123456789abcdef@example.org/repo.git",
+    "postgres://user:123/{}@db/x",
+    "Cookie: theme=dark; session={}",
+    "get(url, auth=('bob', '{}'))",
+    "[(b'api-key', b'{}')]",
+    "password=ab;{}",
+    "db_pass={}",
+]
+VALUES = st.text("abcdefXYZ0123456789", min_size=6, max_size=30).map("Qz7{}".format)
+
+
+@given(st.sampled_from(IN_MESSAGES), VALUES)
+def test_a_secret_is_known_by_where_it_stands(template, secret):
+    assert secret not in redact(f"failed: {template.format(secret)} at last")
+
+
+@given(
+    st.sampled_from(["DB_PASS", "OPENAI_API_KEY_2", "MINIO_SECRET_KEY", "GH_TOKEN", "PGPASSWORD", "apiToken"]),
+    st.sampled_from(["{}", "/{}", "{}\n", "{} p@ss/w+rd", "{}'\"\\"]),
+    VALUES,
+    st.sampled_from([str, repr, json.dumps, quote_plus, lambda text: quote(text, safe="")]),
+)
+def test_a_variables_secret_is_masked_in_its_usual_encodings(name, shape, secret, spell):
+    with mock.patch.dict(os.environ, {name: shape.format(secret)}):
+        assert secret not in redact(f"refused {spell(shape.format(secret).strip())} today")
+
+
+@given(
+    st.sampled_from(
+        ["PARTITION_KEY", "SORT_KEY", "TEXT_KEY", "S3_KEY", "TOKEN_FILE", "EOS_TOKEN", "MAX_TOKENS", "BYPASS"]
+    ),
+    st.dates(date(2000, 1, 1), date(2099, 1, 1)).map("dt={}/part-00001".format)
+    | st.sampled_from(["2026-01-05", "content"]),
+)
+def test_a_variable_that_holds_no_secret_blanks_nothing(name, value):
+    with mock.patch.dict(os.environ, {name: value}):
+        assert redact(f"s3://bucket/{value}/x") == f"s3://bucket/{value}/x"
+
+
+def test_the_words_of_a_command_and_the_values_of_parameters():
+    words = ["curl", "-u", "bob:pw", "--api-key", "k", "--password=a b", "-H", "X-Auth: v", "--text-key", "body"]
+    masked = ["curl", "-u", f"bob:{MASK}", "--api-key", MASK, f"--password={MASK}", "-H", f"X-Auth: {MASK}"]
+    assert redact_words(words) == [*masked, "--text-key", "body"]
+    assert redact_values({"db_pass": "first second", "day": 5}) == {"db_pass": MASK, "day": "5"}
+
+
+@pytest.mark.system
+def test_the_secrets_of_parameters_and_of_a_list_of_paths_reach_no_output(script):
+    script.add_input(1).fs.mv(script.url("in/part0.jsonl"), script.url("in/a.jsonl?access_token=t0k3n-in-list"))
+    script.fs.pipe_file(script.url("paths.txt"), b"a.jsonl?access_token=t0k3n-in-list\n")
+    script.write("""
+        def executor(db_pass):
+            def step(data, rank, world_size):
+                print("read", len(list(data)))
+                assert rank == 0, f"cannot log in with {db_pass}"
+            return stage(JsonlReader(f"{ROOT}/in", paths_file=f"{ROOT}/paths.txt"), step)
+    """)
+    result = script.run("--param", "db_pass=first second")
+    kept = result.out + result.err + "".join(script.fs.cat_file(f).decode() for f in script.files("logs/rankmedic"))
+    assert (result.groups, result.alerts, "read 10" in kept) == ({"CODE_BUG": [1]}, {}, True)
+    assert not re.search("first second|t0k3n", kept)

@@ -15,7 +15,9 @@ from tests.support.night import rankmedic
 
 DATA = Path(__file__).parents[1].joinpath("data")
 LABELLED = [
-    (labels.parent, json.loads(line)) for labels in sorted(DATA.glob("*/labels.jsonl")) for line in labels.open()
+    (labels.parent, json.loads(line))
+    for labels in sorted(DATA.glob("*failure-logs/labels.jsonl"))
+    for line in labels.open()
 ]
 # These logs get a class other than their label's, because they do not show the labelled cause: they hold a bare
 # SIGKILL, or a name that only resolves inside one cloud. Each is retried, so the miss costs time and loses no rank.

@@ -10,6 +10,7 @@ from typing import Self
 from rankmedic.errors import RankmedicError
 from rankmedic.model.report import Report
 from rankmedic.outputs.slack.lateness import late_from
+from rankmedic.text.secrets import remember_secrets
 
 API_URL = "https://slack.com/api/"
 
@@ -42,6 +43,7 @@ class SlackSettings:
     late_at: str | None = None
 
     def __post_init__(self) -> None:
+        remember_secrets([self.bot_token, self.webhook_url])
         late_from(0, self.late_after, self.late_at)  # refuses now what it could not read in the night
         if not self.webhook_url and not (self.bot_token and self.channel):
             raise RankmedicError("Slack needs a webhook URL, or a bot token together with a channel (SLACK_CHANNEL)")

@@ -7,7 +7,7 @@ from itertools import pairwise
 from rankmedic.model.verdict import Evidence
 from rankmedic.text.redact import redact
 from rankmedic.verdicts.classify.matching import Match
-from rankmedic.verdicts.logs.ending import Ending
+from rankmedic.verdicts.logs.ending import Ending, points_elsewhere
 from rankmedic.verdicts.logs.records import RECORD
 from rankmedic.verdicts.logs.tracebacks import Frame, LoggedException, parse_frame
 
@@ -37,11 +37,14 @@ def excerpt(evidence: Evidence, ending: Ending, match: Match) -> str:
     if match.line is None and not body:
         body = _last_lines(ending)
         # A stack in another language can push its own error out of the last lines.
-        errors = [_brief(ending.lines[clue.at].text) for clue in ending.clues]
+        errors = [_brief(ending.lines[clue.at].text) for clue in ending.clues if clue.is_error]
         if errors and set(errors).isdisjoint(body):
             body.insert(0, errors[-1])
     elif not body:
         body = _around(ending, match)
+    elif ending.chain and points_elsewhere(ending.chain):
+        said = sorted(clue.at for clue in ending.clues if clue.is_error and clue.at < ending.chain.start)
+        body[:0] = _prose(ending, said[-3:])
     if match.line is not None and not any(_brief(match.line).strip(": ") in line for line in body):
         body.append(_brief(match.line))
     how = evidence.describe_exit()
@@ -83,7 +86,8 @@ def _around(ending: Ending, match: Match) -> list[str]:
     assert match.at is not None
     before = [index for index in ending.final_lines if index < match.at]
     after = [index for index in ending.final_lines if index > match.at]
-    return [*_prose(ending, before)[-4:], *_prose(ending, [match.at, *after])[:7], *_stack_dump(ending)]
+    following = _prose(ending, [match.at, *after])
+    return [*_prose(ending, before)[-4:], *following[:7], *following[7:][-3:], *_stack_dump(ending)]
 
 
 def _last_lines(ending: Ending) -> list[str]:

@@ -1,10 +1,13 @@
 """Extracts what patterns can match in one exception: its names, errno, HTTP status and message."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from http import HTTPStatus
 
+from rankmedic.model.verdict import Raised
 from rankmedic.verdicts.classify.errnos import errnos_named_in
-from rankmedic.verdicts.logs.tracebacks import LoggedException
+from rankmedic.verdicts.logs.tracebacks import Frame, LoggedException
 
 # The messages of these quote the program's data, and never describe the platform.
 _ABOUT_DATA = frozenset(
@@ -13,6 +16,7 @@ _ABOUT_DATA = frozenset(
 _QUOTES_DATA = frozenset({"ValueError", "ValidationError", "UnicodeEncodeError", "FileNotFoundError"})
 _QUOTED = re.compile(r"""(?<![\w(])b?(?:'[^'\n]*'|"[^"\n]*")""")
 _ERRNO = re.compile(r"\[Errno (-?\d{1,4})\]|\(os error (\d{1,3})\)|\b\w+Error\((\d{1,3}), ['\"]|\[errno (\d{1,3})\]")
+_WITH_PHRASE = "|".join(rf"{each.value}(?=\W{{1,3}}(?i:{each.phrase}))" for each in HTTPStatus if each >= 400)
 _STATUS = re.compile(
     r"\b([1-5]\d\d) (?:Client|Server) Error"  # requests
     r"|(?:Client|Server) error '([45]\d\d) "  # httpx
@@ -23,36 +27,76 @@ _STATUS = re.compile(
     r"|<title>(?:Error )?([45]\d\d) "  # an error page
     r"|too many ([45]\d\d) error responses"  # urllib3
     r"|returned error: ([45]\d\d)\b|\bERROR ([45]\d\d): "  # curl and git, and wget
+    r"|(?i:status was|respon(?:ded|se)(?: with)?|(?:server|service|request) returned|success)\W{1,4}([45]\d\d)\b"
+    rf"|\b({_WITH_PHRASE})"
     r"|HTTP status (?:client|server) error \(([45]\d\d)",  # reqwest
     re.MULTILINE,
 )
+# The exit status of a program, with its name where the line gives it.
+_EXITS = re.compile(
+    r"\b(curl)(?:: \(|Code: )(\d+)|^(rsync) error: .*\(code (\d+)\)"
+    r"|(?:Command '\[?'?|Command failed: |^rankmedic: )(?:\S*/)?([\w.-]+)\b.*(?:exit|exited with) (?:status|code) (\d+)"
+    r"|()(?:exit(?:ed with)?(?: exit)? (?:status|code)\W{1,3}|\*\*\* .* Error )(\d+)\b",
+    re.MULTILINE,
+)
+_SQLSTATE = re.compile(
+    r"(?i:sql ?state)\W{1,4}(\d[0-9A-Z])[0-9A-Z]{3}\b|\bERROR: +(\d[0-9A-Z])[0-9A-Z]{3}:|\bERROR \d+ \((\d\w)\w{3}\)"
+)
+_HTTP_CLIENTS = re.compile(r"-packages/(?:requests|httpx2?|aiohttp|urllib3)/")
+_READS_A_RESPONSE = re.compile(r"\.json\(\)|urlopen|\bresp(?:onse)?\b")
+# A class of the user's own often says in its name what it is.
+_NAMED_AS = {
+    "TimeoutError": "Time[Oo]ut(?:Error|Exception)$",
+    "ConnectionError": "(?:Connect(?:ion)?|Socket|Network)(?:Lost|Failed|Closed|Reset)?(?:Error|Exception)$",
+    "RateLimitError": "RateLimit|Throttl|TooManyRequests",
+    "TransientError": "Transient|Temporar|(?<!Non)(?<!Not)Retr[yi]able|ServiceUnavailable",
+}
 _GCS_STATUS = re.compile(r", ([45]\d\d)$")
 
 
 @dataclass(frozen=True, slots=True)
 class ExceptionFacts:
     raised: LoggedException
-    names: frozenset[str]  # its type with and without the module, and any S3 or Azure code, in lower case
+    names: frozenset[str]  # its type with and without the module, and any error codes, in lower case
     errnos: frozenset[int]
     statuses: frozenset[int]
     prose: bytes  # the message without the program's data
     message: bytes
 
 
-def facts_of(raised: LoggedException) -> ExceptionFacts:
+def facts_of(raised: LoggedException, seen: Raised | None = None, *, with_bases: bool = False) -> ExceptionFacts:
+    """`seen` is what the runner read off the exception itself. `with_bases` counts it as its base classes too."""
     name = raised.type.rpartition(".")[2]
     prose = "" if name in _ABOUT_DATA else _QUOTED.sub("''", raised.message) if name in _QUOTES_DATA else raised.message
     statuses = _numbers(_STATUS, prose) | (_numbers(_GCS_STATUS, prose) if name == "HttpError" else frozenset())
-    codes = re.findall(r"An error occurred \(([A-Za-z]\w+)\)|AWS Error ([A-Z_]+) |\bErrorCode:(\w+)", prose)
-    names = {raised.type, name, *(code for found in codes for code in found)} - {""}
-    return ExceptionFacts(
-        raised,
-        frozenset(map(str.lower, names)),
-        _numbers(_ERRNO, prose) | (frozenset() if raised.type else errnos_named_in(prose)),
-        statuses,
-        prose.encode(),
-        raised.message.encode(),
-    )
+    errnos = _numbers(_ERRNO, prose) | (frozenset() if raised.frames else errnos_named_in(prose))
+    names = {raised.type, name, *_codes(prose)} - {""}
+    if name == "JSONDecodeError" and any(map(_is_of_a_response, raised.frames)):
+        names.add("ResponseNotJson")
+    if seen:
+        statuses, errnos = statuses | {seen.status or 0} - {0}, errnos | {seen.errno or 0} - {0}
+    if with_bases:
+        names |= {base for base, pattern in _NAMED_AS.items() if re.search(pattern, name)} | {
+            *(seen.bases if seen else ())
+        }
+    lowered = frozenset(map(str.lower, names))
+    return ExceptionFacts(raised, lowered, errnos, statuses, prose.encode(), raised.message.encode())
+
+
+def _codes(text: str) -> Iterator[str]:
+    """Yield the error codes of S3 and Azure, and names such as `curl_28`, `child_127` and `sqlstate_40`."""
+    for found in re.findall(
+        r"An error occurred \(([A-Za-z]\w+)\)|AWS Error ([A-Z_]+) |\b(?:ErrorCode:|api error )(\w+)", text
+    ):
+        yield from found
+    for match in _EXITS.finditer(text):
+        last = match.lastindex or 0
+        yield from (f"{match[last - 1]}_{match[last]}", f"child_{match[last]}")
+    yield from (f"sqlstate_{match[match.lastindex or 0]}" for match in _SQLSTATE.finditer(text))
+
+
+def _is_of_a_response(frame: Frame) -> bool:
+    return bool(_HTTP_CLIENTS.search(frame.path) or _READS_A_RESPONSE.search(frame.source))
 
 
 def _numbers(pattern: re.Pattern[str], text: str) -> frozenset[int]:

@@ -21,9 +21,12 @@ class Match:
 
 
 class Matcher:
-    def __init__(self, evidence: Evidence, ending: Ending) -> None:
+    def __init__(self, evidence: Evidence, ending: Ending, *, with_bases: bool = False) -> None:
         self._evidence, self._ending = evidence, ending
-        self._exceptions = [facts_of(raised) for raised in ending.clues]
+        seen = {each.name: each for each in evidence.raised}
+        self._exceptions = [
+            facts_of(e, seen.get(e.type.rpartition(".")[2]), with_bases=with_bases) for e in ending.clues
+        ]
         self._final_lines = "\n".join(ending.lines[index].text for index in ending.final_lines).encode()
         self._seconds = evidence.seconds if evidence.seconds is not None else ending.seconds
         # A death by signal also counts under the code that a shell would give it.

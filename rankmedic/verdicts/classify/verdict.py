@@ -1,16 +1,20 @@
 """Gives the verdict on one attempt, which is the first entry of the spec that its evidence matches."""
 
 import hashlib
+import json
 import re
 import signal
+import zlib
+from dataclasses import replace
 
-from rankmedic.model.kinds import Behavior
+from rankmedic.model.kinds import Behavior, Reaction
 from rankmedic.model.verdict import Evidence, Verdict
-from rankmedic.text.redact import redact
+from rankmedic.text.redact import MASK, redact
 from rankmedic.verdicts.classify.excerpt import excerpt, own_frame, shorten
 from rankmedic.verdicts.classify.matching import Match, Matcher
 from rankmedic.verdicts.classify.shortlist import shortlist_of
 from rankmedic.verdicts.logs.ending import Ending, find_ending
+from rankmedic.verdicts.logs.tracebacks import LoggedException
 from rankmedic.verdicts.spec.model import Entry, Spec
 
 # No exception leads to these, so a traceback before one of them was survived.
@@ -29,7 +33,8 @@ def read_ending(evidence: Evidence) -> Ending:
 def classify(evidence: Evidence, spec: Spec, ending: Ending | None = None) -> Verdict:
     ending = ending or read_ending(evidence)
     entry, match = _first_match(evidence, ending, spec)
-    fallback = ending.lines[ending.clues[0].at].text if ending.clues and entry is spec.unknown else None
+    clue = _likeliest_clue(ending) if entry is spec.unknown else None
+    fallback = ending.lines[clue.at].text if clue else None
     return Verdict(
         code=entry.code,
         phrase=entry.phrase,
@@ -43,24 +48,55 @@ def classify(evidence: Evidence, spec: Spec, ending: Ending | None = None) -> Ve
         excerpt=excerpt(evidence, ending, match),
         line=shorten(redact(match.line or fallback or evidence.describe_exit() or "no line names a failure").strip()),
         signature=_signature(entry, ending, match),
+        spec_entry=(_entry_for(clue) or None) if clue else None,
     )
+
+
+def _likeliest_clue(ending: Ending) -> LoggedException | None:
+    return next((clue for clue in ending.clues if clue.is_error), ending.clues[0] if ending.clues else None)
 
 
 def _first_match(evidence: Evidence, ending: Ending, spec: Spec) -> tuple[Entry, Match]:
     if spec.catch_all and evidence.exit_code is not None:
         return spec.find(evidence.exit_code) or spec.unknown, Match()
-    matcher = Matcher(evidence, ending)
-    for entry in matcher.candidates(shortlist_of(spec)):
-        if match := matcher.first(entry.pattern):
-            return entry, match
-    if ending.finished and not ending.clues and evidence.describe_exit() is None:
+    plain = _matching(Matcher(evidence, ending), spec)
+    if plain and (plain[0].reaction is not Reaction.RETRY_TO_MAX or plain[0].phrase in spec.own):
+        return plain
+    if not plain and ending.finished and not ending.has_error and evidence.describe_exit() is None:
         return spec.find("SUCCEEDED") or spec.unknown, Match()
-    return spec.unknown, Match()
+    # Weaker evidence may earn a rank more retries, but it never costs it the one that an unknown failure gets.
+    weaker = replace(ending, clues=(*ending.clues, *ending.survived))
+    found = _matching(Matcher(evidence, weaker, with_bases=True), spec) if weaker.clues else None
+    is_safe = found and (found[0].reaction is not Reaction.NEVER_RETRY or found[0].needs or found[0].phrase in spec.own)
+    return found if found and is_safe else plain or (spec.unknown, Match())
+
+
+def _matching(matcher: Matcher, spec: Spec) -> tuple[Entry, Match] | None:
+    matches = ((entry, matcher.first(entry.pattern)) for entry in matcher.candidates(shortlist_of(spec)))
+    return next(((entry, match) for entry, match in matches if match), None)
+
+
+def _entry_for(clue: LoggedException) -> str:
+    """Write an entry that matches this error, whatever file, number or quoted value it names."""
+    stretches = [part.strip() for part in _PARTICULAR.split(redact(clue.message.partition("\n")[0][:300]))]
+    words = max((part for each in stretches for part in each.split(MASK)), key=len).strip()[:80]
+    name = re.sub(r"\W", "", clue.type.rpartition(".")[2], flags=re.ASCII)
+    keys = {"exception": name, "message": re.sub(r"[][\\.+*?(){}|^$]", r"\\\g<0>", words) if len(words) >= 6 else ""}
+    pattern = ", ".join(f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items() if value)
+    phrase = "_".join(re.findall("[A-Z][a-z]+", name) or re.findall("[A-Za-z]{3,}", words)[:4]).upper()[:60]
+    lines = [
+        "entries:",
+        f"  - code: {1000 + zlib.crc32(pattern.encode()) % 9000}",
+        f"    phrase: {phrase or 'OWN_FAILURE'}",
+        "    reaction: ALWAYS_RETRY  # or NEVER_RETRY, if a person must change something",
+        f"    pattern: {{{pattern}}}",
+    ]
+    return "\n".join(lines) if pattern else ""
 
 
 def _signature(entry: Entry, ending: Ending, match: Match) -> str:
     """Names the group of ranks that one fix cures: a transient or resource kind, or else one error at one place."""
-    raised = match.raised or (ending.clues[0] if ending.clues and match.line is None else None)
+    raised = match.raised or (ending.clues[0] if ending.has_error and match.line is None else None)
     if raised is None or entry.needs or entry.behavior in (Behavior.TRANSIENT_NORMAL, Behavior.TRANSIENT_CONFLICT):
         return entry.phrase
     frame = own_frame(ending)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from rankmedic.text.clean import Line, clean_lines
+from rankmedic.verdicts.logs.last_words import WARNING, WRAPPER, LastWords, find_last_words
 from rankmedic.verdicts.logs.records import RECORD, first_time, last_input_file
 from rankmedic.verdicts.logs.spaces import plain_spaces
 from rankmedic.verdicts.logs.tracebacks import Chain, LoggedException, parse
@@ -17,24 +18,12 @@ _TRAINING_STEP = re.compile(r"(?i)\b(?:epoch|step|iter(?:ation)?|batch)[ :=\[]+\
 _ASIDE = re.compile(
     r"Exception ignored|Exception in thread|Error in atexit|Process \S+:$|exception was never retrieved"
 )
-_WARNING = re.compile(r"(?i:\bretrying\b|\bwill retry\b|\btrying again\b)|\bWARN(?:ING)?\b|Warning:|^\[?W\d{4} |\[W ")
 _PYTHON_WARNING = re.compile(r":\d+: \w*Warning: (?!.*Traceback)")
 _OUTERMOST = ("<module>", "_run_module_as_main")
-_INFORMATION = re.compile(r"^.{0,60}\b(?:INFO|DEBUG)\b")
-_ERROR = re.compile(
-    r"^.{0,120}?(?:\b(?:ERROR|FATAL|CRITICAL|[Ee]rror|[Ff]atal|[Ff]ailed|[Ff]ailure|panicked)\b|(?:Error|Exception)\b)"
-    r"|^ *what\(\):|^terminate called|^\[?[EF]\d{4} |^\[E |^(?:CUDA|HIP) out of memory"
-)
-# How command-line tools complain: their name, a colon, and the message.
-_COMPLAINT = re.compile(r"(?!srun|slurmstepd|https?:)[a-z/.][\w./+-]{1,60}(?: \(\w+\))?: (?!line \d+:|\d+: )\S")
-_COMPLAINT_LINES = 5
-_NAMED_EXCEPTION = re.compile(r"(?:^|[ \]])((?:\w+\.){0,8}_?[A-Z]\w{0,60}(?:Error|Exception)|MemoryError)(?:: (.*)|$)")
-# These only report that another process or thread failed. The cause is further up the log.
-_WRAPPER = re.compile(
-    r"ChildFailedError|CalledProcessError|BrokenProcessPool|ProcessExitedException|SystemExit|EngineDeadError"
-    r"|EOFError$|BrokenPipeError|DistBackendError|[Ss]ee (?:the )?(?:root cause|stack trace|logs?) above"
-    r"|exited unexpectedly|[Ss]erver (?:process )?(?:failed to start|died|exited)|Connection closed by peer"
-)
+# Ray lists these for every worker that dies, whatever killed it.
+_GUESSES = re.compile(r"There are some potential root causes\..*")
+# Code asks for these and handles the refusal, as when it looks for a key or a file before it makes one.
+_ASKED_FOR = re.compile(r"(?:KeyError|IndexError|AttributeError|StopIteration|FileNotFoundError|NoSuchKey)\b|.*\b404\b")
 _LAUNCHED, _DONE = "Launching pipeline for", "Processing done for"
 
 
@@ -49,11 +38,17 @@ class Ending:
     seconds: float  # between the first and the last record
     last_time: datetime | None
     finished: bool  # the pipeline logged that it was done
+    survived: tuple[LoggedException, ...] = ()
+    """Errors after which the program went on working. They count only where the last one says nothing."""
+
+    @property
+    def has_error(self) -> bool:
+        return any(clue.is_error for clue in self.clues)
 
 
 def find_ending(text: str, *, killed: bool = False) -> Ending:
     """Parses the end of a log. If a signal `killed` the process, only a traceback of the rank itself counts."""
-    lines = clean_lines(plain_spaces(_last_stretch(text)))
+    lines = clean_lines(plain_spaces(_GUESSES.sub("", _last_stretch(text))))
     parsed = parse(lines)
     records = {i: match for i, line in enumerate(lines) if " | " in line.text and (match := RECORD.search(line.text))}
     progress = max((i for i, record in records.items() if record["level"] in _PROGRESS_LEVELS), default=-1)
@@ -73,14 +68,23 @@ def find_ending(text: str, *, killed: bool = False) -> Ending:
         for i in range(progress + 1, len(lines))
         if lines[i].text and i not in parsed.structure and not (i in records and records[i]["level"] == "WARNING")
     )[-MAX_ENDING_LINES:]
-    clues = list(chain.links) if chain else []
-    if chain is None or not chain.has_frames or _points_elsewhere(chain):
-        clues[:0] = [link for other in live if other is not chain for link in other.links]
-        taken = {link.at for other in parsed.chains for link in other.links}
-        if not killed:
-            last = final_lines[-_COMPLAINT_LINES:]
-            found = (_error_line(lines[i].text, i, is_last=i in last) for i in final_lines if i not in taken)
-            clues += filter(None, found)
+    clues, survived = _without_probes(chain.links) if chain else [], []
+    words = None if fatal and not points_elsewhere(fatal[-1]) else find_last_words(lines, final_lines)
+    if words and (chain is None or not chain.has_frames or points_elsewhere(chain) or words.start > chain.end):
+        start, taken = 0 if killed else words.start, {link.at for other in parsed.chains for link in other.links}
+        is_known = {link.at for other in live for link in other.links}
+        # An exception that was only warned of may still be the last thing that the program said.
+        own = (
+            c for c in words.clues if c.at not in is_known and (c.at not in taken or _is_last(c, parsed.chains, words))
+        )
+        clues = [
+            *(link for other in live if other is not chain for link in other.links),
+            *clues,
+            *(() if killed else own),
+        ]
+        clues, survived = ([c for c in clues if (c.at >= start) == is_late] for is_late in (True, False))
+        final_lines = tuple(i for i in words.telling if i >= start or not any(c.at == i for c in survived))
+        chain = chain if chain and chain.end >= start else None
     elif not fatal:
         clues += [link for other in live if other.stream != chain.stream for link in other.links]
 
@@ -95,6 +99,7 @@ def find_ending(text: str, *, killed: bool = False) -> Ending:
         seconds=(last_time - began).total_seconds() if began and last_time else 0.0,
         last_time=last_time,
         finished=any((r["message"] or "").startswith(_DONE) for i, r in records.items() if i > boundary),
+        survived=tuple(survived),
     )
 
 
@@ -110,15 +115,17 @@ def _was_warned_of(chain: Chain, lines: Sequence[Line]) -> bool:
 
     A caught one begins at its `try`, unless loguru adds the frames above and marks that place with `>`.
     """
-    if not _WARNING.search(chain.introduction) or _PYTHON_WARNING.search(chain.introduction):
+    if not chain.has_frames and "giving up" in chain.introduction.lower():
+        return False
+    if not WARNING.search(chain.introduction) or _PYTHON_WARNING.search(chain.introduction):
         return False
     outer = max(chain.links, key=lambda link: link.at).frames[:1]
     at_top = any(frame.function in _OUTERMOST and "-packages" not in frame.path for frame in outer)
     return not at_top or any(line.text.startswith("> File") for line in lines[chain.start : chain.end])
 
 
-def _points_elsewhere(chain: Chain) -> bool:
-    return bool(_WRAPPER.search(chain.links[-1].headline)) or chain.links[0].type.endswith("CalledProcessError")
+def points_elsewhere(chain: Chain) -> bool:
+    return bool(WRAPPER.search(chain.links[-1].headline)) or chain.links[0].type.endswith("CalledProcessError")
 
 
 def _likeliest(chains: list[Chain]) -> Chain | None:
@@ -130,13 +137,13 @@ def _likeliest(chains: list[Chain]) -> Chain | None:
     )
 
 
-def _error_line(text: str, index: int, *, is_last: bool) -> LoggedException | None:
-    """Reads an error line as an exception without frames. Its type is empty unless the line names one."""
-    if (
-        not (_ERROR.search(text) or (is_last and _COMPLAINT.match(text)))
-        or _WARNING.search(text)
-        or _INFORMATION.search(text)
-    ):
-        return None
-    named = _NAMED_EXCEPTION.search(text)
-    return LoggedException(named[1], named[2] or "", index) if named else LoggedException("", text, index)
+def _without_probes(links: Sequence[LoggedException]) -> list[LoggedException]:
+    return [
+        link
+        for link in links
+        if not (link.was_handled and _ASKED_FOR.match(f"{link.type.rpartition('.')[2]}: {link.message[:200]}"))
+    ]
+
+
+def _is_last(clue: LoggedException, chains: Sequence[Chain], words: LastWords) -> bool:
+    return not chains[-1].has_frames and clue.at == chains[-1].end and clue.at >= words.telling[-1] - 2

@@ -43,6 +43,10 @@ class LoggedException:
     message: str
     at: int
     frames: tuple[Frame, ...] = ()
+    is_error: bool = True
+    """False for a line that may tell the cause, but that a healthy program could print too."""
+    was_handled: bool = False
+    """The next exception was raised while this one was being handled, and does not name it as its cause."""
 
     @property
     def headline(self) -> str:
@@ -144,6 +148,8 @@ class _ProcessReader:
                 at, match, self._introduction = self._quoted
                 self._open(at)
                 self._raise(at, match)
+            if text.startswith(_LINK[1]) and self.drafts and (links := self.drafts[-1].links):
+                links[-1] = replace(links[-1], was_handled=True)
             self._linked, self._nested, self._message_lines = True, False, 0
         elif text.endswith("Traceback (most recent call last):"):
             if text.startswith("Original") or (self._message_lines and self._wraps_remote()):

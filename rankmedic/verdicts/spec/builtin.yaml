@@ -1,7 +1,8 @@
 # The built-in exit spec. The first entry that matches wins, so the order is part of the meaning:
 # what the scheduler says, then lack of a resource, then a service's own answer, then the network,
 # then the errors that those are often wrapped in, then bugs, and last the bare signal.
-# After a change, `make docs` rewrites docs/exit-kinds.md.
+# Under `exception`, a name such as curl_28 is a program's exit status, child_127 that of any program, and sqlstate_40 a
+# class of SQLSTATE. After a change, `make docs` rewrites docs/exit-kinds.md.
 version: 1
 issuers: [PIPELINE, STORAGE, SERVICE, NETWORK, OS, GPU, SCHEDULER, SUPERVISOR]
 causers: [CODE, CONFIGURATION, DATA, ENVIRONMENT, PERSON, STORAGE, SERVICE, NETWORK, NODE, SCHEDULER]
@@ -267,6 +268,8 @@ entries:
       - log:
           - '^memory allocation of \d+ bytes failed|^\S+: (?:xrealloc: |fork: )?[Cc]annot allocate'
           - '^[a-z/.]\S*: (?:not enough memory|(?i:out of memory))\W*$|^forrtl: severe \(41\)'
+      - exception: [OutOfMemoryException, NoMemoryError, curl_27, rsync_22]
+      - message: '(?i)cannot allocate (?:vector|memory block)|memory (?:exhausted|limit reached)|allowed memory size of|allocation of \d+ bytes failed|vector memory'
 
   - code: 322
     phrase: DISK_QUOTA
@@ -305,6 +308,7 @@ entries:
       - exception: [OutOfDiskError, XMinioStorageFull]
       - message: '(?i)no space left on device|not enough (?:free )?disk space|database or disk is full|No usable temporary directory'
       - log: '(?i)^.{0,200}(?:: No space left on device$|low on resource: ephemeral-storage)'
+      - message: '(?i)not enough space on the disk|\bStorageFull\b'
 
   - code: 324
     phrase: TOO_MANY_OPEN_FILES
@@ -374,6 +378,8 @@ entries:
       # An AWS host name whose region part is no region.
       - message: '(?:Could not|Cannot) connect to .*\bs3[.-][\w-]*\.amazonaws\.com'
         none: {message: '\bs3[.-](?:[a-z]{2}(?:-[a-z]+)+-\d+|accelerate|external-1|(?:fips-)?[a-z]{2}-gov-[a-z]+-\d)\.amazonaws'}
+      - exception: [MalformedURLException, UriFormatException, URISyntaxException, curl_1, curl_3]
+      - message: 'unsupported protocol scheme|ERR_INVALID_URL'
 
   - code: 342
     phrase: CERTIFICATE_REJECTED
@@ -389,6 +395,8 @@ entries:
     pattern:
       - exception: [SSLCertVerificationError, ClientConnectorCertificateError]
       - message: 'CERTIFICATE_VERIFY_FAILED|(?i:certificate verify failed)|curlCode: (?:60|77)\b'
+      - exception: [curl_60, curl_77, wget_5]
+      - message: 'x509: certificate|PKIX path building failed|SSL certificate problem|(?i:self.signed certificate)|Host key verification failed'
 
   - code: 343
     phrase: REQUEST_TOO_LARGE
@@ -497,6 +505,7 @@ entries:
           - message: '(?i)too many requests|rate[- ]limit(?:ed| exceeded| reached)|exceeded .{0,40}rate limit|hit the quota of'
           - message: 'maximum (?:queue size|time in concurrency queue) reached'
         none: {message: 'insufficient_quota|exceeded your current quota'}
+      - message: 'code = ResourceExhausted|\btoomanyrequests\b'
 
   - code: 363
     phrase: HUB_COMMIT_CONFLICT
@@ -603,6 +612,8 @@ entries:
       - message:
           - '(?i)Access Key Id you provided does not exist|signature we calculated does not match|Unable to locate credentials'
           - '(?i)Invalid (?:user token|credentials in Authorization)|invalid_grant|insufficient_quota|exceeded your current quota'
+      - exception: [sqlstate_28, curl_67, wget_6]
+      - message: '(?i)(?:password )?authentication failed for|access denied for user|Permission denied \((?:publickey|password)|could not read Username'
 
   - code: 381
     phrase: NO_SUCH_BUCKET_OR_REPO
@@ -656,6 +667,8 @@ entries:
     pattern:
       - exception: [gaierror, NameResolutionError, ClientConnectorDNSError]
       - message: '(?i)failure in name resolution|Name or service not known|nodename nor servname|getaddrinfo failed|could(?:n''t| not) resolve host'
+      - exception: [UnknownHostException, UnresolvedAddressException, curl_5, curl_6]
+      - message: '(?i)\bEAI_AGAIN\b|getaddrinfo ENOTFOUND|no such host|unable to resolve host|failed to lookup address|server misbehaving|could not translate host name'
 
   - code: 401
     phrase: TRUNCATED_DOWNLOAD
@@ -676,7 +689,12 @@ entries:
       - message:
           - 'Consistency check failed: file should be of size|IncompleteRead\(|(?i:Response payload is not completed)'
           - 'without sending complete message body|(?i:error decoding response body)|Response ended prematurely'
-          - '\bcurl: \((?:18|92)\) '
+      - exception: [curl_18, curl_92, ConnectionClosedException, TruncatedChunkException, HttpIOException]
+      - message:
+          - '(?i)transfer closed with|partial file|content.length\b.{0,40}\b(?:received|mismatch)|(?:not match|mismatch\w*) .{0,20}content.length'
+          - '(?i)premature (?:close|end of (?:content|chunk|response|http))|early EOF|unexpected disconnect|connection closed at byte|ERR_STREAM_PREMATURE'
+      - any: [{message: '\bunexpected EOF$|\bUnexpectedEof\b|\bIncompleteMessage\b'}]
+        none: {message: '(?i)\b(?:tar|gzip|zip|zlib|flate|zstd|json|csv|archive)\b'}
 
   - code: 402
     phrase: PORT_IN_USE
@@ -784,7 +802,7 @@ entries:
       - {errno: EBUSY, message: '\.nfs[0-9a-f]+'}
       - exception: [filelock._error.Timeout]
       - message: '(?i)stale (?:NFS )?file handle|transport endpoint (?:is not connected|shutdown)|Remote I/O error|database is locked'
-      - log: '^\S+: (?:line \d+|.*bad interpreter).*: (?:Input/output error|Stale file handle)(?:\nsrun: .*)*\z'
+      - log: '^\S+: (?:line \d+|.*bad interpreter).*: (?:Input/output error|Stale file handle)(?:\n(?:srun|rankmedic): .*)*\z'
 
   - code: 408
     phrase: NETWORK_TIMEOUT
@@ -804,7 +822,9 @@ entries:
       - exception: [PoolTimeout, FSTimeoutError, ServerTimeoutError, SocketTimeoutError, AioReadTimeoutError, RequestTimeout]
       - exception: [REQUEST_TIMEOUT, APITimeoutError, DeadlineExceeded, socket.timeout, TimeoutError]
       - message: '(?i)(?:read|connect(?:ion)?|operation|request|handshake|socket) time(?:d )?out\b|Timeout was reached|DEADLINE_EXCEEDED'
-      - message: '\bcurl: \(28\) '
+      - exception: [SocketTimeoutException, HttpTimeoutException, HttpConnectTimeoutException, ConnectTimeoutException, curl_28]
+      - exception: [TimeoutException, rsync_30, rsync_35, Net.ReadTimeout]
+      - message: '(?i)i/o timeout|deadline exceeded|\bTimedOut\b|timed out (?:after|while|waiting)|time ?out (?:of .{1,20} (?:was reached|exceeded|elapsing)|expired|exceeded|awaiting)|UND_ERR_\w+_TIMEOUT|Net::\w+Timeout'
 
   - code: 409
     phrase: CONNECTION_FAILED
@@ -830,7 +850,14 @@ entries:
           - '(?i)connection (?:was )?(?:reset|refused|aborted|closed|broken|lost)|server disconnected|network is unreachable'
           - '(?i)no route to host|error sending request|curlCode: \d+|StatusCode\.UNAVAILABLE|remote end closed connection'
           - '(?i)EOF occurred in violation of protocol|UNEXPECTED_EOF_WHILE_READING|bad.record.mac|Max retries exceeded with url'
-          - '\bcurl: \((?:7|16|35|52|55|56)\) '
+      - exception: [ConnectException, SocketException, NoRouteToHostException, NoHttpResponseException, sqlstate_08]
+      - exception: [curl_7, curl_16, curl_35, curl_52, curl_55, curl_56, wget_4, rsync_10, rsync_12, ssh_255, psql_2]
+      - message:
+          - '(?i)(?:could(?:n''t| not)|failed to|unable to|can''t) connect to|empty reply from server|socket hang up|other side closed'
+          - '(?i)connection (?:unexpectedly closed|terminated|has been closed)|closed the connection|server has gone away|lost connection'
+          - '(?i)remote end hung up|forcibly closed|code = Unavailable|\bConnection(?:Reset|Refused|Aborted)\b|GOAWAY|(?:Get|Post|Put) "http\S+": EOF'
+          - '(?i)write tcp .*broken pipe|client_loop: send disconnect|received no bytes|\bUND_ERR_SOCKET\b'
+      - {exception: TypeError, message: '^(?:fetch failed|terminated)$'}
 
   - code: 410
     phrase: UPLOAD_FAILED
@@ -878,6 +905,52 @@ entries:
       - any: [{exception: LocalEntryNotFoundError}, {message: 'We couldn''t connect to '}]
         none: {http_status: [400, 404]}
 
+  - code: 414
+    phrase: DATABASE_BUSY
+    issuer: SERVICE
+    causer: SERVICE
+    type: PLATFORM_FAILURE
+    stage: RUNNING
+    behavior: TRANSIENT_CONFLICT
+    reaction: ALWAYS_BACKOFF_RETRY
+    reason: A database was starting, full of connections, or in conflict with another transaction.
+    repro: Update two rows in opposite orders from two sessions.
+    solution: If it lasts, run fewer `workers`, or keep transactions shorter.
+    pattern:
+      - exception: [sqlstate_40, sqlstate_53, sqlstate_55, sqlstate_57, DeadlockDetected, SerializationFailure]
+      - message: '(?i)deadlock (?:detected|found)|could not serialize access|too many (?:clients|connections)|connection slots are reserved|database system is (?:starting|shutting|in recovery)|lock wait timeout|could not (?:obtain|set) lock|SQLITE_BUSY'
+
+  - code: 415
+    phrase: BAD_RESPONSE
+    issuer: SERVICE
+    causer: SERVICE
+    type: PLATFORM_FAILURE
+    stage: RUNNING
+    behavior: TRANSIENT_NORMAL
+    reaction: ALWAYS_RETRY
+    reason: A service answered with something other than the JSON that was expected, most often the error page of a gateway.
+    repro: Call `.json()` on the answer of a server that sends a 502 page.
+    solution: If it lasts, check the URL, and have the code check the status before it parses.
+    pattern:
+      - exception: [ResponseNotJson, requests.exceptions.JSONDecodeError, ContentTypeError]
+      - message: 'Unexpected token ''?<''?.* JSON|invalid character ''<'' looking for beginning|Unexpected character \(''<'''
+
+  - code: 416
+    phrase: TEMPORARY_FAILURE
+    issuer: PIPELINE
+    causer: UNKNOWN
+    type: PLATFORM_FAILURE
+    stage: RUNNING
+    behavior: TRANSIENT_NORMAL
+    reaction: ALWAYS_RETRY
+    reason: The program itself says that the failure is temporary, or `timeout` ended it.
+    repro: Exit with status 75, which is EX_TEMPFAIL.
+    solution: If it lasts, read the excerpt for what the program was waiting for.
+    pattern:
+      - exit_code: [75, 124]
+      - exception: [child_75, child_124, TransientError]
+      - message: '(?i)\b(?:try|retry) again (?:later|in \d)|(?:service|server|is) temporarily unavailable'
+
   # --- The environment, the input and the configuration
 
   - code: 420
@@ -897,6 +970,8 @@ entries:
       - message: 'cannot open shared object file|there is no package called|Ninja is required|Error building extension'
       - exit_code: 127
       - log: '^\S*python[\d.]*: No module named |execve\(\): .*No such file'
+      - exception: [ClassNotFoundException, NoClassDefFoundError, UnsatisfiedLinkError, DllNotFoundException, child_127]
+      - message: 'Cannot find (?:module|package) |Can''t locate \S+ in @INC|Could not find or load main class|Unable to access jarfile|cannot load such file|executable file not found|Could not load file or assembly|Package \S+ not found in current path'
 
   - code: 421
     phrase: VERSION_CONFLICT
@@ -916,6 +991,7 @@ entries:
           - 'undefined symbol|binary incompatibility|Unable to avoid copy while creating an array|GLIBC(?:XX)?_[\d.]+. not found'
           - 'compiled (?:using|against) (?:NumPy|API)|Numpy is not available|operator \S+ does not exist|unsupported pickle protocol'
       - log: 'rankmedic: version mismatch: '
+      - exception: [UnsupportedClassVersionError, NoSuchMethodError, NoSuchFieldError, MissingMethodException]
 
   - code: 422
     phrase: MISSING_ASSET
@@ -954,6 +1030,8 @@ entries:
       - http_status: [404, 410]
       - message: '^No files found on |^Found 0 (?:files|images) in|^Dataset not found|^Parent directory .* does not exist'
       - {exception: AssertionError, message: '^Need to run with n_tasks = n_files'}
+      - exception: [FileNotFoundException, NoSuchFileException, DirectoryNotFoundException, NoSuchKeyException, curl_37, curl_78]
+      - message: '(?i)repository \S+ not found|(?:file|path|directory|input)\b.{0,120} does not exist|(?:cannot|can''t) (?:find or )?open (?:input )?file\b'
 
   - code: 424
     phrase: PERMISSION_DENIED
@@ -969,6 +1047,7 @@ entries:
     pattern:
       - exception: PermissionError
       - errno: [EACCES, EROFS, EPERM]
+      - exception: UnauthorizedAccessException
 
   - code: 425
     phrase: CORRUPT_INPUT
@@ -994,7 +1073,15 @@ entries:
           - 'Parquet (?:magic bytes not found|file size is)|Couldn''t deserialize thrift|Corrupt snappy|(?:JSON|CSV) parse error'
           - '(?i:ZSTD decompression failed|Not an Arrow file)|PytorchStreamReader failed|has wrong file format'
           - 'truncated file: eof =|file signature not found|more bytes\. The file might be corrupted'
-          - '^(?:g?unzip|gzip|zcat|pigz|b[uz]n?zip2|xz|zstd|tar)\b.*(?i:unexpected (?:end of|EOF)|not in \w+ format|invalid compressed data|corrupt)'
+      - exception: [ZipException, DataFormatException, InvalidDataException, MalformedInputException, JsonParseException, SAXParseException]
+      - exception: [JsonReaderException, JsonSyntaxException, JsonException]
+      - message:
+          - '(?i)not in \w+ format|(?:not|n''t) (?:look like|appear to be) an? [\w ]{1,20}(?:archive|file)\b|is not an? (?:valid )?\w+ (?:file|archive)\b|not a database'
+          - '(?i)file format not recognized|(?:unsupported|unknown|unrecognized) (?:file |archive |image )?format|invalid (?:compressed data|header|magic)|bad magic'
+          - '(?i)\bcrc (?:error|check failed|mismatch)|bad CRC|\b(?:is|are|be) (?:corrupt(?:ed)?|malformed|damaged|truncated)\b|\bcorrupt(?:ed)? (?:data|file|input|block)'
+          - '(?i)unexpected (?:end of (?:file|input|archive|JSON|zlib)|EOF in archive)|ends unexpectedly|premature end\b|central.directory signature'
+          - '(?i)^(?:jq: )?parse error: |invalid character .* looking for|is not valid JSON|illegal (?:input|byte) sequence|invalid (?:byte sequence|UTF-?8)'
+          - 'Invalid data found when processing input|moov atom not found|Couldn''t (?:find trailer|read xref)|May not be a PDF|wrong number of fields'
 
   - code: 426
     phrase: SCHEMA_MISMATCH
@@ -1050,6 +1137,23 @@ entries:
       - {exception: AssertionError, message: '(?i)must be divisible|number of tasks|world.size'}
       - message: 'before the\s+current process has finished its bootstrapping|Flags parsing error|no display name and no|api_key not configured'
       - log: '^\S+: error: (?:unrecognized arguments|the following arguments are required|argument -)'
+      - message: '(?i)^\S+: (?:(?:unrecognized|invalid|unknown|illegal) (?:option|argument|flag)|option \S+ (?:is unknown|requires an arg)|missing (?:file )?operand)|flag provided but not defined|^error: unexpected argument'
+
+  - code: 432
+    phrase: BAD_QUERY
+    issuer: SERVICE
+    causer: CODE
+    type: USER_FAILURE
+    stage: RUNNING
+    behavior: NON_TRANSIENT
+    reaction: NEVER_RETRY
+    reason: A database refused the statement or its data.
+    repro: Select from a table that does not exist.
+    solution: Correct the statement, create what it names, or remove the offending rows.
+    pattern:
+      - exception: [sqlstate_22, sqlstate_23, sqlstate_3D, sqlstate_3F, sqlstate_42, IntegrityError, UndefinedTable, UndefinedColumn]
+      - exception: [SQLSyntaxErrorException, CatalogException, BinderException, ParserException, AnalysisException]
+      - message: '(?i)no such (?:table|column|function)|(?:relation|column|table|database|function|schema) .{1,80} (?:does not|doesn''t) exist|unknown column|syntax error at or near|near ".*": syntax error|error in your SQL syntax|duplicate (?:key|entry)|constraint failed|violates [\w -]+ constraint|invalid input syntax for'
 
   - code: 429
     phrase: NUMERIC_FAILURE
@@ -1101,7 +1205,7 @@ entries:
       - log: '^(?:F\d{4} |[\d:. -]+ F )[^\]]*\] Check failed: '
         none: {log: '(?i)Check failed: .*(?:cuda|status|nccl|\.ok\(\))'}
       - log:
-          - '^\S+: \S+:\d+: .*Assertion .* failed|^Assertion failed: |^thread \S+ .*panicked at|^panic: runtime error'
+          - '^\S+: \S+:\d+: .*Assertion .* failed|^Assertion failed: |^panic: runtime error'
           - '^terminate called after throwing an instance of ''std::(?:out_of_range|invalid_argument|logic_error|length_error)'
           - '^\S+: line \d+: (?:syntax error|\S+: unbound variable)|^Fortran runtime error: Index'
           - '^ERROR: (?:LoadError: )*(?:(?:Bounds|Method|UndefVar|Argument|Domain|Inexact)Error|DimensionMismatch|Scalar indexing)'
@@ -1118,6 +1222,15 @@ entries:
           - '(?i)must (?:have the same|be (?:a|an|of|either) \w+ (?:tensor|matrix|type))|expected .{1,80}\bbut (?:got|found)|negative dimension'
           - '(?i)cannot reshape|invalid for input|a leaf Variable|Expected to mark a variable ready only once|non-empty (?:list|tensor)'
           - 'is not fork-safe|Boolean value of Tensor|Can''t call numpy\(\) on Tensor|can be implicitly created only for scalar'
+      - exception: [NumberFormatException, ArithmeticException, IndexOutOfBoundsException, StringIndexOutOfBoundsException, StackOverflowError]
+      - exception: [NullReferenceException, IndexOutOfRangeException, DivideByZeroException, FormatException, InvalidCastException]
+      - exception: [KeyNotFoundException, ArgumentNullException, UnsupportedOperationException, ReferenceError, RangeError, NoMethodError]
+      - message:
+          - '^panic: (?:assignment to entry in nil map|interface conversion|close of)|^fatal error: (?:concurrent map|all goroutines are asleep|stack overflow)'
+          - 'Option::unwrap\(\)` on a `None`|^attempt to \w+ .*(?:overflow|zero)|^assertion .*failed|entered unreachable code|Parse(?:Int|Float)Error \{|strconv\.\w+: parsing'
+          - '(?i)divi(?:sion|de) by zero|non-numeric argument|missing value where TRUE/FALSE|argument is of length zero|unused argument|could not find function|undefined columns selected'
+          - '^\s*object .* not found|Can''t (?:call method|use an undefined|locate object method)|Undefined subroutine|undefined method|^jq: error.*(?:Cannot|not defined|syntax error)'
+          - '^(?:[gm]?awk|sed): .*(?:syntax error|unexpected newline|unterminated|unknown (?:command|option to))|^syntax error at \S+ line'
 
   # --- A signal, where the log says no more
 
@@ -1137,6 +1250,7 @@ entries:
       - log: '(?i)^.{0,160}segmentation fault'
         none: {message: 'could be caused by a segmentation fault'}
       - log: '(?i)\bSIGSEGV\b|segfault at |(?:exit ?code|return ?code|exited with (?:exit )?(?:code|status))\W+(?:139|-11)\b|\bsignal:? 11\b'
+      - exception: child_139
 
   - code: 135
     phrase: BUS_ERROR
@@ -1229,6 +1343,7 @@ entries:
     pattern:
       - signal: SIGABRT
       - log: '^(?:.{0,160}[: ] )?Aborted(?: +\(core dumped\).*)?$|\bSIGABRT\b|(?:exit|return) ?code\W+(?:134|-6)\b|^terminate called'
+      - exception: child_134
 
   - code: 311
     phrase: START_FAILED
@@ -1278,6 +1393,7 @@ entries:
     pattern:
       - signal: SIGKILL
       - log: '^srun: error: .*: Killed$|\bSIGKILL\b|(?i:exit ?code|return ?code|exited with (?:exit )?(?:code|status))\W+(?:137|-9)\b|\bsignal:? 9\b'
+      - exception: child_137
 
   - code: 143
     phrase: TERMINATED
@@ -1294,6 +1410,7 @@ entries:
     pattern:
       - signal: [SIGTERM, SIGHUP]
       - log: '^(?:srun: error: .*: )?Terminated$|\bSIG(?:TERM|HUP)\b|got signal: (?:1|15)\b|\bsignal:? 15\b'
+      - exception: child_143
 
   - code: 130
     phrase: INTERRUPTED
@@ -1324,6 +1441,7 @@ entries:
     pattern:
       - exception: WorkerCrashedError
       - {exception: [ActorDiedError, RayActorError], message: 'worker process has died|died unexpectedly'}
+      - message: 'A worker died or was killed|Worker unexpectedly exits with a connection error'
 
   # --- The rest
 
@@ -1341,10 +1459,12 @@ entries:
     solution: Correct the name, `PATH` or the file's mode. Run a bash script with bash, saved with Unix line ends.
     pattern:
       - log:
-          - '^\S+: (?:line \d+: )?\S+: command not found$'
-          - '^\S+: (?:line \d+|.*bad interpreter|can''t open file).*(?:No such file or directory|Permission denied)(?:\nsrun: .*)*\z'
-          - '^\S+: \d+: (?:.*: )?(?:not found|Bad substitution|Syntax error.*|Permission denied)(?:\nsrun: .*)*\z'
-          - '^.{0,200}: (?i:exec format error)(?:\nsrun: .*)*\z'
+          - '^\s*\S+: (?:line \d+: )?\S+: command not found$'
+          - '^\S+: (?:line \d+|.*bad interpreter|can''t open file).*(?:No such file or directory|Permission denied)(?:\n(?:srun|rankmedic): .*)*\z'
+          - '^\S+: \d+: (?:.*: )?(?:not found|Bad substitution|Syntax error.*|Permission denied)(?:\n(?:srun|rankmedic): .*)*\z'
+          - '^.{0,200}: (?i:exec format error)(?:\n(?:srun|rankmedic): .*)*\z'
+      - exception: child_126
+      - exit_code: 126
 
   - code: 431
     phrase: NO_OUTPUT

@@ -20,6 +20,7 @@ from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import EXECUTOR, check_reachable, read_launch
 from rankmedic.text.redact import redact, redact_words
 from rankmedic.text.sealing import digest, seal, shown
+from rankmedic.text.secrets import remember_secrets, secrets_among
 from rankmedic.text.words import count, some
 from rankmedic.workloads.base import Input, Workload
 from rankmedic.workloads.command.checks import check_definition, check_outputs
@@ -46,6 +47,7 @@ class CommandWorkload(Workload):
     @classmethod
     def of(cls, given: CommandDefinition) -> Self:
         words = tuple(shlex.split(given.command) if isinstance(given.command, str) else map(str, given.command))
+        remember_secrets(secrets_among(words))
         check_definition(given, words)
         folder, array = Folder.open(str(given.logging_dir)), read_array(str(given.sbatch)) if given.sbatch else None
         config = config_of(given, array, folder)

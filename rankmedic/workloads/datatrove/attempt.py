@@ -17,8 +17,8 @@ from rankmedic.runner.files import FileTracker
 from rankmedic.runner.hooks import around, install_hooks
 from rankmedic.runner.machine import host
 from rankmedic.runner.meter import Meter
+from rankmedic.runner.output import LOGGED
 from rankmedic.runner.receipts import ReceiptWriter
-from rankmedic.runner.recorder import LOGGED
 from rankmedic.workloads.datatrove import guards, private
 from rankmedic.workloads.datatrove.accounting import Accounts
 from rankmedic.workloads.datatrove.launches import hook_executors

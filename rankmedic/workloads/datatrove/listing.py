@@ -16,6 +16,12 @@ from rankmedic.workloads.datatrove.steps import folder_url
 _list_files = DataFolder.list_files  # a rank replaces the method
 
 
+def pinned_name(name: str) -> str:
+    """Return a path as a pin holds it: without the secrets of its query, which a rank takes from the list itself."""
+    path, mark, query = name.partition("?")
+    return path + redact(mark + query) if mark else name
+
+
 @dataclass(frozen=True)
 class Listing:
     """One way of listing one folder."""
@@ -51,7 +57,7 @@ class Listing:
     def now(self, fs: Any = None) -> Pin:
         """List the files, through another client of the same storage if one is given."""
         if self.paths_file:
-            names, infos = list(get_shard_from_paths_file(self.paths_file, 0, 1)), dict[str, Any]()
+            names, infos = list(map(pinned_name, get_shard_from_paths_file(self.paths_file, 0, 1))), dict[str, Any]()
         else:
             names, infos = self._list(fs or self.folder.fs)
         files = {name: stamp(infos.get(name, {})) for name in names}

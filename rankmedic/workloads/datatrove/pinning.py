@@ -26,8 +26,9 @@ from rankmedic.runner.hooks import around
 from rankmedic.runner.meter import Meter
 from rankmedic.runner.receipts import PinnedInputVanished
 from rankmedic.storage.files import read_whole, write_whole
+from rankmedic.text.redact import MASK
 from rankmedic.text.sealing import digest
-from rankmedic.workloads.datatrove.listing import Listing
+from rankmedic.workloads.datatrove.listing import Listing, pinned_name
 from rankmedic.workloads.datatrove.steps import disk_readers, folder_url, has_builtin_run, is_builtin
 from rankmedic.workloads.datatrove.suspects import Numbering
 
@@ -94,10 +95,10 @@ class PinnedInputs:
         return pin.order
 
     def is_dropped(self, folder: Any, name: str) -> bool:
-        return bool(self._dropped) and digest(f"{folder_url(folder)}/{name}") in self._dropped
+        return bool(self._dropped) and digest(f"{folder_url(folder)}/{pinned_name(name)}") in self._dropped
 
     def is_pinned(self, folder: Any, name: str) -> bool:
-        return any(name in use.names and use.url == folder_url(folder) for use in self._uses.values())
+        return any(pinned_name(name) in use.names and use.url == folder_url(folder) for use in self._uses.values())
 
     def readings(self, steps: Sequence[StepCount]) -> tuple[Reading, ...]:
         def is_limited(place: int) -> bool:
@@ -145,7 +146,7 @@ class PinnedInputs:
 
     def _on_read(self, url: str, stamp: Callable[[], str | None]) -> None:
         for use in list(self._uses.values()):
-            if (name := url.removeprefix(f"{use.url}/")) in use.names and not use.files.get(name):
+            if (name := pinned_name(url.removeprefix(f"{use.url}/"))) in use.names and not use.files.get(name):
                 use.files[name] = stamp() or ""
 
     def _read_file(self, cls: Any, original: Any, reader: Any, filepath: str, *args: Any, **kwargs: Any) -> Any:
@@ -154,8 +155,8 @@ class PinnedInputs:
         if self.is_dropped(reader.data_folder, filepath):
             return iter(())
         for use in self._uses.values():
-            if filepath in use.names and use.url == folder_url(reader.data_folder):
-                use.files.setdefault(filepath, "")  # the reader may open it in a way that no hook sees
+            if (name := pinned_name(filepath)) in use.names and use.url == folder_url(reader.data_folder):
+                use.files.setdefault(name, "")  # the reader may open it in a way that no hook sees
         return self._numbering.of_file(reader, filepath, original(reader, filepath, *args, **kwargs))
 
 
@@ -186,7 +187,9 @@ def install_listing_hooks(current: Callable[[], PinnedInputs | None]) -> None:
         if inputs is None or not isinstance(reader, BaseDiskReader):
             return (name for name in original(paths_file, rank, world_size))
         names = inputs.names(replace(Listing.of(reader), paths_file=paths_file)) or []
-        return (name for name in names[rank::world_size] if not inputs.is_dropped(reader.data_folder, name))
+        share = names[rank::world_size]
+        real = {pinned_name(n): n for n in original(paths_file, 0, 1)} if any(MASK in name for name in share) else {}
+        return (real.get(name, name) for name in share if not inputs.is_dropped(reader.data_folder, name))
 
     base.get_shard_from_paths_file = datatrove.io.get_shard_from_paths_file
 
