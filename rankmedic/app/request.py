@@ -94,8 +94,8 @@ class Request:
 
     def _command(self, beginning: Sequence[str], options: Mapping[str, object]) -> str:
         words = ["rankmedic", *beginning]
-        for key, value in redact_values(self.params).items():
-            words += ["--param", f"{key}={value}"]
+        for key, shown in redact_values(self.params).items():
+            words += ["--param", f"{key}={shown}"]
         for option, value in options.items():
             if value is not None and value is not False:
                 text = f"{value:g}" if isinstance(value, float) else str(value)

@@ -112,9 +112,7 @@ class Slack:
         return SlackFailure(self._safe(error), status, float(after) if after.isdecimal() else None)
 
     def _safe(self, text: str) -> str:
-        url = self._settings.webhook_url or ""
-        secrets = [url, url.partition("//")[2].partition("/")[2], self._settings.bot_token or ""]
-        return " ".join(redact(printable(text), secrets).split())[:200]
+        return " ".join(redact(printable(text)).split())[:200]
 
 
 def _wait(state: RetryCallState) -> float:

@@ -43,7 +43,8 @@ class SlackSettings:
     late_at: str | None = None
 
     def __post_init__(self) -> None:
-        remember_secrets([self.bot_token, self.webhook_url])
+        path = (self.webhook_url or "").partition("//")[2].partition("/")[2]  # an HTTP client's errors show it alone
+        remember_secrets([self.bot_token, self.webhook_url, path if "/" in path else None])
         late_from(0, self.late_after, self.late_at)  # refuses now what it could not read in the night
         if not self.webhook_url and not (self.bot_token and self.channel):
             raise RankmedicError("Slack needs a webhook URL, or a bot token together with a channel (SLACK_CHANNEL)")

@@ -85,7 +85,7 @@ def find_ending(text: str, *, killed: bool = False) -> Ending:
         clues, survived = ([c for c in clues if (c.at >= start) == is_late] for is_late in (True, False))
         final_lines = tuple(i for i in words.telling if i >= start or not any(c.at == i for c in survived))
         chain = chain if chain and chain.end >= start else None
-    elif not fatal:
+    elif chain and not fatal:
         clues += [link for other in live if other.stream != chain.stream for link in other.links]
 
     last_time = first_time(lines[max(records)].text) if records else None
