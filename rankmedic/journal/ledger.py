@@ -49,6 +49,7 @@ class RunLog:
 @dataclass
 class Ledger:
     attempts: AttemptsByRank = field(default_factory=AttemptsByRank)
+    ranks_with_skips: set[int] = field(default_factory=set)
     runs: dict[str, RunLog] = field(default_factory=dict)
     hosts: dict[str, Mapping[str, str | int]] = field(default_factory=dict)
     files: Mapping[int, int] = field(default_factory=dict)
@@ -150,6 +151,8 @@ class Ledger:
         *earlier, last = attempts
         if isinstance(event, Judged):
             amended = [replace(last, run=run, invocation=invocation, judged=event)]
+            if event.decision.skips:
+                self.ranks_with_skips.add(event.rank)
         elif event.state == State.WITHDRAWN:
             amended = []
         else:

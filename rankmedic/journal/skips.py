@@ -17,7 +17,8 @@ def skips_in(ledger: Ledger, completed: Container[int], runs: Container[str]) ->
     A rank that never completed gets its documents back in the next run, since a bug may have been fixed by then.
     """
     found: dict[int, list[Suspect]] = {}
-    for rank, attempts in ledger.attempts.eventful.items():
+    for rank in sorted(ledger.ranks_with_skips):
+        attempts = ledger.attempts[rank]
         last = attempts[-1]
         if (rank in completed or last.run in runs) and not ledger.reopened_since(rank, last):
             own = (a for a in attempts if a.run == last.run and not ledger.reopened_since(rank, a))
