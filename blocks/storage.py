@@ -7,7 +7,7 @@ from pydantic import Field, SecretStr
 
 from rankmedic.blocks.lookup import read_block
 from rankmedic.storage.access import S3Access
-from rankmedic.storage.renewal import with_role_assumed
+from rankmedic.storage.roles import with_role_assumed
 
 
 class S3Storage(Block):
@@ -64,4 +64,5 @@ def _stated(block: str) -> S3Access:
         profile=fields.get("profile_name"),
         role_arn=fields.get("assume_role_arn"),
         role_options=fields.get("assume_role_kwargs") or {},
+        verify=client.get("verify") is not False and (client.get("verify_cert_path") or client.get("verify") or True),
     )

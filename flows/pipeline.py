@@ -80,9 +80,9 @@ def run_pipeline(
         params: Arguments for that function. Prefect stores them in plain text.
         args: The script's arguments, in which {scheduled_date} is filled in. They too are stored in plain text.
         backoff: Seconds before a rank's first retry.
-        max_retries: Retries of one rank for failures that pass.
-        stall_timeout: Seconds of no sign of life that end a rank.
-        skip_bad_documents: Leave out up to so many documents that fail a step for good.
+        max_retries: Retries of one rank after transient failures.
+        stall_timeout: Seconds without progress after which a rank is ended.
+        skip_bad_documents: How many documents may be left out because a step fails on them permanently.
         policy: Any other fields of the retry policy.
         spec: A spec file whose entries go before the built-in ones.
         ranks: Run only these, as in 0-3,7 or, of the second stage, 2:0-3,7.

@@ -19,6 +19,10 @@ class StorageError(RankmedicError):
     """A folder cannot be read or written, or holds something other than it should."""
 
 
+class DamagedFileError(StorageError):
+    """A file of a logging folder is cut short or garbled."""
+
+
 class NoStageError(StorageError):
     """A folder can be read, and neither is nor holds a logging folder."""
 

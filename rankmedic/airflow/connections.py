@@ -33,4 +33,5 @@ def s3_access(connection: Any) -> S3Access:
         profile=extra.get("profile_name"),
         role_arn=extra.get("role_arn"),
         role_options=extra.get("assume_role_kwargs") or {},
+        verify=extra.get("verify") is not False and (extra.get("verify") or True),
     )

@@ -8,14 +8,16 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 from airflow.sdk import BaseHook, BaseOperator
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from rankmedic.airflow.connections import s3_access, slack_variables
-from rankmedic.airflow.summary import is_permanent, summary_of
-from rankmedic.storage.renewal import s3_credentials, with_role_assumed
+from rankmedic.airflow.summary import is_permanent, may_have_left_jobs, summary_of
+from rankmedic.storage.renewal import s3_credentials
+from rankmedic.storage.roles import with_role_assumed
 
 STOP_SECONDS = 180
 
@@ -53,10 +55,12 @@ class _CommandOperator(BaseOperator):  # type: ignore[misc]
         given = {"spec": self.spec, "history": self.history, **options}
         stated = {name.replace("_", "-"): value for name, value in given.items() if value is not None}
         flags = [f"--{name}" + f"={v}" * (v is not True) for name, v in stated.items() if v is not False]
+        printed = ""
         with ExitStack() as stack:
             if self.aws_conn_id:
                 access = s3_access(BaseHook.get_connection(self.aws_conn_id))
-                stack.enter_context(s3_credentials(self.aws_conn_id, lambda: with_role_assumed(access)))
+                fetch = partial(with_role_assumed, access)
+                stack.enter_context(s3_credentials(self.aws_conn_id, fetch, lambda: may_have_left_jobs(printed)))
             variables: dict[str, str | None] = {**os.environ, **(self.env or {})}
             if self.slack_conn_id:
                 variables |= slack_variables(BaseHook.get_connection(self.slack_conn_id), self.slack_channel)

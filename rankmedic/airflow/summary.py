@@ -1,5 +1,7 @@
 """From the command's JSON report to what Airflow is told. Pure."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
 from rankmedic.text.ranges import format_ranks
@@ -39,3 +41,10 @@ def is_permanent(report: dict[str, Any]) -> bool:
     groups = [group for stage in report["stages"] for group in stage["groups"]]
     has_cause = bool(groups or report.get("alerts")) and not report.get("script_error")
     return report["outcome"] == "incomplete" and has_cause and all(g["reaction"] == "NEVER_RETRY" for g in groups)
+
+
+def may_have_left_jobs(printed: str) -> bool:
+    """Say whether the command that printed this may have ended before a scheduler's jobs did."""
+    with suppress(ValueError):
+        return any(stage["running"] for stage in json.loads(printed)["stages"])
+    return True

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import asdict
 
 from rankmedic.api.prefect import configured_server, prefect_api
 from rankmedic.app.request import Blocks, Prepared, Request
-from rankmedic.errors import RankmedicError, ScriptError, describe
+from rankmedic.errors import RankmedicError, describe
 from rankmedic.outputs.slack.notifier import Notifier
 from rankmedic.outputs.slack.settings import SlackSettings
 from rankmedic.supervision.drive import drive
@@ -17,6 +17,7 @@ from rankmedic.text.redact import redact, redact_values, redact_words
 from rankmedic.workloads.base import Plan
 
 PlanMaker = Callable[[], Plan]
+_ONLY_OF_THE_COMMAND = ("scheduled_date", "typed", "directory", "prefect")
 
 log = logging.getLogger(__name__)
 
@@ -41,18 +42,20 @@ def supervised(
     """
     with ExitStack() as whole:
         with meanwhile(), ExitStack() as orchestrator:
-            blocks = blocks_for(request, orchestrator)
+            blocks = None
             try:
+                blocks = blocks_for(request, orchestrator)
                 prepared = whole.enter_context(request.prepared(blocks, plan))
-            except ScriptError as error:
+                whole.enter_context(prepared.run)
+                orchestrator.enter_context(shown(prepared.run))
+                as_flow = _uses_a_server() if prefect is None else prefect
+                if as_flow and blocks is None:
+                    orchestrator.enter_context(prefect_api())
+            except Exception as error:
                 _tell_slack(request, blocks, error)
                 raise
-            whole.enter_context(prepared.run)
-            orchestrator.enter_context(shown(prepared.run))
-            if _uses_a_server() if prefect is None else prefect:
-                if blocks is None:
-                    orchestrator.enter_context(prefect_api())
-                _in_flow(request, prepared)
+            if as_flow:
+                _in_flow(request, prepared, blocks)
             else:
                 drive(prepared.run, prepared.slack)
         yield prepared.run
@@ -77,20 +80,23 @@ def _uses_a_server() -> bool:
     return bool(url)
 
 
-def _tell_slack(request: Request, blocks: Blocks | None, error: ScriptError) -> None:
-    slack = blocks.slack_settings(request.slack_block) if blocks else SlackSettings.from_environment()
-    if slack and {"-h", "--help"}.isdisjoint(request.args):
-        Notifier(slack).send_one_line(request.name or request.pipeline, "could not start", problem=str(error))
+def _tell_slack(request: Request, blocks: Blocks | None, error: Exception) -> None:
+    """Say that the night did not start, since silence would pass for a good one."""
+    with suppress(RankmedicError):  # the Slack settings may be what was refused
+        slack = blocks.slack_settings(request.slack_block) if blocks else SlackSettings.from_environment()
+        if slack and {"-h", "--help"}.isdisjoint(request.args):
+            problem = str(error if isinstance(error, RankmedicError) else RankmedicError(describe(error)))
+            Notifier(slack).send_one_line(request.name or request.pipeline, "could not start", problem=problem)
 
 
-def _in_flow(request: Request, prepared: Prepared) -> None:
+def _in_flow(request: Request, prepared: Prepared, blocks: Blocks | None) -> None:
     from rankmedic.flows.pipeline import flow_for
     from rankmedic.flows.server import settle
 
     # The flow runs what is already prepared. Its parameters are only the record, so they can be redacted.
     params = redact_values(request.params)
     try:
-        parameters = {key: value for key, value in asdict(request).items() if key not in ("scheduled_date", "typed")}
+        parameters = {key: value for key, value in asdict(request).items() if key not in _ONLY_OF_THE_COMMAND}
         parameters |= {"params": params, "args": redact_words(request.args)}
         state = flow_for(prepared, request)(**parameters, return_state=True)
         problem = state.message
@@ -101,4 +107,7 @@ def _in_flow(request: Request, prepared: Prepared) -> None:
         if prepared.run.reported:
             log.warning("Prefect did not record the end of the run: %s", redact(problem))
     if prepared.run.reported is None:
-        raise prepared.run.error or RankmedicError(f"Prefect could not run the flow ({problem}); try --no-prefect")
+        refusal = RankmedicError(f"Prefect could not run the flow ({problem}); try --no-prefect")
+        if prepared.run.error is None:
+            _tell_slack(request, blocks, refusal)
+        raise prepared.run.error or refusal

@@ -70,6 +70,9 @@ class Request:
     slack_block: str | None = None
     storage_block: str | None = None
     policy_block: str | None = None
+    directory: str | None = None
+    """Where the command was typed. With `prefect`, it serves only to give the same command again."""
+    prefect: bool | None = None
 
     @property
     def uses_blocks(self) -> bool:
@@ -87,6 +90,7 @@ class Request:
         """Return the command that runs the same pipeline in the same way, less the script's own arguments."""
         named = ("spec", "history", "name", "slack_block", "storage_block", "policy_block")
         options = {**self.policy, **{name: getattr(self, name) for name in named}, "strict": self.strict}
+        options |= {"prefect": self.prefect, "no_prefect": self.prefect is False}
         return self._command(self.typed or ("run", self.pipeline), options)
 
     def replay_command(self) -> str:
@@ -96,19 +100,22 @@ class Request:
         words = ["rankmedic", *beginning]
         for key, shown in redact_values(self.params).items():
             words += ["--param", f"{key}={shown}"]
-        for option, value in options.items():
+        for option, value in {**options, "directory": self.directory}.items():
             if value is not None and value is not False:
                 text = f"{value:g}" if isinstance(value, float) else str(value)
                 words += [f"--{option.replace('_', '-')}", *([] if value is True else [text])]
         return redact(shlex.join(words))
 
     @contextmanager
-    def storage_access(self, blocks: Blocks | None) -> Iterator[Callable[[], Mapping[str, str | None]]]:
+    def storage_access(
+        self, blocks: Blocks | None, jobs_go_on: Callable[[], bool] = bool
+    ) -> Iterator[Callable[[], Mapping[str, str | None]]]:
         """Put the storage block's credentials in force, and yield a function that gives them as variables."""
         if not (blocks and self.storage_block):
             yield dict
             return
-        with s3_credentials(self.storage_block, partial(blocks.s3_access, self.storage_block)) as credentials:
+        fetch = partial(blocks.s3_access, self.storage_block)
+        with s3_credentials(self.storage_block, fetch, jobs_go_on) as credentials:
             forget_clients()
             try:
                 yield credentials
@@ -123,7 +130,8 @@ class Request:
             policy = Policy()
             if blocks and self.policy_block:
                 policy = blocks.retry_policy(self.policy_block)
-            credentials = stack.enter_context(self.storage_access(blocks))
+            run: Run | None = None
+            credentials = stack.enter_context(self.storage_access(blocks, lambda: bool(run and run.leaves_jobs)))
             slack = blocks.slack_settings(self.slack_block) if blocks else SlackSettings.from_environment()
             policy = make_policy(policy, self.policy)
             settings = Settings(
@@ -144,7 +152,8 @@ class Request:
                 settings = replace(
                     settings, command=exact.command(), replay_command=exact.replay_command(), command_tail=tail
                 )
-            yield Prepared(Run(loaded, replace(settings, history=_history(self.history))), slack)
+            run = Run(loaded, replace(settings, history=_history(self.history)))
+            yield Prepared(run, slack)
 
 
 def _history(root: str | None) -> History | None:

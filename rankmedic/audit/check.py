@@ -26,6 +26,7 @@ from rankmedic.model.receipts import Documents, Written
 from rankmedic.model.report import StageReport
 from rankmedic.storage.lookup import FileLookup, Listed
 from rankmedic.text.sealing import digest
+from rankmedic.text.words import some
 
 # Programs that were written before there were alerts look for these among a stage's warnings.
 _ALSO_WARNINGS = (
@@ -94,6 +95,7 @@ class Audit:
             *(() if stale else (*check_positions(stage), *self._check_inputs(stage))),
             *check_counts(stage, total),
             *check_setups(stage, setup),
+            *_check_journal(stage),
             *(stage.alert(AlertKind.NOT_CHECKED, f"Some output was not checked: {error}") for error in errors[:1]),
         )
         return Findings(alerts, tuple(remains.warnings(listed)), total, len(stage.checked), total_files(stage))
@@ -155,3 +157,9 @@ class Audit:
     def _keys_read(self, stage: StageRecords) -> set[str]:
         checks = self._inputs(stage)
         return {digest(f"{c.url}/{name}") for c in checks for reading in c.readings.values() for name in reading.files}
+
+
+def _check_journal(stage: StageRecords) -> Iterator[Alert]:
+    if damaged := sorted(stage.ledger.damaged):
+        text = f"Part of the journal is damaged ({some(damaged)}), so the output was checked against the rest."
+        yield stage.alert(AlertKind.JOURNAL_DAMAGED, f"{text} To be sure of it, run again with --redo all.")

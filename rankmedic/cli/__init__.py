@@ -27,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
+        _enter(getattr(arguments, "directory", None))
         module, _, function = arguments.handler.partition(":")
         status: int = getattr(importlib.import_module(f"rankmedic.cli.{module}"), function)(arguments)
         sys.stdout.flush()
@@ -42,5 +43,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain again on exit
         return 141
     except Exception:  # Python's own status, 1, would pass for an incomplete run
-        print(f"{redact(traceback.format_exc())}rankmedic: stopped by a fault of its own", file=sys.stderr)
+        print(f"{redact(traceback.format_exc())}rankmedic: internal error", file=sys.stderr)
         return 2
+
+
+def _enter(directory: str | None) -> None:
+    try:
+        if directory:
+            os.chdir(directory)
+    except OSError as error:
+        raise RankmedicError(f"--directory {directory}: {error.strerror}") from None

@@ -12,24 +12,25 @@ from rankmedic.errors import RankmedicError
 POLICY_OPTIONS = {
     "backoff": "seconds before a rank's first retry; later waits double (default 30)",
     "max_backoff": "the longest wait before a retry (default 900)",
-    "max_retries": "retries of one rank for failures that pass (default 5)",
+    "max_retries": "retries of one rank after transient failures (default 5)",
     "max_unknown_retries": "retries of one rank for failures of no known kind (default 1)",
-    "stall_timeout": "end and retry a rank that shows no sign of life for this long (default 3600; 0 for never)",
+    "stall_timeout": "end and retry a rank that makes no progress for this long (default 3600; 0 for never)",
     "rank_timeout": "end an attempt that takes longer than this",
     "run_timeout": "stop the run after this long",
     "breaker": "halt a stage whose first N ranks all fail for one permanent cause (default 10; 0 for never)",
-    "skip_bad_documents": "leave out up to N documents in the whole run that fail a step for good (default 0)",
+    "skip_bad_documents": "skip up to N documents in the whole run on which a step fails permanently (default 0)",
     "store_skipped_documents": "keep a copy of those in the logging folder",
     "max_memory_factor": "on Slurm and Ray, raise a rank's memory to at most this multiple (default 4)",
     "max_time_factor": "on Slurm and Ray, raise a rank's time limit to at most this multiple (default 4)",
-    "scheduler_patience": "wait this long for a silent Slurm, or for Ray to get a node that fits (default 3600)",
+    "scheduler_patience": "wait this long for Slurm to answer, or for Ray to get a node that fits (default 3600)",
     "table_interval": "log the step table this often (default 300; 0 for never)",
-    "storage_patience": "wait out a storage outage for this long (default 600)",
+    "storage_patience": "keep retrying for this long during a storage outage (default 600)",
     "parent_grace": "wait this long for other machines to take up their share of a parent stage (default 60)",
     "parent_timeout": "wait this long for them to finish it (default 86400)",
 }
 _COUNTS = ("max_retries", "max_unknown_retries", "breaker", "skip_bad_documents")
-_STRICT = "exit 1 on any alert, not only on a certain one"
+_STRICT = "exit 1 on any alert, even one that does not prove the output wrong"
+_DIRECTORY = "change to this folder first, so that relative paths start from it"
 _HISTORY = "a folder of earlier nights to report on and learn from"
 
 
@@ -50,7 +51,7 @@ def parser() -> argparse.ArgumentParser:
     root = _Parser(
         prog="rankmedic",
         description="Supervises sharded pipelines and commands: retries what can recover and explains the rest.",
-        epilog="Exit status: 0 complete or answered, 1 incomplete or wrong output, 2 could not do the job.",
+        epilog="Exit status: 0 complete or answered, 1 incomplete or wrong output, 2 the command itself failed.",
     )
     root.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -90,6 +91,7 @@ def parser() -> argparse.ArgumentParser:
     replay.add_argument("--pdb", action="store_true", help="open the debugger where the step raises")
     replay.add_argument("--scheduled-date", type=date.fromisoformat, metavar="YYYY-MM-DD", help="(default today)")
     replay.add_argument("--storage-block", metavar="NAME", help="a Prefect block with S3 settings")
+    replay.add_argument("--directory", metavar="DIR", help=_DIRECTORY)
     _add_supervision_options(run)
 
     _add_each_options(command("each", "each:each", "do the same for any sharded command", "spec", "json"))
@@ -107,11 +109,11 @@ def parser() -> argparse.ArgumentParser:
     logs = command("logs", "logs:logs", "show what one rank logged and printed", "folder")
     logs.add_argument("rank", type=int, metavar="RANK")
     logs.add_argument("--attempt", type=int, metavar="N", help="an earlier attempt, from 1 (default the last)")
-    logs.add_argument("--follow", "-f", action="store_true", help="go on showing new lines until the rank has ended")
+    logs.add_argument("--follow", "-f", action="store_true", help="keep showing new lines until the rank has ended")
 
     watch = command("watch", "watch:watch", "follow a run, with its step table", "folder", "slurm", "spec", "json")
     watch.add_argument("--once", action="store_true", help="print the present state, and exit")
-    watch.add_argument("--interval", type=float, default=5, metavar="S", help="seconds between looks (default 5)")
+    watch.add_argument("--interval", type=float, default=5, metavar="S", help="seconds between updates (default 5)")
 
     command("triage", "triage:triage", "walk through the failures, one group at a time", "folder", "slurm", "spec")
 
@@ -119,12 +121,15 @@ def parser() -> argparse.ArgumentParser:
     classify.add_argument("logs", nargs="+", metavar="LOG", help="a path, a URL, or - for standard input")
     classify.add_argument("--exit-code", type=int, metavar="N", help="how the process ended; 137 or -9 is SIGKILL")
 
-    spec = command("spec", "spec:spec", "list the kinds of exit, or explain one", "spec", "json")
+    spec = command(
+        "spec", "spec:spec", "list the causes of failure that rankmedic knows, or explain one", "spec", "json"
+    )
     spec.add_argument("key", nargs="?", metavar="CODE|PHRASE")
     spec.add_argument("--markdown", action="store_true", help="print a page of documentation")
 
     explain_options.add_options(command("explain", "explain:explain", "find what the failures have in common", "json"))
-    history = command("history", "history:history", "say how often retries recovered each kind of failure", "json")
+    history = command("history", "history:history", "list the nights, and how often retries recovered", "json")
+    history.add_argument("--html", metavar="FILE", help="also write the nights as one self-contained page")
     history.add_argument("root", metavar="ROOT", help="a folder, or a glob, with the logging folders of many nights")
     history.add_argument("--storage-block", metavar="NAME", help="a Prefect block with S3 settings")
     condor_options.add_options(command("condor", "condor:condor", "read HTCondor's ShadowLogs and event logs", "json"))
@@ -147,6 +152,7 @@ def _add_supervision_options(command: argparse.ArgumentParser) -> None:
         metavar="YYYY-MM-DD",
         help="for {scheduled_date} in ARGS, or a function with that parameter (default today)",
     )
+    add("--directory", metavar="DIR", help=_DIRECTORY)
     add("--name", help="what the report calls the pipeline")
     add("--ranks", metavar="0-3,7", help="run only these ranks. Name a stage by its number or folder, as in 2:0-3")
     add("--drop-input", action="append", default=[], metavar="FILE", help="leave a pinned input file out")

@@ -1,9 +1,12 @@
 """`rankmedic history`."""
 
 import os
+import posixpath
+import time
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import asdict, astuple
+from urllib.parse import quote
 
 from rich import box
 from rich.console import Console
@@ -11,12 +14,16 @@ from rich.table import Table
 
 from rankmedic.analysis.history.learning import Record
 from rankmedic.analysis.history.load import load_history
+from rankmedic.analysis.history.nights import LastRun, last_runs
 from rankmedic.analysis.history.volume import Night
 from rankmedic.api.prefect import storage_options
 from rankmedic.cli.output import print_json
 from rankmedic.diagnosis.stages import open_stages
 from rankmedic.model.receipts import Documents
+from rankmedic.outputs.page.nights import Row, render
 from rankmedic.outputs.terminal import line, show
+from rankmedic.storage.folder import Folder
+from rankmedic.text.redact import redact
 from rankmedic.text.words import change, count, duration, some
 
 _VARIANTS = 10
@@ -24,15 +31,24 @@ _NIGHTS = 30
 
 
 def history(arguments: Namespace) -> int:
-    found = load_history(open_stages(arguments.root, storage_options(arguments.storage_block))[1])
+    root, stages = open_stages(arguments.root, storage_options(arguments.storage_block))
+    found, runs = load_history(stages), last_runs(stages)
+    page = Folder.open(arguments.html) if arguments.html else None
+    rows = _rows(runs, page)
+    if page:
+        page.write("", render(redact(root.url.rpartition("/")[2]), rows).encode())
     kinds, variants = (sorted(each.values(), key=lambda r: -r.failed) for each in (found.kinds, found.variants))
     nights = list(found.with_usual_documents())
     if arguments.json:
         failures = {"kinds": list(map(_as_json, kinds)), "variants": list(map(_as_json, variants))}
-        print_json({"runs": found.nights, **failures, "nights": [asdict(n) | {"usual": asdict(u)} for n, u in nights]})
+        counts = [asdict(night) | {"usual": asdict(usual)} for night, usual in nights]
+        print_json({"runs": found.nights, **failures, "nights": counts, "results": list(map(_result_as_json, runs))})
         return 0
     show([line(f"{count(found.nights, 'supervised run')}, with {count(len(kinds), 'kind')} of failure.", "bold")])
+    if rows:
+        Console().print(_results(rows[-_NIGHTS:]))
     if nights:
+        print()
         Console().print(_documents(nights[-_NIGHTS:]))
     if not kinds:
         return 0
@@ -48,10 +64,47 @@ def history(arguments: Namespace) -> int:
     if fatal := [kind.phrase for kind in kinds if kind.always_fatal]:
         notes.append(line(f"Always fatal: {some(fatal, 30)}."))
     if variants:
-        notes.append(line("\nFailures of no known kind, which the policy learns from:", "bold"))
+        notes.append(line("\nFailures of unknown cause, whose retries are set by this history:", "bold"))
         notes += [line(f"  {each.line[:160]}: {each.describe()}") for each in variants[:_VARIANTS]]
     show(notes)
     return 0
+
+
+def _rows(runs: Sequence[LastRun], page: Folder | None) -> list[Row]:
+    shared = os.path.commonprefix([each.logging_dir for each in runs]).rpartition("/")[0]  # noqa: RUF071 - URLs
+    return [
+        Row(each.began, each.logging_dir.removeprefix(f"{shared}/"), each.report, _link(each.page, page))
+        for each in runs
+    ]
+
+
+def _link(report: str | None, page: Folder | None) -> str | None:
+    """Link by a relative path where both pages lie on one disk or in one bucket, so that any server can show them."""
+    if not (report and page):
+        return None
+    stores = ["/".join(url.split("/")[:3]) if "://" in url else "" for url in (report, page.url)]
+    if stores[0] != stores[1]:
+        return quote(report, safe="/:") if stores[0] else f"file://{quote(report)}"
+    return quote(posixpath.relpath(f"/{report}", posixpath.dirname(f"/{page.url}")), errors="replace")
+
+
+def _results(rows: Sequence[Row]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in ("Night", "Started (UTC)", "Result", "Ranks", "Time"):
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        figures = (
+            [f"{row.report.completed:,} of {row.report.world_size:,}", duration(row.report.seconds or 0)]
+            if row.report
+            else []
+        )
+        table.add_row(line(row.name), time.strftime("%Y-%m-%d %H:%M", time.gmtime(row.began)), row.verdict[1], *figures)
+    return table
+
+
+def _result_as_json(each: LastRun) -> dict[str, object]:
+    outcome, seconds = (each.report.outcome, each.report.seconds) if each.report else (None, None)
+    return {"run": each.run, "logging_dir": each.logging_dir, "outcome": outcome, "seconds": seconds, "page": each.page}
 
 
 def _documents(nights: Sequence[tuple[Night, Documents]]) -> Table:

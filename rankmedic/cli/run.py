@@ -1,5 +1,6 @@
 """`rankmedic run`."""
 
+import os
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -50,6 +51,8 @@ def request_from(arguments: Namespace, **fields: Any) -> Request:
         slack_block=arguments.slack_block,
         storage_block=arguments.storage_block,
         policy_block=arguments.policy_block,
+        directory=os.getcwd(),
+        prefect=arguments.prefect,
         **fields,
     )
 

@@ -16,19 +16,21 @@ from s3fs import S3FileSystem
 
 import rankmedic
 from rankmedic.demo.pipeline import KILLED_RANK, RANKS
-from rankmedic.demo.proxy import SLOW_DOWN, Fault, FaultyProxy
+from rankmedic.demo.proxy import ACCESS_DENIED, SLOW_DOWN, Fault, FaultyProxy
 from rankmedic.demo.receiver import SlackReceiver, as_plain_text
+from rankmedic.model.alerts import AlertKind
 from rankmedic.outputs.terminal import line, show
 from rankmedic.storage.access import environment
 
 DOCUMENTS = 50
-THROTTLED_RANK, BUGGY_RANK = 2, 6
+THROTTLED_RANK, BUGGY_RANK, DENIED_RANK = 2, 6, 7
 
 _SCRIPT = f"""\
-A datatrove pipeline of {RANKS} ranks runs on an embedded S3 server, and three things go wrong:
+A datatrove pipeline of {RANKS} ranks runs on an embedded S3 server, and four things go wrong:
   rank {THROTTLED_RANK}: S3 answers its reads with 503 SlowDown, for longer than s3fs keeps trying
   rank {KILLED_RANK}: its process is killed
   rank {BUGGY_RANK}: one document lacks a key that a step needs
+  rank {DENIED_RANK}: S3 denies access to its input file
 """
 
 
@@ -45,9 +47,10 @@ def run_demo(*, with_prefect: bool) -> bool:
         stack.enter_context(environment(_sealed_environment(folder, proxy.url, slack.url)))
         fs = S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
         _write_input(fs)
-        proxy.rule = _Throttle()
+        proxy.rule = _Faults()
 
         command = ["run", "rankmedic.demo.pipeline:nightly", "--name", "demo", "--backoff", "1"]
+        command += ["--skip-bad-documents", "1"]
         command += [] if with_prefect else ["--no-prefect"]
         show([line(f"$ rankmedic {' '.join(command)}", "bold")])
         status = subprocess.call([sys.executable, "-m", "rankmedic", *command], cwd=folder)
@@ -59,9 +62,8 @@ def run_demo(*, with_prefect: bool) -> bool:
     if surprises:
         show([line(f"\nThe night did not go as scripted. Expected: {'; '.join(surprises)}.", "bold red")])
     else:
-        show(
-            [line("\nThe night went as scripted: two ranks recovered, and the bug was reported, not retried.", "green")]
-        )
+        told = "two ranks recovered, one document was skipped with an alert, and the denied rank was not retried"
+        show([line(f"\nThe night went as scripted: {told}.", "green")])
     return not surprises
 
 
@@ -96,13 +98,15 @@ def _write_input(fs: Any) -> None:
         fs.pipe_file(f"demo/input/part-{rank}.jsonl", "\n".join(map(json.dumps, documents)).encode())
 
 
-class _Throttle:
-    """Throttles one rank's input until that rank has given up, which it shows by uploading its log."""
+class _Faults:
+    """Denies one rank's input, and throttles another's until that rank has failed and uploads its log."""
 
     def __init__(self) -> None:
         self._over = False
 
     def __call__(self, method: str, path: str) -> Fault | None:
+        if method == "GET" and f"part-{DENIED_RANK}." in path:
+            return ACCESS_DENIED
         self._over |= method != "GET" and f"task_{THROTTLED_RANK:05d}.log" in path
         return SLOW_DOWN if not self._over and method == "GET" and f"part-{THROTTLED_RANK}." in path else None
 
@@ -110,14 +114,18 @@ class _Throttle:
 def _checks(fs: Any, status: int, messages: int) -> dict[str, bool]:
     if status != 1:
         return {f"exit status 1, not {status}": False}
-    stage = rankmedic.diagnose("s3://demo/logs").stages[0]
+    report = rankmedic.diagnose("s3://demo/logs")
+    stage = report.stages[0]
     lines = (text for path in fs.find("demo/output") for text in gzip.decompress(fs.cat_file(path)).splitlines())
-    wanted = [f"{rank}-{n}" for rank in range(RANKS) if rank != BUGGY_RANK for n in range(DOCUMENTS)]
+    wanted = {f"{rank}-{n}" for rank in range(RANKS) if rank != DENIED_RANK for n in range(DOCUMENTS)}
+    wanted.remove(f"{BUGGY_RANK}-0")
     return {
         "one Slack message": messages == 1,
         "two recoveries": {(each.phrase, each.ranks) for each in stage.recoveries}
-        == {("STORAGE_THROTTLED", (THROTTLED_RANK,)), ("KILLED", (KILLED_RANK,))},
-        "one bug, tried once": [(g.phrase, g.ranks, g.attempts) for g in stage.groups]
-        == [("CODE_BUG", (BUGGY_RANK,), 1)],
-        "each document of the other ranks once": sorted(json.loads(text)["id"] for text in lines) == sorted(wanted),
+        >= {("STORAGE_THROTTLED", (THROTTLED_RANK,)), ("KILLED", (KILLED_RANK,))},
+        "one skipped document": [each.id for each in stage.skipped] == [f"{BUGGY_RANK}-0"],
+        "an alert on it": [alert.kind for alert in report.alerts] == [AlertKind.DOCUMENTS_SKIPPED],
+        "one denied rank, tried once": [(g.phrase, g.ranks, g.attempts) for g in stage.groups]
+        == [("ACCESS_DENIED", (DENIED_RANK,), 1)],
+        "each other document once": sorted(json.loads(text)["id"] for text in lines) == sorted(wanted),
     }

@@ -25,6 +25,8 @@ class SlackReceiver:
                 self.end_headers()
                 self.wfile.write(text.encode())
 
+            do_GET = do_POST  # a client follows a redirect with GET
+
             def log_message(self, *_: object) -> None:
                 pass
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
-from rankmedic.diagnosis.state import Failure, RankStatus
+from rankmedic.diagnosis.state import Failure, RankStatus, rank_status
 from rankmedic.diagnosis.steps import steps_in_journal
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import Ledger, failures
@@ -65,6 +65,21 @@ def build_stage(
         ),
     )
     return replace(stage, **{state.value: tuple(sorted(ranks)) for state, ranks in states.items()})  # type: ignore[arg-type]
+
+
+def with_earlier_failures(stage: StageReport, ledger: Ledger) -> StageReport:
+    """Show the ranks that `--ranks` left out as failed, where that is how an earlier run left them."""
+    groups, untried = _Groups(), []
+    for rank in stage.not_selected:
+        last = ledger.last(rank)
+        attempts = ledger.of_run(rank, last.run) if last and not ledger.reopened_since(rank, last) else []
+        status = rank_status(attempts, supervised=False, queued=False, outlives=False)
+        if isinstance(status, Failure):
+            earlier = replace(status, decision="It failed in an earlier run, and --ranks left it out of this one.")
+            groups.add(rank, earlier, as_culprits(ledger, rank, status.suspects))
+        else:
+            untried.append(rank)
+    return replace(stage, groups=(*stage.groups, *groups.largest_first()), not_selected=tuple(untried))
 
 
 class _Groups:

@@ -12,6 +12,7 @@ from rankmedic.diagnosis.state import Failure, RankStatus, rank_status
 from rankmedic.diagnosis.stats import WHAT_IS_MISSING, StatsReader
 from rankmedic.diagnosis.view import StageView
 from rankmedic.errors import StorageError
+from rankmedic.journal.launch import last_launch
 from rankmedic.journal.lease import Holder, live_holders
 from rankmedic.journal.ledger import Ledger
 from rankmedic.journal.plan import StoredPlan, read_plan
@@ -22,7 +23,7 @@ from rankmedic.model.messages import Heartbeat, StepStatus
 from rankmedic.model.ranks import RankSet, RankTimes
 from rankmedic.model.report import RankState
 from rankmedic.storage.folder import Folder
-from rankmedic.storage.layout import EXECUTOR, Launch, list_logs, read_launch, read_markers
+from rankmedic.storage.layout import EXECUTOR, Launch, list_logs, read_markers
 from rankmedic.text.redact import redact
 from rankmedic.verdicts.classify.verdict import classify
 from rankmedic.verdicts.spec.load import load_spec
@@ -30,13 +31,13 @@ from rankmedic.verdicts.spec.model import Spec
 
 BULK_FROM = 100
 """The world size from which the lighter S3 client repays its own start."""
-MAX_EXCERPTS = 2000
+MAX_EXCERPTS = 20_000
 NEVER = -1.0
 """The launch time of a stage that is only planned."""
 
 
 def open_launch(folder: Folder, plan: StoredPlan | None = None) -> tuple[Folder, Launch]:
-    launch = read_launch(folder)
+    launch = last_launch(folder)
     if launch is None and plan:
         return folder, Launch(plan.stages[plan.own].world_size, NEVER, is_local_pool=False)
     if launch is None:
@@ -88,12 +89,13 @@ class StageReader:
         stage = build_stage(
             redact(folder.url), size, completed, chain(ours.items(), others()), ledger, runs, heartbeats
         )
-        stage = replace(stage, warnings=(*self._foreign.warnings, *stage.warnings))
+        rebuilt = [f"{EXECUTOR} is damaged, so the number of ranks is the journal's."] * self._launch.is_rebuilt
+        stage = replace(stage, warnings=(*rebuilt, *self._foreign.warnings, *stage.warnings))
         if self._in_detail and not (ledger.runs or self.plan):
             steps = self._stats.steps(completed, StepStatus.RUNNING if stage.running else StepStatus.SUCCESS)
             stage = replace(stage, steps=steps, warnings=(*stage.warnings, WHAT_IS_MISSING))
         times = RankTimes((rank, self._markers[rank]) for rank in completed)
-        return StageView(stage, ledger, runs, times, heartbeats, excerpts)
+        return StageView(stage, ledger, runs, times, heartbeats, excerpts, self._launch.at)
 
     def records(self, view: StageView) -> StageRecords:
         """Return what the audit needs of the stage, as it was when `view` was read."""

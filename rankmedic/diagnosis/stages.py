@@ -1,6 +1,6 @@
 """Diagnoses all logging folders under a URL."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,11 +16,27 @@ from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import check_reachable
 from rankmedic.storage.lookup import FileLookup
 from rankmedic.storage.threads import concurrently
+from rankmedic.text.clean import printable
+from rankmedic.text.commands import with_options
 from rankmedic.text.redact import redact
 from rankmedic.verdicts.spec.model import Spec
 
 PATIENCE_SECONDS = 10
 _SCRIPT_CUT_SHORT = "The script was not run to its end, so it may have later stages. The same command resumes it."
+_SUPERVISOR_GONE = (
+    "The supervisor ended before the run did. It was killed, or its machine was lost. The same command resumes the run."
+)
+
+
+def _command_of(report: Report, views: Sequence[StageView]) -> str | None:
+    """Return the command that resumes the run, if the stages belong to one run."""
+    opened = [view.ledger.runs[run].opened for view in views for run in view.runs]
+    if report.outcome is Outcome.RUNNING:
+        return None
+    commands = {each.command for each in opened}
+    command = commands.pop() if len(commands) == 1 else None
+    redos = dict.fromkeys(alert.redo for alert in report.alerts if alert.certain and alert.redo)
+    return command and with_options(printable(command), *(word for redo in redos for word in ("--redo", redo)))
 
 
 def open_stages(url: str, storage_options: Mapping[str, Any] | None = None) -> tuple[Folder, list[Folder]]:
@@ -81,18 +97,25 @@ class Diagnosis:
         ended = [state for state, is_live in scripts.values() if not is_live]
         warnings = (
             *(f"A stage is left out: {error}" for error in errors),
+            *[_SUPERVISOR_GONE] * any(map(self._was_abandoned, result)),
             *dict.fromkeys(state.problem or _SCRIPT_CUT_SHORT for state in ended),
         )
         script_error = next((state.problem for state in ended if state.is_own_error), None)
         journalled = (alert for view in result for run in view.runs for alert in view.ledger.runs[run].alerts)
         alerts = [*(alert for url in shown for alert in findings[url].alerts), *journalled]
         report = Report(name=name, outcome=outcome, stages=stages, warnings=warnings, script_error=script_error)
-        return report.with_alerts(alerts), result
+        report = report.with_alerts(alerts)
+        return replace(report, command=_command_of(report, result)), result
 
     @property
     def all_folders(self) -> list[Folder]:
         """The folders that were named, and the other stages of their runs."""
         return [reader.folder for reader in self._readers.values()]
+
+    def _was_abandoned(self, view: StageView) -> bool:
+        is_open = any(not view.ledger.runs[run].closed for run in view.runs)
+        is_watched = any(reader.is_supervised_now for reader in self._readers.values())
+        return is_open and not (is_watched or view.report.is_done)
 
     def _read_all(self, folders: list[Folder]) -> tuple[dict[str, StageView], list[StorageError]]:
         results = list(zip(folders, concurrently(self._read_or_explain, folders, width=4), strict=True))
@@ -131,7 +154,7 @@ class Diagnosis:
         for url, stage in records.items():
             # A stage that is under way is audited by its supervisor at its end, and `watch` must not repeat the work.
             is_under_way = self._readers[url].is_supervised_now
-            if is_under_way or not (stage.ledger.runs or stage.ancestors):
+            if is_under_way or not (stage.ledger.runs or stage.ledger.damaged or stage.ancestors):
                 findings[url] = Findings()
                 continue
             state = (len(stage.completed), dict(stage.ledger.written))

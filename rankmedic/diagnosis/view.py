@@ -26,6 +26,13 @@ class StageView:
     heartbeats: Mapping[int, Heartbeat] = field(default_factory=dict)
     excerpts: Mapping[int, str] = field(default_factory=dict)
     """Of the failed ranks that the journal does not know."""
+    launched: float = 0
+    """When `executor.json` was written."""
+
+    @property
+    def began(self) -> float | None:
+        opened = [self.ledger.runs[run].opened.at for run in self.runs if run in self.ledger.runs]
+        return min(opened) if opened else self.launched if self.launched > 0 else None
 
 
 @dataclass(frozen=True, slots=True)

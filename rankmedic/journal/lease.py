@@ -18,13 +18,15 @@ from pathlib import Path
 
 import psutil
 
-from rankmedic.errors import LeaseError, StorageError
+from rankmedic.errors import DamagedFileError, LeaseError, StorageError
 from rankmedic.journal.store import encode, load
 from rankmedic.storage.folder import Folder
 
 RENEW_SECONDS = 10.0
 LAPSE_SECONDS = 100.0
 """Longer than the storage outage of a minute that a run lives through."""
+HUB_SLOWDOWN = 30
+"""In a repository of the Hugging Face Hub each write is a commit, and an hour allows only so many."""
 
 _FOLDER = "rankmedic/leases"
 log = logging.getLogger(__name__)
@@ -41,6 +43,8 @@ class Holder:
     process_start: float
     settled: bool = False
     """False while it is still looking for others."""
+    released: bool = False
+    """Stands in for the removal of the file, where the credentials may not delete."""
 
     @classmethod
     def this_process(cls, ranks: range) -> "Holder":
@@ -71,10 +75,24 @@ def _start_of(process: psutil.Process) -> float:
     return process.create_time() - psutil.boot_time()  # since boot, so that setting the clock does not move it
 
 
-def read_leases(folder: Folder) -> dict[str, tuple[Holder, float]]:
-    """Each lease file's holder and time."""
-    files = {name: at for name, at in folder.files(_FOLDER).items() if name.endswith(".json")}
-    return {name: (holder, at) for name, at in files.items() if (holder := load(folder, f"{_FOLDER}/{name}", Holder))}
+def _pace(folder: Folder) -> float:
+    """Return the factor by which the times of a lease are stretched in this folder."""
+    return HUB_SLOWDOWN if folder.url.startswith("hf://") and not folder.url.startswith("hf://buckets/") else 1
+
+
+def read_leases(folder: Folder, damaged: set[str] | None = None) -> dict[str, tuple[Holder, float]]:
+    """Return each lease's holder and time. A damaged one holds nothing, since a live holder would write it again."""
+    leases = {}
+    for name, at in folder.files(_FOLDER).items():
+        try:
+            holder = load(folder, f"{_FOLDER}/{name}", Holder) if name.endswith(".json") else None
+        except DamagedFileError:
+            holder = None
+            if damaged is not None:
+                damaged.add(f"{_FOLDER}/{name}")
+        if holder and not holder.released:
+            leases[name] = holder, at
+    return leases
 
 
 def live_holders(folder: Folder) -> list[Holder]:
@@ -82,7 +100,7 @@ def live_holders(folder: Folder) -> list[Holder]:
     return [
         holder
         for holder, at in read_leases(folder).values()
-        if (running := holder.is_running()) or (running is None and time.time() - at < LAPSE_SECONDS)
+        if (running := holder.is_running()) or (running is None and time.time() - at < LAPSE_SECONDS * _pace(folder))
     ]
 
 
@@ -91,7 +109,9 @@ class Lease:
         self.lost: str | None = None
         """Why these ranks are no longer ours."""
         self.on_renew: Callable[[], None] | None = None
-        self._folder = replace(folder, patience=0)
+        self.damaged: set[str] = set()
+        """The files of other leases that could not be read."""
+        self._folder, self._pace = replace(folder, patience=0), _pace(folder)
         self._holder = Holder.this_process(ranks)
         self._name = f"{secrets.token_hex(8)}.json"
         self._released = threading.Event()
@@ -105,6 +125,9 @@ class Lease:
         except BaseException:
             self.release()
             raise
+        for name in self.damaged:
+            with suppress(StorageError):
+                self._folder.remove(name)
         self._renewer.start()
 
     def release(self) -> None:
@@ -112,7 +135,13 @@ class Lease:
         if self._renewer.is_alive():
             self._renewer.join(RENEW_SECONDS)
         with suppress(StorageError):  # it lapses by itself
-            self._folder.remove(f"{_FOLDER}/{self._name}")
+            self._end(self._name, self._holder)
+
+    def _end(self, name: str, holder: Holder) -> None:
+        try:
+            self._folder.remove(f"{_FOLDER}/{name}")
+        except StorageError:
+            self._folder.write(f"{_FOLDER}/{name}", encode(replace(holder, released=True)))
 
     def _write(self) -> None:
         self._folder.write(f"{_FOLDER}/{self._name}", encode(self._holder))
@@ -121,15 +150,15 @@ class Lease:
         first_seen: dict[str, float] = {}
         while True:
             self._write()
-            leases = read_leases(self._folder)
+            leases = read_leases(self._folder, self.damaged)
             now, waiting = leases.pop(self._name, (None, time.time()))[1], False
             for name, (rival, renewed) in leases.items():
                 if rival.first > self._holder.last or rival.last < self._holder.first:
                     continue
                 running = rival.is_running()
-                if running is False or (running is None and now - renewed > LAPSE_SECONDS):
+                if running is False or (running is None and now - renewed > LAPSE_SECONDS * self._pace):
                     log.info("Taking over from a supervisor that died (%s).", rival)
-                    self._folder.remove(f"{_FOLDER}/{name}")
+                    self._end(name, rival)
                     continue
                 if name not in first_seen and running is None:
                     log.info("Waiting to see whether the supervisor that holds the lease (%s) is alive.", rival)
@@ -142,15 +171,21 @@ class Lease:
                 waiting = True
             if not waiting:
                 return
-            time.sleep(min(1.0, RENEW_SECONDS) * random.uniform(0.5, 1))
+            time.sleep(min(1.0, RENEW_SECONDS) * self._pace * random.uniform(0.5, 1))
 
     def _renew(self) -> None:
-        while not self._released.wait(RENEW_SECONDS):
+        while not self._released.wait(RENEW_SECONDS * self._pace):
             with suppress(StorageError):
-                # Whoever takes a lapsed lease over removes it.
-                if self._folder.read(f"{_FOLDER}/{self._name}") is None:
+                if self._was_taken_over():
                     self.lost = f"the lease on {self._folder.url} was removed or taken over"
                     return
                 self._write()
                 if self.on_renew:
                     self.on_renew()
+
+    def _was_taken_over(self) -> bool:
+        try:
+            stored = load(self._folder, f"{_FOLDER}/{self._name}", Holder)
+        except DamagedFileError:
+            return False
+        return stored is None or stored.released

@@ -63,6 +63,8 @@ class Ledger:
     replaced: dict[str, str] = field(default_factory=dict)
     taken: dict[str, float] = field(default_factory=dict)
     """When a script took each of these files or folders of the output."""
+    damaged: set[str] = field(default_factory=set)
+    """The files of the journal that could be read only in part, since the stage last started over."""
     written: dict[str, float] = field(default_factory=dict)
     """When each invocation last wrote, by the storage's clock."""
 
@@ -89,6 +91,8 @@ class Ledger:
             case events.Reopened():
                 self.reopenings.append(event)
                 self.must_pin_anew |= event.whole
+                if event.whole:
+                    self.damaged.clear()
                 self.runs[run].redo_requests.add(event.request)
             case events.SetAside():
                 self.runs[run].set_aside[event.rank] += event.files

@@ -52,7 +52,7 @@ class StoredPlan:
 
 
 def read_plan(folder: Folder) -> StoredPlan | None:
-    return load(folder, PLAN, StoredPlan)
+    return load(folder, PLAN, StoredPlan, "It lists the stages of the run. `rankmedic run` writes it again.")
 
 
 def location_from(origin: Folder, other: Folder) -> str:

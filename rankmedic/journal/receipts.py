@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 
-from rankmedic.errors import StorageError
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import Ledger
-from rankmedic.journal.store import VERSION, adapter, versioned
+from rankmedic.journal.store import VERSION, adapter, load_if_whole, versioned
 from rankmedic.model.ranks import RankSet
 from rankmedic.model.receipts import FINAL, FOLDER, OWN_PART, Receipt
 from rankmedic.storage.folder import Folder
@@ -60,7 +59,7 @@ class ReceiptStore:
 
         def fetch(item: tuple[int, list[Attempt], list[str]]) -> list[tuple[int, Attempt, Receipt]]:
             rank, attempts, names = item
-            return [(rank, each, _receipt(folder, names, each.started.attempt)) for each in attempts]
+            return [(rank, each, _receipt(folder, names, each, ledger)) for each in attempts]
 
         work = ((rank, unknown(rank), files.get(rank, [])) for rank in wanted)
         for found in map(fetch, work) if folder.is_local else concurrently(fetch, work):
@@ -81,12 +80,8 @@ class ReceiptStore:
         """Return whether there was a new one."""
         names = sorted(name for name in folder.files(BUNDLES).keys() - self._bundles_read if name.endswith(".json"))
         for name in names:
-            where = f"{folder.url}/{BUNDLES}/{name}"
-            try:
-                bundle = adapter(_Bundle).validate_python(versioned(folder.read(f"{BUNDLES}/{name}") or b"", where))
-            except ValueError as error:
-                raise StorageError(f"the journal file {where} is damaged: {error}") from None
-            self._bundled.update(((rank, number), receipt) for rank, number, receipt in bundle.receipts)
+            if bundle := load_if_whole(folder, f"{BUNDLES}/{name}", _Bundle):  # it only holds copies
+                self._bundled.update(((rank, number), receipt) for rank, number, receipt in bundle.receipts)
             self._bundles_read.add(name)
         return bool(names)
 
@@ -102,20 +97,26 @@ def _files_by_rank(folder: Folder, ranks: Set[int]) -> Mapping[int, list[str]]:
     return folder.scan(FOLDER, collect, recursive=True)
 
 
-def _receipt(folder: Folder, names: list[str], attempt: int) -> Receipt:
+def _receipt(folder: Folder, names: list[str], attempt: Attempt, ledger: Ledger) -> Receipt:
+    number = attempt.started.attempt
     matches = filter(None, map(_NAME.fullmatch, sorted(names)))
-    parts = {match["part"]: f"{FOLDER}/{match[0]}" for match in matches if int(match["attempt"]) == attempt}
+    parts = {match["part"]: f"{FOLDER}/{match[0]}" for match in matches if int(match["attempt"]) == number}
     others = [name for part, name in parts.items() if part != FINAL and not part.startswith(OWN_PART)]
     own = [parts[FINAL]] if FINAL in parts else [name for name in parts.values() if name not in others]
-    return _merged(*([part for name in files for part in _parts(folder, name)] for files in (own, others)))
+    # Once the stage has started over, an earlier attempt's damaged receipt casts no doubt on the output.
+    damaged = set[str]() if any(each.whole for each in ledger.reopenings[attempt.reopenings :]) else ledger.damaged
+    return _merged(*([part for name in files for part in _parts(folder, name, damaged)] for files in (own, others)))
 
 
-def _parts(folder: Folder, name: str) -> list[Receipt]:
-    *lines, _cut_short = (folder.read(name) or b"").split(b"\n")
-    try:
-        return [adapter(Receipt).validate_python(versioned(line, f"{folder.url}/{name}")) for line in lines]
-    except ValueError as error:
-        raise StorageError(f"the journal file {folder.url}/{name} is damaged: {error}") from None
+def _parts(folder: Folder, name: str, damaged: set[str]) -> Iterator[Receipt]:
+    *lines, cut_short = (folder.read(name) or b"").split(b"\n")
+    if name.endswith(f".{FINAL}.jsonl") and (cut_short or not lines):  # only the other parts are appended to
+        damaged.add(name)
+    for line in lines:
+        try:
+            yield adapter(Receipt).validate_python(versioned(line, f"{folder.url}/{name}"))
+        except ValueError:
+            damaged.add(name)
 
 
 def _merged(own: list[Receipt], others: list[Receipt]) -> Receipt:

@@ -3,16 +3,17 @@
 import json
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from rankmedic.errors import StorageError
+from rankmedic.errors import DamagedFileError, StorageError
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import Ledger
-from rankmedic.model.events import EVENTS, Event
+from rankmedic.model.events import EVENTS, Event, Opened
 from rankmedic.model.messages import Heartbeat
 from rankmedic.model.verdict import Evidence
 from rankmedic.storage.folder import Folder
@@ -22,6 +23,7 @@ VERSION = 1
 SEGMENT_BYTES = 64 << 10
 
 T = TypeVar("T")
+EVENTS_FOLDER = "rankmedic/events"
 _HEARTBEATS = "rankmedic/probes"
 _NAMES = {cls: name for name, cls in EVENTS.items()}
 _SEGMENT = re.compile(r"(?P<invocation>\d{5,}-[0-9a-f]{8})\.\d{6,}\.jsonl")
@@ -42,14 +44,22 @@ def encode(record: object) -> bytes:
     return json.dumps({"version": VERSION, **fields}).encode()
 
 
-def load(folder: Folder, name: str, cls: type[T]) -> T | None:
+def load(folder: Folder, name: str, cls: type[T], remedy: str = "Restore it or delete it.") -> T | None:
     data = folder.read(name)
     if data is None:
         return None
     try:
         return adapter(cls).validate_python(versioned(data, f"{folder.url}/{name}"))
     except ValueError as error:
-        raise StorageError(f"the journal file {folder.url}/{name} is damaged: {error}") from None
+        cause = str(error)[:200] if data else "it is empty"
+        raise DamagedFileError(f"the journal file {folder.url}/{name} is damaged ({cause}). {remedy}") from None
+
+
+def load_if_whole(folder: Folder, name: str, cls: type[T]) -> T | None:
+    """Load a file that can be done without. A damaged one counts as missing."""
+    with suppress(DamagedFileError):
+        return load(folder, name, cls)
+    return None
 
 
 def versioned(data: bytes, where: str) -> dict[str, Any]:
@@ -78,7 +88,7 @@ def read_heartbeats(folder: Folder, attempts: Sequence[Attempt]) -> dict[int, He
     """Return the last heartbeat of each of these attempts, by rank."""
     wanted = {(attempt.started.rank, attempt.started.attempt) for attempt in attempts}
     names = sorted(name for name in folder.files(_HEARTBEATS) if name.endswith(".json")) if attempts else []
-    stored = filter(None, (load(folder, f"{_HEARTBEATS}/{name}", Heartbeats) for name in names))
+    stored = filter(None, (load_if_whole(folder, f"{_HEARTBEATS}/{name}", Heartbeats) for name in names))
     return {
         heartbeat.rank: heartbeat
         for each in stored
@@ -108,36 +118,50 @@ class JournalReader:
         self._folder = folder
         self.ledger = Ledger()
         self._taken: dict[str, tuple[float, int]] = {}  # each file's time and number of lines
+        self._growing: set[str] = set()
+        self._garbled: set[str] = set()
 
     def refresh(self) -> Ledger:
-        files = {name: at for name, at in self._folder.files("rankmedic/events").items() if _SEGMENT.fullmatch(name)}
+        files = {name: at for name, at in self._folder.files(EVENTS_FOLDER).items() if _SEGMENT.fullmatch(name)}
         newest = {name.partition(".")[0]: name for name in sorted(files)}
-        # Some stores give whole seconds, so a file that may still grow is read again whatever its time.
+        # Some stores give whole seconds. So a file that may grow, or may have since the last look, is read again.
         latest = max(files.values(), default=0)
-        growing = {name for name in newest.values() if files[name] >= latest - 1}
-        changed = sorted(name for name, at in files.items() if name in growing or self._taken.get(name, (-1,))[0] != at)
-        contents = concurrently(lambda name: self._folder.read(f"rankmedic/events/{name}"), changed, width=16)
+        grew, self._growing = self._growing, {name for name in newest.values() if files[name] >= latest - 1}
+        unsure = grew | self._growing
+        changed = sorted(name for name, at in files.items() if name in unsure or self._taken.get(name, (-1,))[0] != at)
+        contents = concurrently(lambda name: self._folder.read(f"{EVENTS_FOLDER}/{name}"), changed, width=16)
         for name, data in zip(changed, contents, strict=True):
-            lines, invocation = (data or b"").splitlines(), name.partition(".")[0]
-            if name == newest[invocation] and len(lines) > 1 and not (data or b"").endswith(b"\n"):
-                lines.pop()  # it is being appended, and nothing has acted on it yet
-            where = f"{self._folder.url}/rankmedic/events/{name}"
-            try:
-                run = versioned(lines[0], where)["run"]
-                for event in _events(lines[self._taken.get(name, (0, 1))[1] :]):
-                    self.ledger.apply(run, invocation, event)
-            except (ValueError, LookupError, TypeError) as error:
-                raise StorageError(f"the journal file {where} is damaged: {error}") from None
-            self._taken[name] = files[name], len(lines)
+            invocation = name.partition(".")[0]
+            self._taken[name] = files[name], self._apply(name, invocation, data or b"")
             self.ledger.written[invocation] = max(files[name], self.ledger.written.get(invocation, 0))
         return self.ledger
 
+    def _apply(self, name: str, invocation: str, data: bytes) -> int:
+        """Apply the new lines of a file as far as they can be read, and return how many lines have been seen."""
+        *lines, unfinished = data.split(b"\n")  # one that is being appended is whole at the next look
+        path, run = f"{EVENTS_FOLDER}/{name}", None
+        with suppress(ValueError, LookupError):
+            run = versioned(lines[0], f"{self._folder.url}/{path}")["run"]
+        for line in filter(bytes.strip, lines[max(1, self._taken.get(name, (0, 1))[1]) :] if run else ()):
+            try:
+                event = _event(line)
+                if event and (not self.ledger.damaged or run in self.ledger.runs or isinstance(event, Opened)):
+                    self.ledger.apply(str(run), invocation, event)
+            except (ValueError, LookupError, TypeError):
+                self._garbled.add(path)
+                self.ledger.damaged.add(path)
+        if unfinished or not run:
+            self.ledger.damaged.add(path)
+        elif path not in self._garbled:
+            self.ledger.damaged.discard(path)
+        return len(lines)
 
-def _events(lines: Sequence[bytes]) -> Iterator[Event]:
-    for line in filter(bytes.strip, lines):
-        fields = json.loads(line)
-        if cls := EVENTS.get(fields["event"]):
-            yield adapter(cls).validate_python(fields)
+
+def _event(line: bytes) -> Event | None:
+    """Return None for an event that a later release wrote."""
+    fields = json.loads(line)
+    cls = EVENTS.get(fields["event"])
+    return adapter(cls).validate_python(fields) if cls else None
 
 
 def read_ledger(folder: Folder) -> Ledger:
@@ -165,7 +189,7 @@ class Journal:
     def flush(self) -> None:
         if self._stored == len(self._lines):
             return
-        name, added = f"rankmedic/events/{self.invocation}.{self._segment:06d}.jsonl", self._lines[self._stored :]
+        name, added = f"{EVENTS_FOLDER}/{self.invocation}.{self._segment:06d}.jsonl", self._lines[self._stored :]
         tail = b"\n".join([*added, b""])
         if not (self._stored and self.folder.append(name, tail, self._size)):
             header = json.dumps({"version": VERSION, "run": self.run}).encode()

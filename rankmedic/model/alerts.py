@@ -26,6 +26,7 @@ class AlertKind(StrEnum):
     RANK_OUTLIER = "rank_outlier"
     VOLUME = "volume"
     KEEP_RATE = "keep_rate"
+    JOURNAL_DAMAGED = "journal_damaged"
     NOT_CHECKED = "not_checked"
 
 

@@ -75,6 +75,8 @@ class Opened(Event):
     queues: bool = False
     """An attempt that was started may still be waiting for a scheduler."""
     flow_run: str | None = None
+    command: str | None = None
+    """The command that resumes the run."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -144,3 +144,5 @@ class Exit:
     log: str = ""
     """Cleaned and redacted. Of an attempt that succeeded, only what it printed beside its log."""
     machine: Mapping[str, str | int] = field(default_factory=dict)
+    node_rank: int = 0
+    """Which node of a job that spans several it tells of."""

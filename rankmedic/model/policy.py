@@ -13,34 +13,34 @@ _Seconds = Annotated[float, Field(ge=0, le=_WEEK)]
 class PolicyFields(BaseModel):
     """Declared once, for the policy, its Prefect block and the command line."""
 
-    max_retries: int = Field(default=5, ge=0, le=100, description="Retries of one rank for failures that pass.")
+    max_retries: int = Field(default=5, ge=0, le=100, description="Retries of one rank after transient failures.")
     max_unknown_retries: int = Field(
-        default=1, ge=0, le=100, description="Retries of one rank for RETRY_TO_MAX failures."
+        default=1, ge=0, le=100, description="Retries of one rank after failures of unknown cause."
     )
     backoff: _Seconds = Field(default=30, description="Seconds before a rank's first retry. Later waits double.")
     max_backoff: _Seconds = Field(default=900, description="The longest wait before a retry, in seconds.")
     stall_timeout: _Seconds = Field(
-        default=3600, description="Seconds of no sign of life that end a rank. 0 is no limit."
+        default=3600, description="Seconds without progress after which a rank is ended. 0 is no limit."
     )
     rank_timeout: _Seconds = Field(default=0, description="Seconds that one attempt may take. 0 is no limit.")
     run_timeout: _Seconds = Field(default=0, description="Seconds that the whole run may take. 0 is no limit.")
     breaker: int = Field(
-        default=10, ge=0, le=10_000, description="Like permanent failures that halt a stage. 0 is never."
+        default=10, ge=0, le=10_000, description="Permanent failures of one cause that halt a stage. 0 is never."
     )
     skip_bad_documents: int = Field(
         default=0,
         ge=0,
         le=10_000,
-        description="Documents that the whole run may leave out, if they fail a step for good.",
+        description="Documents that the whole run may leave out, if a step fails on them permanently.",
     )
     store_skipped_documents: bool = Field(default=False, description="Keep a copy of them in the logging folder.")
     max_memory_factor: float = Field(default=4, ge=1, le=64, description="How far a rank's memory may be multiplied.")
     max_time_factor: float = Field(default=4, ge=1, le=64, description="How far a rank's time may be multiplied.")
     scheduler_patience: _Seconds = Field(
-        default=3600, description="Seconds for which a silent scheduler is waited out."
+        default=3600, description="Seconds to wait for a scheduler that does not answer."
     )
     table_interval: _Seconds = Field(default=300, description="Seconds between step tables in the log. 0 is none.")
-    storage_patience: _Seconds = Field(default=600, description="Seconds for which a storage outage is waited out.")
+    storage_patience: _Seconds = Field(default=600, description="Seconds to keep retrying during a storage outage.")
     parent_grace: _Seconds = Field(
         default=60, description="Seconds to wait for other machines to take up a parent stage."
     )

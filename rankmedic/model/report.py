@@ -155,7 +155,7 @@ class Report:
     warnings: tuple[str, ...] = ()
     seconds: float | None = None
     command: str | None = None
-    """What to run to go on."""
+    """The command that resumes the run."""
     link: str | None = None
     """To the flow run."""
     page: str | None = None

@@ -6,20 +6,19 @@ from rankmedic.diagnosis.view import StageView
 from rankmedic.journal.store import encode, load
 from rankmedic.model.report import Report
 from rankmedic.storage.folder import Folder
-
-FOLDER = "rankmedic/reports"
+from rankmedic.storage.layout import REPORTS
 
 
 def page_name(run: str) -> str:
-    return f"{FOLDER}/{run}.html"
+    return f"{REPORTS}/{run}.html"
 
 
 def store_report(folder: Folder, run: str, report: Report, views: Sequence[StageView]) -> None:
     from rankmedic.outputs import page
 
-    folder.write(f"{FOLDER}/{run}.json", encode(report))
+    folder.write(f"{REPORTS}/{run}.json", encode(report))
     folder.write(page_name(run), page.render(report, views).encode())
 
 
 def stored_report(folder: Folder, run: str) -> Report | None:
-    return load(folder, f"{FOLDER}/{run}.json", Report)
+    return load(folder, f"{REPORTS}/{run}.json", Report)

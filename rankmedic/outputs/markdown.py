@@ -17,7 +17,7 @@ def render(report: Report) -> str:
         blocks += _stage(stage, report)
     blocks += [f"**Warning:** {_text(warning)}" for warning in report.warnings]
     if report.command and not report.ok:
-        blocks += ["To go on:", _code(report.command)]
+        blocks += ["To resume:", _code(report.command)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -27,7 +27,7 @@ def _stage(stage: StageReport, report: Report) -> Iterator[str]:
         yield f"#### {_text(phrasing.group_title(group))}"
         yield _text(f"{group.reason} {phrasing.outlook(group)}")
         yield _code(group.excerpt)
-        yield from map(_text, phrasing.whereabouts(group))
+        yield from map(_text, phrasing.inputs_and_replay(group))
         if group.solution:
             yield f"**For {phrasing.owner(group)}:** {_text(group.solution)}"
         yield from map(_code, filter(None, [group.spec_entry]))

@@ -14,17 +14,17 @@ STATES = {
     RankState.INTERRUPTED: "Interrupted when the supervisor stopped",
     RankState.STOPPED_BY_SIBLING: "Stopped by another rank's failure",
     RankState.DIED_WITHOUT_LOG: "Died without a log",
-    RankState.LEFT_WITH_SCHEDULER: "Left with Slurm, for the same command to adopt",
+    RankState.LEFT_WITH_SCHEDULER: "Still with Slurm (the same command picks them up)",
     RankState.NO_LOG: "No log (never started, still running or killed: this folder cannot tell)",
     RankState.NEVER_STARTED: "Never started",
-    RankState.NOT_SELECTED: "Not among --ranks",
+    RankState.NOT_SELECTED: "Not selected by --ranks",
     RankState.ELSEWHERE: "Left to other machines",
 }
 _OWNERS = {
     "CODE": "the pipeline's author",
     "CONFIGURATION": "the pipeline's owner",
     "DATA": "the owner of the input",
-    "ENVIRONMENT": "whoever keeps the environment",
+    "ENVIRONMENT": "whoever maintains the environment",
     "PERSON": "whoever stopped it",
     "STORAGE": "whoever runs the storage",
     "SERVICE": "whoever runs the service",
@@ -54,10 +54,11 @@ _ALERTS = {
     AlertKind.INPUT_UNPINNED: "input may have changed rank",
     AlertKind.SETUP_CHANGED: "the pipeline changed mid-run",
     AlertKind.NOTHING_WRITTEN: "nothing was written",
-    AlertKind.RANK_OUTLIER: "a rank is unlike the others",
+    AlertKind.RANK_OUTLIER: "a rank differs from the others",
     AlertKind.VOLUME: "the document count is unusual",
     AlertKind.KEEP_RATE: "the share of documents kept is unusual",
-    AlertKind.NOT_CHECKED: "not all could be checked",
+    AlertKind.JOURNAL_DAMAGED: "the journal is damaged",
+    AlertKind.NOT_CHECKED: "some output could not be checked",
 }
 
 
@@ -126,7 +127,7 @@ def files_line(stage: StageReport) -> str | None:
     return ", ".join(filter(None, parts)) or None
 
 
-def whereabouts(group: Group, limit: int = 5) -> Iterator[str]:
+def failed_inputs(group: Group, limit: int = 5) -> Iterator[str]:
     """Yield the documents or else the inputs that a group's ranks failed on, since its excerpt shows only the first."""
     yield from (f"Document: {culprit}" for culprit in group.culprits[:limit])
     if len(group.culprits) > limit:
@@ -134,6 +135,10 @@ def whereabouts(group: Group, limit: int = 5) -> Iterator[str]:
     if len(group.input_files) > 1 and not group.culprits:
         is_all = len(group.input_files) <= 2 * limit
         yield f"Inputs: {', '.join(group.input_files[: 2 * limit])}{'' if is_all else ' and more'}"
+
+
+def inputs_and_replay(group: Group, limit: int = 5) -> Iterator[str]:
+    yield from failed_inputs(group, limit)
     if group.replay:
         yield f"To replay it: {group.replay}"
 

@@ -48,14 +48,14 @@ def report_lines(report: Report) -> Iterator[Text]:
     if report.link:
         yield line(f"\nFlow run: {report.link}")
     if report.command and not report.ok:
-        yield line(f"\nTo go on: {report.command}")
+        yield line(f"\nTo resume: {report.command}")
 
 
 def group_lines(group: Group, title: str | None = None) -> Iterator[Text]:
     yield line(title or phrasing.group_title(group), "bold red")
     yield line(f"  {group.reason} {phrasing.outlook(group)}")
     yield from excerpt_lines(group.excerpt)
-    yield from (line(f"  {text}") for text in phrasing.whereabouts(group))
+    yield from (line(f"  {text}") for text in phrasing.inputs_and_replay(group))
     if group.solution:
         yield line(f"  For {phrasing.owner(group)}: ", "bold") + line(group.solution)
     yield from entry_lines(group)

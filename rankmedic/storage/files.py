@@ -1,6 +1,8 @@
 """Single files on any fsspec file system. Ranks use this too, so it needs nothing but fsspec."""
 
+import errno
 import os
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 PAGE = 1000
 """The most keys that S3 returns for one listing request."""
+_RATE_LIMITED_TRIES = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,12 +66,16 @@ def write_whole(fs: Any, path: str, data: bytes, *, replace: bool = True) -> Non
     """Write a file so that readers see all of it or none. Without `replace`, a file that is there already stays."""
     if not isinstance(fs, LocalFileSystem):
         try:
-            fs.pipe_file(path, data, **{} if replace else {"mode": "create"})
-        except OSError:
+            _put(fs, path, data, **{} if replace else {"mode": "create"})
+        except OSError as error:
+            if replace:
+                raise
             # Stores report a lost race in different ways (MinIO as errno 22), so look.
             fs.invalidate_cache(path)
-            if replace or not fs.exists(path):
-                raise
+            if not fs.exists(path):
+                if error.errno not in (errno.ENOSYS, errno.EINVAL):
+                    raise
+                _put(fs, path, data)  # the store has no conditional writes, so that look must do
         return
     folder = os.path.dirname(path)
     draft = f"{folder}/.{os.urandom(16).hex()}.tmp"
@@ -93,3 +100,17 @@ def write_whole(fs: Any, path: str, data: bytes, *, replace: bool = True) -> Non
 def _write(path: str, data: bytes) -> None:
     with open(path, "wb") as file:
         file.write(data)
+
+
+def _put(fs: Any, path: str, data: bytes, **options: str) -> None:
+    """Cloudflare R2 takes one write a second to a key, and answers a sooner one with 429, which s3fs does not retry."""
+    for tries_left in reversed(range(_RATE_LIMITED_TRIES)):
+        try:
+            fs.pipe_file(path, data, **options)
+            return
+        except OSError as error:
+            answer = getattr(error.__cause__, "response", None)
+            status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(answer, dict) else None
+            if status != 429 or not tries_left:
+                raise
+        time.sleep(1)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from rankmedic.errors import StorageError
+from rankmedic.errors import DamagedFileError, StorageError
 from rankmedic.model.limits import MAX_WORLD_SIZE
 from rankmedic.model.ranks import RankTimes
 from rankmedic.storage.files import PAGE
@@ -16,6 +16,7 @@ from rankmedic.storage.folder import Folder
 
 EXECUTOR = "executor.json"
 PLAN = "rankmedic/plan.json"
+REPORTS = "rankmedic/reports"
 SET_ASIDE = "set_aside"
 MAX_EXECUTOR_BYTES = 256 << 20
 FIRST_ANSWER_SECONDS = 15
@@ -39,6 +40,8 @@ class Launch:
     is_local_pool: bool
     """A `LocalPipelineExecutor`, whose pool stops all ranks when one raises."""
     slurm: SlurmLaunch | None = None
+    is_rebuilt: bool = False
+    """The file is damaged, and this comes from the journal."""
 
 
 def log_name(rank: int) -> str:
@@ -85,7 +88,8 @@ def read_launch(folder: Folder) -> Launch | None:
     try:
         settings = json.loads(file.data)
     except (ValueError, RecursionError) as error:
-        raise StorageError(f"{where} is not valid JSON: {error}") from None
+        remedy = "Restore it, or delete it and run the pipeline again with the same number of tasks."
+        raise DamagedFileError(f"{where} is not valid JSON ({error}). {remedy}") from None
     size = settings.get("world_size") if isinstance(settings, dict) else None
     if size is None:
         raise StorageError(f"{where} has no world_size")

@@ -5,6 +5,7 @@ supervisor rewrites. The file is in the home folder, which Slurm's nodes share, 
 to the next, for the jobs that are adopted.
 """
 
+import fcntl
 import hashlib
 import json
 import logging
@@ -13,15 +14,16 @@ import shlex
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
-from fsspec import AbstractFileSystem
+from fsspec import AbstractFileSystem, config
 
-from rankmedic.errors import RankmedicError, describe
-from rankmedic.storage.access import S3Access, environment
+from rankmedic.errors import RankmedicError
+from rankmedic.storage.access import S3Access, environment, outer_environment
 from rankmedic.storage.folder import Folder
 
 RENEW_SECONDS = 120.0
@@ -30,6 +32,7 @@ CLIENT_SECONDS = 60.0
 _ADVISORY_SECONDS = 15 * 60
 """botocore asks again once credentials have less than this left."""
 
+_LOCK = "lock"
 _READ = (
     "import datetime as d, json, sys; keys = json.load(open(sys.argv[1])); "
     "end = d.datetime.now(d.timezone.utc) + d.timedelta(seconds=float(sys.argv[2])); "
@@ -39,45 +42,29 @@ _READ = (
 log = logging.getLogger(__name__)
 
 
-def with_role_assumed(access: S3Access) -> S3Access:
-    if not access.role_arn:
-        return access
-    from botocore.session import Session
-
-    try:
-        sts = Session(profile=access.profile).create_client(
-            "sts",
-            region_name=access.region or "us-east-1",
-            endpoint_url=access.endpoint_url,  # a store other than AWS is its own token service
-            aws_access_key_id=access.access_key_id,
-            aws_secret_access_key=access.secret_access_key,
-            aws_session_token=access.session_token,
-        )
-        keys = sts.assume_role(**{"RoleArn": access.role_arn, "RoleSessionName": "rankmedic", **access.role_options})
-    except Exception as error:
-        raise RankmedicError(f"cannot assume the role {access.role_arn}: {describe(error)}") from None
-    key, secret, token = (keys["Credentials"][name] for name in ("AccessKeyId", "SecretAccessKey", "SessionToken"))
-    return replace(
-        access, access_key_id=key, secret_access_key=secret, session_token=token, profile=None, role_arn=None
-    )
-
-
 @contextmanager
-def s3_credentials(name: str, fetch: Callable[[], S3Access]) -> Iterator[Callable[[], Mapping[str, str | None]]]:
-    """Inside, new S3 clients use these settings. Yields a function that gives them, as of now, as variables."""
+def s3_credentials(
+    name: str, fetch: Callable[[], S3Access], jobs_go_on: Callable[[], bool] = bool
+) -> Iterator[Callable[[], Mapping[str, str | None]]]:
+    """Inside, new S3 clients use these settings. Yields a function that gives them, as of now, as variables.
+
+    The files are deleted in the end, unless `jobs_go_on` says that a scheduler's jobs still read them.
+    """
     access = fetch()
     if not access.session_token:
-        with environment(access.environment()):
+        with _in_force(access.environment()):
             yield access.environment
         return
     identity = json.dumps([name, access.endpoint_url, os.environ.get("PREFECT_API_URL")])
     home = Path.home() / ".cache/rankmedic/credentials" / hashlib.sha256(identity.encode()).hexdigest()[:16]
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder, over = Folder.open(str(home)), threading.Event()
+    folder, over, storing = Folder.open(str(home)), threading.Event(), threading.Lock()
 
     def store() -> None:
         keys = {"AccessKeyId": access.access_key_id, "SecretAccessKey": access.secret_access_key}
-        folder.write("keys.json", json.dumps(keys | {"SessionToken": access.session_token}).encode())
+        with storing:
+            if not over.is_set():
+                folder.write("keys.json", json.dumps(keys | {"SessionToken": access.session_token}).encode())
 
     def renew() -> None:
         nonlocal access
@@ -88,16 +75,55 @@ def s3_credentials(name: str, fetch: Callable[[], S3Access]) -> Iterator[Callabl
             except RankmedicError as error:
                 log.warning("The S3 credentials were not renewed this time: %s", error)
 
-    store()
     words = [sys.executable, "-IS", "-c", _READ, str(home / "keys.json"), str(_ADVISORY_SECONDS + CLIENT_SECONDS)]
-    folder.write("credentials", f"[rankmedic]\ncredential_process = {shlex.join(words)}\n".encode())
     profile = replace(access, access_key_id=None, secret_access_key=None, session_token=None, profile="rankmedic")
-    threading.Thread(target=copy_context().run, args=(renew,), name="rankmedic-credentials", daemon=True).start()
+    with _shared(home, jobs_go_on):
+        store()
+        own = f"\n[profile rankmedic]\ncredential_process = {shlex.join(words)}\n"
+        folder.write("config", _users_config() + own.encode())
+        threading.Thread(target=copy_context().run, args=(renew,), name="rankmedic-credentials", daemon=True).start()
+        try:
+            with _in_force(profile.environment() | {"AWS_CONFIG_FILE": str(home / "config")}):
+                yield lambda: access.environment()
+        finally:
+            with storing:
+                over.set()
+
+
+def _users_config() -> bytes:
+    """Return the user's own profiles, which a step may name."""
+    with suppress(OSError):
+        return Path(outer_environment().get("AWS_CONFIG_FILE", "~/.aws/config")).expanduser().read_bytes()
+    return b""
+
+
+@contextmanager
+def _shared(home: Path, jobs_go_on: Callable[[], bool]) -> Iterator[None]:
+    """Share the folder with other runs that use the same block. The last one to leave empties it."""
+    with (home / _LOCK).open("a+") as lock:
+        with suppress(OSError):  # some network disks have no locks, and there the files stay
+            fcntl.flock(lock, fcntl.LOCK_SH)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                if not jobs_go_on():
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    for file in (file for file in home.iterdir() if file.name != _LOCK):
+                        file.unlink()
+
+
+@contextmanager
+def _in_force(variables: Mapping[str, str | None]) -> Iterator[None]:
+    """Set the variables. fsspec read its own when it was imported, so it is told again."""
+    before = deepcopy(config.conf)
+    config.set_conf_env(config.conf, {name: value for name, value in variables.items() if value})
     try:
-        with environment(profile.environment() | {"AWS_SHARED_CREDENTIALS_FILE": str(home / "credentials")}):
-            yield lambda: access.environment()
+        with environment(variables):
+            yield
     finally:
-        over.set()
+        config.conf.clear()
+        config.conf.update(before)
 
 
 def forget_clients() -> None:

@@ -7,8 +7,8 @@ from rankmedic.audit.check import Audit
 from rankmedic.audit.plans import link
 from rankmedic.audit.records import StageRecords
 from rankmedic.errors import PipelineError
-from rankmedic.journal.plan import PlannedStage, ScriptState, StoredPlan, location_from, planned_folders, read_plan
-from rankmedic.journal.store import encode, read_ledger
+from rankmedic.journal.plan import PlannedStage, ScriptState, StoredPlan, location_from, planned_folders
+from rankmedic.journal.store import encode, load_if_whole, read_ledger
 from rankmedic.model.limits import MAX_STAGES
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import PLAN, read_markers
@@ -129,7 +129,7 @@ class StageGraph:
 
     def _stored_in(self, stage: Stage) -> StoredPlan | None:
         if stage not in self._stored:
-            self._stored[stage] = read_plan(stage.folder)
+            self._stored[stage] = load_if_whole(stage.folder, PLAN, StoredPlan)  # we write it anew
         return self._stored[stage]
 
     def _plan_for(self, origin: Stage) -> StoredPlan:

@@ -15,6 +15,7 @@ from rankmedic.verdicts.classify.verdict import classify
 from rankmedic.verdicts.spec.model import Spec
 
 _KILLED = 128 + signal.SIGKILL
+_COMMON_SHARE = 0.75
 
 
 def verdict_on(evidence: Evidence, attempts: Sequence[Attempt], spec: Spec) -> Verdict:
@@ -28,12 +29,12 @@ def verdict_on(evidence: Evidence, attempts: Sequence[Attempt], spec: Spec) -> V
 
 
 class Breaker:
-    """Trips when the first ranks to fail for good all share one permanent cause, and no rank has ever succeeded."""
+    """Trips when most of the ranks that failed for good share one permanent cause, and no rank has ever succeeded."""
 
     def __init__(self, threshold: int, judged: Iterable[Judged] = ()) -> None:
         self._threshold = threshold
         self._causes: Counter[str] = Counter()
-        self._armed = threshold > 0
+        self._failures, self._armed = 0, threshold > 0
         self.cause: str | None = None
         """The phrase, while it is tripped."""
         for each in judged:
@@ -47,7 +48,8 @@ class Breaker:
         if not self._armed or self.cause or judged.decision.retry:
             return
         self._causes[verdict.signature] += 1
-        if len(self._causes) > 1 or verdict.reaction is not Reaction.NEVER_RETRY:
-            self._armed = False
-        elif self._causes.total() >= self._threshold:
+        self._failures += 1
+        alike = self._causes[verdict.signature]
+        is_common = alike >= max(self._threshold, _COMMON_SHARE * self._failures)
+        if is_common and verdict.reaction is Reaction.NEVER_RETRY:
             self.cause = verdict.phrase

@@ -36,6 +36,7 @@ def launch(run: Run, stage: Stage) -> StageLoop | None:
         return None
     if stage.to_do or stage.took_part:  # a supervisor may have died before it finished with the stage
         stage.hold()
+    stage.mend()
     if stage.blocked or not stage.to_do:
         return None
     log.info(

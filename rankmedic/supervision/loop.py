@@ -14,7 +14,7 @@ from rankmedic.journal.ledger import failures, is_old_marker
 from rankmedic.journal.skips import suspects_of
 from rankmedic.journal.store import evidence_name, stored_evidence
 from rankmedic.model.events import Decided, Decision, Ended, Event, HostSeen, Judged, Resources, Result, Started
-from rankmedic.model.kinds import Behavior
+from rankmedic.model.kinds import Behavior, Need
 from rankmedic.model.messages import Exit, Start, State
 from rankmedic.model.verdict import Verdict
 from rankmedic.storage.files import modified
@@ -37,7 +37,7 @@ from rankmedic.text.words import count
 TICK_SECONDS = 0.25
 PROMPT_ROUNDS = 20
 MAX_ROUND_GAP = 60.0
-"""After the prompt rounds, failures are gathered for longer and longer, so rounds do not grow with the ranks."""
+"""After the first rounds, failures are diagnosed in batches, since each round adds tasks to a Prefect flow run."""
 
 
 class StageLoop:
@@ -62,6 +62,8 @@ class StageLoop:
         self._breaker = Breaker(0)
         self._hosts, self._skips = Hosts(), skips
         self._unjudged: list[int] = []
+        self._ended_earlier: set[int] = set()
+        """The ranks that failed under an earlier supervisor of this run, and have not run since."""
         self._round_at = 0.0
 
     @property
@@ -91,6 +93,8 @@ class StageLoop:
         fresh = (rank for rank in ranks if rank not in begun and rank not in self.completed)
         self._schedule = Schedule(fresh, self._engine.capacity, policy.backoff)
         self._unjudged = [rank for rank, phase in phases if phase is Phase.UNJUDGED]
+        self._unjudged += (rank for rank, phase in phases if phase is Phase.GIVEN_UP and self._lacked_disk(rank))
+        self._ended_earlier = set(self._unjudged)
         for rank in adopted:
             self._schedule.adopt(rank, now)
         for rank in self.completed:
@@ -98,7 +102,11 @@ class StageLoop:
         for rank in (rank for rank, phase in phases if phase is Phase.INTERRUPTED):
             self._schedule.retry(rank, now, self._ledger.attempts[rank][-1].started.resources)
         if not self.completed:
-            judged = (each for rank in sorted(begun) for each in failures(self._ledger.of_run(rank, run)))
+            judged = (
+                each
+                for rank in sorted(begun - self._ended_earlier)
+                for each in failures(self._ledger.of_run(rank, run))
+            )
             self._breaker = Breaker(policy.breaker, judged)
         self.resubmit([rank for rank, phase in phases if phase is Phase.RETRY_DUE])
 
@@ -166,13 +174,17 @@ class StageLoop:
             self._take(self._engine.withdraw())
             if self._schedule.queued:
                 self._decide(
-                    f"The first {self._settings.policy.breaker} ranks all failed with {self._breaker.cause} and none "
+                    f"{count(self._settings.policy.breaker, 'rank')} failed with {self._breaker.cause} and none "
                     f"succeeded, so the breaker starts no more ({count(self._schedule.queued, 'rank')} held back)."
                 )
         return judged
 
     def _decide_on(self, verdict: Verdict, attempts: Sequence[Attempt]) -> Decision:
         policy, last = self._settings.policy, attempts[-1]
+        if last.started.rank in self._ended_earlier:
+            self._ended_earlier.remove(last.started.rank)
+            if verdict.needs == Need.DISK:
+                return Decision(True, "The run was resumed, and the disk may have room now.", 0, last.started.resources)
         is_users = verdict.phrase in self._settings.spec.own
         history = None if is_users else self._settings.history
         decision = decide(verdict, attempts, policy, self._engine.remedy, random.random(), history)
@@ -181,6 +193,10 @@ class StageLoop:
             reason = f"One retry on another node, since {last.host} has completed no rank and others have."
             return Decision(True, reason, 0, last.started.resources)
         return decision
+
+    def _lacked_disk(self, rank: int) -> bool:
+        judged = self._ledger.attempts[rank][-1].judged
+        return judged is not None and judged.verdict.needs == Need.DISK
 
     def _weigh_hosts(self, rank: int) -> None:
         attempts = self._ledger.of_run(rank, self._journal.run)
@@ -228,6 +244,8 @@ class StageLoop:
         rank = ended.rank
         if ended.progress and ended.machine and self._ledger.hosts.get(ended.progress.host) != ended.machine:
             self._record(HostSeen(host=ended.progress.host, machine=dict(ended.machine)))
+        if ended.node_rank:  # the first node marks the rank complete without asking the others
+            self._journal.folder.remove(marker_name(rank))
         if ended.state == State.WITHDRAWN:
             result = Result.INTERRUPTED
         elif ended.succeeded or self._is_marked(rank):

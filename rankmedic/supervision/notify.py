@@ -82,10 +82,12 @@ class RunMessages:
             self._halted_at[stage] = halted_at
         late = late_from(self._log.opened.at, slack.late_after, slack.late_at)
         if stage in self._halted_at and now - halted_at >= HALT_NOTICE_SECONDS and self._is_new("halted"):
-            words = "The breaker has halted this stage. The ranks under way go on, and a summary follows."
+            words = "The breaker has halted this stage. The running ranks continue, and a summary will follow."
             self._notice("halted", Remark(words, notifies=True, must_act=True))
         elif late and time.time() >= late and self._is_new("late"):
-            words = f"It is late, {duration(time.time() - self._log.opened.at)} after its start, and goes on."
+            words = (
+                f"The run is late. It is still running {duration(time.time() - self._log.opened.at)} after its start."
+            )
             self._notice("late", Remark(words, notifies=True))
         elif slack.uses_bot and (slack.when is When.ALWAYS or self._notifier.place) and now >= self._update_at:
             self._update_at = now + min(UPDATE_SECONDS[0] + self._run.seconds / 10, UPDATE_SECONDS[1])

@@ -1,11 +1,13 @@
 """Pins a stage's input, so that no file changes rank between attempts, invocations or the stages of a run."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 
 from rankmedic.audit.inputs import stamps_now
 from rankmedic.audit.records import StageRecords
+from rankmedic.errors import StorageError
 from rankmedic.journal.pins import pin_keys, read_pin
 from rankmedic.journal.store import encode
 from rankmedic.model.events import InputDropped, Pinned
@@ -51,7 +53,8 @@ class Pinner:
                 folder.write(pin_name(key), encode(pin))
         for each in self._inputs:
             if each.former_key in stored and each.former_key != each.key and each.key in pins:
-                folder.remove(pin_name(str(each.former_key)))
+                with suppress(StorageError):  # it is no longer read
+                    folder.remove(pin_name(str(each.former_key)))
         files = {each.step: len(pins[each.key].order) for each in self._inputs if each.key in pins}
         return Pinned(files=files, pins=tuple(pins))
 

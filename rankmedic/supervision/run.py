@@ -61,6 +61,12 @@ class Run:
     def seconds(self) -> float:
         return time.monotonic() - self._began
 
+    @property
+    def leaves_jobs(self) -> bool:
+        """Say whether a scheduler may still be running ranks."""
+        attempts = (own for stage in self.graph if stage.queues for own in stage.ledger.attempts.eventful.values())
+        return any(own[-1].ended is None for own in attempts)
+
     def __enter__(self) -> Self:
         try:
             self.home.hold()
@@ -168,7 +174,10 @@ class Run:
         end = self.graph.script_end
         done &= self.plan.script is None or (end == ScriptEnd() and self.error is None)
         outcome = Outcome.COMPLETE if done else Outcome.STOPPED if self.stop.reason else Outcome.INCOMPLETE
-        problems = [f"The supervisor could not go on: {self.error}" if self.error else "", end.problem if end else ""]
+        problems = [
+            f"The supervisor stopped on an error: {self.error}" if self.error else "",
+            end.problem if end else "",
+        ]
         report = Report(
             name=self.name,
             outcome=Outcome.RUNNING if live else outcome,
@@ -182,8 +191,7 @@ class Run:
         if self.settings.history:
             report = self.settings.history.annotate(report, views)
         redos = dict.fromkeys(alert.redo for alert in report.alerts if alert.certain and alert.redo)
-        words = [self.settings.command, *(f"--redo {shlex.quote(r)}" for r in redos), self.settings.command_tail]
-        command = self.settings.command and " ".join(filter(None, words))
+        command = self._command_with(*(f"--redo {shlex.quote(redo)}" for redo in redos))
         return replace(report, command=command).with_alerts((), strict=self.settings.strict)
 
     def conclude(self) -> Report:
@@ -212,6 +220,10 @@ class Run:
     def belongs_to(self, flow_run: str, link: str | None) -> None:
         self.home.flow_run, self.link = flow_run, link
 
+    def _command_with(self, *options: str) -> str | None:
+        words = [self.settings.command, *options, self.settings.command_tail]
+        return self.settings.command and " ".join(filter(None, words))
+
     def _with_replay(self, stage: StageReport, number: int) -> StageReport:
         def command(group: Group) -> str | None:
             if not (self.settings.replay_command and group.culprits and group.culprits[0].file):
@@ -223,6 +235,8 @@ class Run:
 
     def _prepare(self, plan: Plan, stages: Sequence[Stage]) -> None:
         self._selection.apply(plan, self.graph, stages)
+        for stage in stages:
+            stage.command = self._command_with()
         self.executions |= {stage: Execution(stage, self.settings) for stage in stages}
 
     def _open(self, stages: Sequence[Stage]) -> None:

@@ -53,7 +53,7 @@ class Settings:
     """Says what the failures of a stage's runs have in common."""
     name: str | None = None
     command: str | None = None
-    """What the report tells a person to run to go on."""
+    """The command that resumes the run."""
     replay_command: str | None = None
     command_tail: str = ""
     """What must follow all options in that command."""

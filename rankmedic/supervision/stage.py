@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from rankmedic.audit.records import StageRecords
 from rankmedic.errors import PipelineError
+from rankmedic.journal.launch import last_launch
 from rankmedic.journal.lease import Lease
 from rankmedic.journal.ledger import Ledger
 from rankmedic.journal.receipts import ReceiptStore
@@ -14,7 +15,7 @@ from rankmedic.model.engines import LocalConfig
 from rankmedic.model.events import Closed, Event, Opened, Result, Warned
 from rankmedic.model.messages import Item
 from rankmedic.model.ranks import RankSet, RankTimes
-from rankmedic.storage.layout import check_reachable, read_launch, read_markers
+from rankmedic.storage.layout import EXECUTOR, check_reachable, read_markers
 from rankmedic.text.clean import printable
 from rankmedic.text.redact import redact
 from rankmedic.text.sealing import digest
@@ -27,12 +28,13 @@ class Stage:
         self.workload, self.parents, self.folder, self._pipeline = workload, parents, workload.folder, pipeline
         self.world_size = workload.world_size
         check_reachable(self.folder)
-        launch = read_launch(self.folder)
+        launch = last_launch(self.folder)
         if launch and launch.world_size != self.world_size:
             raise PipelineError(
                 f"{self.folder.url} belongs to a run with world_size {launch.world_size}, and the executor has "
                 f"tasks={self.world_size}. Files would change rank: restore `tasks`, or use a new logging_dir."
             )
+        self._damaged = [EXECUTOR] if launch and launch.is_rebuilt else []
         self.selected: Collection[int] = workload.ranks
         self.queues = not isinstance(workload.engine_config(), LocalConfig)
         self.shared_inputs: set[str] | None = None
@@ -47,6 +49,7 @@ class Stage:
         """Why the stage was not started."""
         self.run = ""
         self.flow_run: str | None = None
+        self.command: str | None = None
 
     @property
     def is_complete(self) -> bool:
@@ -86,6 +89,7 @@ class Stage:
             lease = Lease(self.folder, self.workload.ranks)
             lease.acquire()
             self.lease = lease
+            self._damaged += sorted(lease.damaged)
             self.refresh()  # what was read without the lease may be out of date
 
     def release(self) -> None:
@@ -128,9 +132,18 @@ class Stage:
                     steps=work.steps,
                     queues=self.queues,
                     flow_run=self.flow_run,
+                    command=self.command,
                 )
             )
         return self.journal
+
+    def mend(self) -> None:
+        """Write a damaged `executor.json` again, and say which damaged files the run does without."""
+        damaged, self._damaged = self._damaged, []
+        if EXECUTOR in damaged:
+            self.folder.write(EXECUTOR, self.workload.describe())
+        for name in damaged:
+            self.warn(f"{name} was damaged and has been replaced. Nothing was lost with it.")
 
     def record(self, *events: Event) -> None:
         """Put events into the journal, and the journal into storage."""

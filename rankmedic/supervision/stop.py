@@ -21,7 +21,7 @@ class Stop(Enum):
 
     @property
     def is_deliberate(self) -> bool:
-        """Such a stop ends the run. After any other, the same command carries it on."""
+        """Such a stop ends the run. After any other, the same command resumes it."""
         return self not in (Stop.SIGNAL, Stop.CRASH, Stop.ERROR)
 
 

@@ -15,6 +15,7 @@ from tests.support.clusters import HAS_SLURM, SLURM_DEFAULTS, slurm_cluster
 from tests.support.contract import ClusterContract
 from tests.support.each import CommandContract
 from tests.support.examples import Example
+from tests.support.guide import SLURM, follow
 from tests.support.night import documents_of, finish, rankmedic
 from tests.support.servers import ROOT, until
 
@@ -140,6 +141,35 @@ def test_a_rank_spans_nodes(disk):
     assert disk.script(1, {0: "|late:3"}, nodes_per_task=2).run().status == 0
     assert len({node for *_, node in disk.records(0)}) == 2
     assert (disk.home / "late-work").exists()
+
+
+def test_a_failure_on_the_second_node_fails_the_rank(disk):
+    result = disk.script(1, {0: "sleep:2|bug"}, nodes_per_task=2).run()
+    assert (result.status, result.groups) == (1, {"CODE_BUG": [0]}), result.err
+
+
+def test_a_job_that_is_requeued_and_held_is_retried(disk, slurm):
+    process = disk.script(1, {0: ["hang"]}, requeue=True).start()
+    disk.await_attempt(0)
+    slurm("scontrol", "requeuehold", "State=SpecialExit", slurm.running_job()[0])
+    assert (finish(process).status, disk.attempts()) == (0, [2])
+
+
+def test_a_quota_that_no_job_fits_is_not_waited_for(disk, slurm):
+    slurm("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=0")
+    try:
+        assert disk.script(6).run().groups == {"SUBMISSION_REJECTED": list(range(6))}
+    finally:
+        slurm("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=-1")
+
+
+def test_resuming_some_ranks_spares_the_jobs_of_the_others(disk, slurm):
+    process = disk.script(3, {0: "gate", 1: "gate"}, workers=2).start()
+    disk.await_attempt(0), disk.await_attempt(1)
+    process.kill()
+    assert (disk.run("--ranks", "2").stage["completed"], len(slurm.queue())) == (1, 2)
+    disk.open_gate()
+    assert (disk.run().status, disk.attempts()) == (0, [1, 1, 1])
 
 
 def test_a_black_hole_is_excluded(disk, slurm):
@@ -307,3 +337,10 @@ def test_bad_documents_are_skipped(slurm, script):
     script.env |= slurm.env
     engine = f"(lambda *steps, **more: SlurmPipelineExecutor(*steps, **more, **{SLURM_DEFAULTS!r}))"
     check_every_kind_of_failure(script, "batching", engine)
+
+
+def test_the_guide(slurm, tmp_path):
+    (tmp_path / "raw").mkdir()
+    (tmp_path / "raw/0.jsonl").write_text("{}\n")
+    follow(SLURM, tmp_path, slurm.env)
+    assert (tmp_path / "counts/0.txt").read_text().startswith("1 ")

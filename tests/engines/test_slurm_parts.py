@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.scheduler_calls import simulate
-from rankmedic.engines.slurm.commands import Answer, Listed, Refusal, own_environment
+from rankmedic.engines.slurm.commands import Answer, Listed, Refusal, Slurm, job_id, own_environment
 from rankmedic.engines.slurm.options import parse_gigabytes, parse_minutes
 from rankmedic.engines.slurm.outcome import exits_of_job
 from rankmedic.engines.slurm.spool import Record, Spool
@@ -63,3 +63,14 @@ def test_a_jobs_ending_is_charged_only_to_the_rank_that_it_struck():
     exits = exits_of_job(starts, Record("5", recorded), [], Listed("5", 0, "TIMEOUT"), out)
     assert [(each.state, out in each.log) for each in exits[:2]] == [(None, False), ("TIMEOUT", True)]
     assert exits[2].state == "WITHDRAWN"
+
+
+@pytest.mark.parametrize(("printed", "code"), [("768", 3), ("9", 137), ("3:0", 3), ("0:9", 137), ("N/A", 0)])
+def test_both_spellings_of_an_exit_code(printed, code):
+    (job,) = Slurm(lambda _: Answer(True, f"5|0|FAILED|n1|None|{printed}|0|/spool/1.sh")).queue()
+    assert job.exit_code == code
+
+
+@pytest.mark.parametrize("printed", ["Submitted batch job 123 on cluster gpu\n", "123;gpu\n", "quota 7\nyour job: 123"])
+def test_the_id_of_a_job(printed):
+    assert job_id(printed, lambda text: text.split()[-1]) == "123"

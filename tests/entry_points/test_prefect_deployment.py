@@ -12,7 +12,7 @@ import pytest
 from s3fs import S3FileSystem
 
 from rankmedic.demo.receiver import SlackReceiver, as_plain_text
-from tests.support.browser import page_at
+from tests.support.browser import page_at, violations
 from tests.support.night import PIPELINE
 from tests.support.prefect import PREFECT, prefect_server
 from tests.support.servers import KEY, ROOT, SECRET, is_gone, serving, until
@@ -114,6 +114,10 @@ def test_the_runs_page_its_events_and_no_secret(prefect, worker, messages, recei
     for secret in (SECRET, receiver.url):
         assert secret not in stored + s3_night.journal_text()
 
+    (report,) = s3_night.fs.glob(s3_night.path("logs0/rankmedic/reports/*.html"))
+    (prefect.home / "report.html").write_bytes(s3_night.fs.cat(report))
+    with page_at(f"file://{prefect.home}/report.html") as page:
+        assert (page.get_attribute("header a", "href"), violations(page)) == (f"{prefect.url}/runs/flow-run/{run}", [])
     with page_at(f"{prefect.url}/runs/flow-run/{run}") as page:
         page.get_by_text("diagnose and audit the run").first.wait_for()
         page.screenshot(path=prefect.home / "run.png")

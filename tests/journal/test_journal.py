@@ -37,15 +37,14 @@ def test_a_journal_of_version_1(stored):
     assert (group.phrase, group.ranks, group.attempts) == ("CODE_BUG", (2,), 2)
 
 
-def test_unknown_events_are_skipped_and_a_later_version_or_damage_is_named(stored):
+def test_unknown_events_are_skipped_and_a_later_version_is_named(stored):
     file = max((stored / "rankmedic/events").iterdir())
     text = file.read_text()
     file.write_text(text.replace('"event":"started"', '"new":1,"event":"started"') + '{"event":"new"}\n')
     assert rankmedic.diagnose(stored).stages[0].failed == 1
-    for changed, words in ((text.replace('"version": 1', '"version": 2'), "upgrade"), (text[:-20], "is damaged")):
-        file.write_text(changed)
-        with pytest.raises(StorageError, match=words):
-            rankmedic.diagnose(stored)
+    file.write_text(text.replace('"version": 1', '"version": 2'))
+    with pytest.raises(StorageError, match="upgrade"):
+        rankmedic.diagnose(stored)
 
 
 def test_a_reader_that_follows_a_journal_over_many_files_sees_each_event_once(tmp_path, monkeypatch):
@@ -55,5 +54,7 @@ def test_a_reader_that_follows_a_journal_over_many_files_sees_each_event_once(tm
     for rank in range(30):
         journal.record(Started(rank=rank, attempt=1))
         journal.flush()
+        for file in (tmp_path / "rankmedic/events").iterdir():
+            os.utime(file, (1, 1))  # as on a store whose times are whole seconds
         if rank % 3 == 2:
             assert reader.refresh().attempts == journal.ledger.attempts

@@ -1,38 +1,105 @@
-"""The HTML page, in headless Chromium."""
+"""The HTML pages, in headless Chromium."""
+
+import shlex
 
 import pytest
 
 from tests.diagnosis.test_diagnose import files_of, make
-from tests.support.browser import page_at
-from tests.support.night import rankmedic
+from tests.support.browser import check_page, page_at, violations
+from tests.support.night import finish, rankmedic
 
 pytestmark = pytest.mark.system
 HOSTILE = "</script><img src=x onerror=\"document.title='owned'\"><!-- {{ 7*7 }}"
+LAPTOP, PHONE = {"width": 1366, "height": 660}, {"width": 360, "height": 740}
 
 
-def test_a_run_leaves_a_page_on_which_a_click_opens_a_ranks_attempts(night):
-    result = night.script(6, {1: ["kill", "reset"], 4: "bug"}).run()
-    with page_at(f"file://{result.json['page']}") as page:
-        assert "5 of 6 ranks complete" in page.inner_text("h1")
-        assert page.locator(".map .cell").all_inner_texts() == ["", "↻", "", "", "A", ""]
-        assert "KeyError: 'language'" in page.inner_text(".detail")
+def test_a_morning_with_two_causes(night, tmp_path):
+    result = night.script(6, {1: ["kill", "reset"], 4: ["bug"], 5: "memory"}).run()
+    with page_at(f"file://{result.json['page']}", viewport=LAPTOP) as page:
+        assert "4 of 6 ranks complete" in page.inner_text("h1")
+        assert page.locator("header time").count() == 1
+        actions, box = page.inner_text("#actions"), page.locator("#actions").bounding_box()
+        assert box["y"] + box["height"] <= LAPTOP["height"]
+        assert all(words in actions for words in ("CODE_BUG", "fewer workers", "--no-prefect"))
+        assert not any(words in page.inner_text("main") for words in ("`", "mem_per_cpu_gb"))
+        assert page.locator(".map .cell").all_inner_texts() == ["", "↻", "", "", "A", "B"]
+        assert ("Bottleneck" in page.inner_text("main"), page.locator(".slowest a").count()) == (True, 4)
+
         page.click(".map [data-rank='1']")
-        attempts = ["Attempt 1: KILLED", "Attempt 2: CONNECTION_FAILED", "Attempt 3: succeeded"]
+        attempts = ["Attempt 3: succeeded", "Attempt 2: CONNECTION_FAILED", "Attempt 1: KILLED"]
         assert page.locator(".detail h4").all_inner_texts() == attempts
-        assert (page.locator("svg rect").count(), page.locator("svg .wait").count()) == (8, 2)
-        assert "(bottleneck)" in page.inner_text("table")
-        light = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        page.fill(".panel input", "6")
+        assert "There is no rank 6" in page.inner_text(".detail")
+        page.fill(".panel input", "1")
+        for key in ("Tab", "Tab", "Enter"):  # to "Next problem"
+            page.keyboard.press(key)
+        assert "KeyError: 'language'" in page.inner_text(".detail")
+        log, rerun = page.locator(".detail .command code").all_inner_texts()
+        link = page.url
+        assert violations(page) == []
         page.emulate_media(color_scheme="dark")
-        assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
+        assert violations(page) == []
+    assert "KeyError" in night.fs.cat(log).decode()
+
+    with page_at(link, viewport=PHONE) as page:
+        assert page.inner_text(".detail h3").startswith("Rank 4")
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+    again = rankmedic(*shlex.split(rerun)[1:], "--json", cwd=tmp_path)
+    assert (again.stage["completed"], again.alerts, again.warnings) == (5, {}, "")
+    with page_at(f"file://{again.json['page']}") as page:
+        assert "OUT_OF_MEMORY" in page.inner_text("#actions")
+
+
+def test_a_chain_on_s3_shows_which_stage_failed_and_which_never_started(s3_night):
+    result = s3_night.script(2, {0: "bug"}, then=({}, {})).run()
+    path = s3_night.home / "page.html"
+    path.write_bytes(s3_night.fs.cat(result.json["page"]))
+    with page_at(f"file://{path}") as page:
+        assert page.locator("#stages .badge").all_inner_texts() == ["Failed", "Never started"]
+        assert violations(page) == []
+
+
+def test_the_page_of_a_command(each):
+    check_page(each.other("each", "logs", "--json", "--tasks", 2, "--", "sh", "-c", "exit {rank}"))
 
 
 def test_ten_thousand_ranks_whose_logs_hold_markup(tmp_path):
-    logs = {rank: f"ValueError: {HOSTILE} in row {rank}\n".encode() for rank in range(0, 10_000, 100)}
+    logs = {rank: f"ValueError: {HOSTILE} in row {rank}\n".encode() for rank in range(0, 10_000, 4)}
+    logs[1] = f"ValueError: {'読み込みに失敗しました' * 500}\n".encode()
     folder = make(tmp_path / "logs", files_of(10_000, set(range(10_000)) - logs.keys(), logs))
     assert rankmedic("diagnose", folder, "--html", tmp_path / "page.html").status == 1
     with page_at(f"file://{tmp_path}/page.html") as page:
         assert page.locator(".map .cell").count() == 10_000
-        page.click(".map [data-rank='700']")
-        assert f"{HOSTILE} in row 700" in page.inner_text(".detail")
-        assert HOSTILE in page.inner_text(".cause pre")
+        assert page.locator(".map").bounding_box()["height"] < 900
+        page.click(".map [data-rank='9996']")
+        assert f"{HOSTILE} in row 9996" in page.inner_text(".detail")
+        page.fill(".panel input", "1")
+        assert "ValueError: 読み込みに失敗しました" in page.inner_text(".detail")
+        assert HOSTILE in page.inner_text("#cause-1-1 pre")
         assert page.locator("img").count() == 0
+
+
+def test_the_page_of_many_nights_and_of_one_whose_supervisor_was_killed(make_night, tmp_path):
+    nights = [make_night(str(tmp_path / "nights" / day)) for day in ("monday", "tuesday", "wednesday")]
+    nights[0].script(2, {0: ["reset"]}).run()
+    nights[1].script(2, {0: "bug"}).run()
+    process = nights[2].script(2, {0: "gate"}).start()
+    nights[2].await_attempt(0)
+    process.kill()
+    finish(process)
+
+    listed = rankmedic("history", tmp_path / "nights", "--html", tmp_path / "all.html")
+    assert all(words in listed.out for words in ("monday", "Incomplete", "No report"))
+    with page_at(f"file://{tmp_path}/all.html") as page:
+        assert page.locator("#nights .badge").all_inner_texts() == ["No report", "Incomplete", "Complete"]
+        assert [plot.locator("rect").count() for plot in page.locator(".plot").all()] == [2, 2, 2]
+        assert violations(page) == []
+        link = page.locator("#nights a").first.evaluate("link => link.href")
+    with page_at(link) as page:
+        assert "CODE_BUG" in page.inner_text("#actions")
+
+    rankmedic("diagnose", nights[2].logs, "--html", tmp_path / "killed.html")
+    with page_at(f"file://{tmp_path}/killed.html") as page:
+        assert "It was killed" in page.inner_text("header")
+        assert page.inner_text("#actions .command code").startswith("rankmedic run")

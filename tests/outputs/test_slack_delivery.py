@@ -1,9 +1,14 @@
 """The real slack-sdk, over HTTP."""
 
+import time
+
 import pytest
 
 from rankmedic.cli import main
 from rankmedic.demo.receiver import as_plain_text
+from rankmedic.outputs.slack import client
+from rankmedic.outputs.slack.notifier import Notifier
+from rankmedic.outputs.slack.settings import SlackSettings
 from tests.support.night import CANARY, finish, rankmedic
 from tests.support.servers import until
 from tests.support.slack import SlackApi
@@ -49,7 +54,7 @@ def test_when_to_post_on_a_night_that_healed(night, bot, when, messages):
 def test_a_late_run_sends_one_notice_and_goes_on(night, slack):
     night.script(1, {0: "gate"}).env = {"SLACK_WEBHOOK_URL": slack.url, "SLACK_LATE_AFTER": "1s"}
     process = night.start()
-    assert "It is late" in until(lambda: slack.messages)[0]["text"]
+    assert "The run is late" in until(lambda: slack.messages)[0]["text"]
     night.open_gate()
     assert finish(process).status == 0
     assert len(slack.messages) == 2
@@ -90,3 +95,18 @@ def test_a_webhooks_url_is_in_no_error(slack):
     slack.refusals.append((404, f"no_service at {slack.url}", {}))
     for url in (slack.url, slack.url.replace("http://", "htp:/ ")):
         assert "not-a-real-secret" not in rankmedic("slack", "test", env={"SLACK_WEBHOOK_URL": url}).refusal()
+
+
+def test_a_web_page_is_no_delivery(slack, monkeypatch, capsys):
+    monkeypatch.setenv("SLACK_WEBHOOK_URL", slack.url)
+    slack.refusals.extend([(302, "", {"Location": f"{slack.origin}/docs"}), (200, "<!DOCTYPE html><p>Webhooks", {})])
+    assert main(["slack", "test"]) == 2
+    assert "web page" in capsys.readouterr().err
+
+
+def test_a_message_whose_answer_is_late_is_not_posted_again(slack, monkeypatch):
+    answer = slack.answer
+    monkeypatch.setattr(client, "REQUEST_SECONDS", 0.2)
+    monkeypatch.setattr(slack, "answer", lambda *request: (answer(*request), time.sleep(1))[0])
+    assert "may have arrived" in Notifier(SlackSettings(webhook_url=slack.url)).test()
+    assert len(slack.messages) == 1

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.servers import until
+
 
 def test_memory_is_retried_with_fewer_beside_it_until_it_fails_alone(night):
     result = night.script(4, {0: "memory", 1: ["memory"], "*": "sleep:0.5"}, workers=4).run()
@@ -33,9 +35,9 @@ def test_the_time_limits_of_a_rank_and_of_the_run(night):
     assert (result.status, result.json["stopped_because"]) == (1, "at the run's time limit")
 
 
-def test_the_breaker_holds_back_the_ranks_of_a_broken_pipeline(night):
-    result = night.script(40, {"*": "bug"}).run()
-    assert 10 <= sum(night.attempts()) <= 12
+def test_the_breaker_holds_back_the_ranks_of_a_broken_pipeline_despite_one_odd_failure(night):
+    result = night.script(40, {1: "full-disk", "*": "bug"}).run()
+    assert 11 <= sum(night.attempts()) <= 13
     assert len(result.stage["never_started"]) == 40 - sum(night.attempts())
     assert "breaker" in result.stage["decisions"][0]
 
@@ -44,3 +46,13 @@ def test_throttling_narrows_the_window_and_the_report_says_so(night):
     result = night.script(8, {0: ["throttle"], "*": "sleep:0.3"}, workers=4).run()
     assert result.status == 0
     assert "2 ranks at once in place of 4" in result.stage["decisions"][0]
+
+
+def test_a_resumed_run_tries_the_disk_again(night):
+    process = night.script(2, {0: ["full-disk"], 1: ["gate"]}).start()
+    assert any("DISK_FULL" in line for line in process.stderr)
+    until(lambda: night.ledger().last(0).judged)
+    process.kill()
+    process.wait()
+    night.open_gate()
+    assert (night.run().status, night.attempts()[0]) == (0, 2)

@@ -3,6 +3,7 @@
 import signal
 from itertools import pairwise
 
+from tests.support.browser import check_page
 from tests.support.night import CANARY, documents_of, finish
 from tests.support.oracle import Trial, check, draw
 from tests.support.servers import is_gone, until
@@ -19,6 +20,8 @@ class EngineContract:
         assert night.ledger().attempts[2][0].ended.progress.input_file == "part-002.jsonl"
         assert CANARY not in night.journal_text()
         assert night.diagnose().groups == result.groups
+        if night.engine != "local":  # the quick suite starts no browser
+            check_page(result)
 
     def test_workers_caps_first_runs_and_retries_together_on_pinned_input(self, night):
         process = night.script(3, {0: ["reset", "sleep:1"], "*": "sleep:1"}, workers=1).start()

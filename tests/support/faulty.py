@@ -43,6 +43,8 @@ class Faults(PipelineStep):
             return row["language"]
         if fault == "reset":
             raise ConnectionResetError(104, "Connection reset by peer")
+        if fault == "full-disk":
+            Path("/dev/full").write_text("words")
         if fault == "throttle":
             raise OSError(16, "Please reduce your request rate.")
         if fault == "unknown":

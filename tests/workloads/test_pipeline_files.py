@@ -79,3 +79,23 @@ def test_an_input_file_whose_name_is_not_utf_8(night):
     result = night.run()
     assert "INPUT_VANISHED" not in result.groups
     assert "arrived" not in result.warnings
+
+
+def test_an_extractor_starts_within_its_time_out_and_is_held_to_it(script):
+    script.write("""
+        from datatrove.pipeline.extractors.base import BaseExtractor
+
+        class Upper(BaseExtractor):
+            def __init__(self):
+                super().__init__(timeout=1)
+
+            def extract(self, text):
+                time.sleep(60 * (text == "slow"))
+                return text.upper()
+
+        documents = [Document(text, id=text) for text in ("one", "slow", "two")]
+        if __name__ == "__main__":
+            stage(documents, Upper(), JsonlWriter(f"{ROOT}/out"), tasks=1).run()
+    """)
+    assert script.as_main().status == 0
+    assert script.ids() == ["one", "two"]

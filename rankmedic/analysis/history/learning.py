@@ -50,5 +50,5 @@ def learned_budget(record: Record | None, usual: int, larger: int, chance: float
     if record.recovered or record.retried < GIVE_UP_FROM or record.nights < GIVE_UP_NIGHTS:
         return None
     if chance < PROBE_SHARE:
-        return LearnedBudget(usual, f"{learned}, and this rank is a probe of whether that still holds.")
+        return LearnedBudget(usual, f"{learned}, but this rank is retried to check that this still holds.")
     return LearnedBudget(0, f"{learned}.")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Set
 from rankmedic.analysis.history.record import History
 from rankmedic.analysis.history.volume import Night
 from rankmedic.journal.outcomes import FOLDER, Outcomes, outcomes_of
-from rankmedic.journal.store import load, read_ledger
+from rankmedic.journal.store import load_if_whole, read_ledger
 from rankmedic.model.events import Result
 from rankmedic.model.receipts import Documents
 from rankmedic.storage.folder import Folder
@@ -28,7 +28,7 @@ def load_history(stages: Iterable[Folder], *, without: Set[str] = frozenset()) -
 def _runs(folder: Folder) -> Iterator[tuple[str, Outcomes]]:
     names = sorted(name for name in folder.files(FOLDER) if name.endswith(".json"))
     for name in names:
-        if outcomes := load(folder, f"{FOLDER}/{name}", Outcomes):
+        if outcomes := load_if_whole(folder, f"{FOLDER}/{name}", Outcomes):
             yield name.removesuffix(".json"), outcomes
     if not names:  # no supervisor lived to add them up
         ledger = read_ledger(folder)

@@ -53,6 +53,11 @@ class Answer:
     def refusal(self) -> Refusal:
         return next((kind for kind, pattern in _REFUSALS if re.search(pattern, self.text)), Refusal.REJECTED)
 
+    @property
+    def is_own_quota(self) -> bool:
+        """Say whether the limit that was met counts only this user's jobs, so that nobody else can make room."""
+        return bool(re.search("AssocMaxSubmitJobLimit|QOSMaxSubmitJobPerUserLimit", self.text))
+
 
 @dataclass(frozen=True, slots=True)
 class Listed:
@@ -150,11 +155,15 @@ class Slurm:
         found = []
         for array, index, state, node, reason, status, restarts, command in _rows(answer.text, 8):
             script = re.sub(r"(/\d+\.sh) .*", r"\1", command)  # some releases add its arguments
-            # The status is that of wait(2). An array whose waiting jobs were all cancelled is not expanded.
-            code = int(status) if status.isdecimal() else 0
-            exit_code = 128 + (code & 0x7F) if code & 0x7F else code >> 8 & 0xFF
+            exit_code = _exit_code(status)
+            # An array whose waiting jobs were all cancelled is not expanded.
             found += [Listed(array, i, state, node, reason, exit_code, int(restarts or 0), script) for i in _all(index)]
         return found
+
+    def has_jobs(self) -> bool:
+        """Say whether this user may have any job that counts against a quota."""
+        answer = self._run(["squeue", *self._where, "--noheader", "--all", f"--user={os.getuid()}", "--format=%A|"])
+        return not answer.ok or any(_rows(answer.text, 2))
 
     def accounts(self, arrays: Iterable[str], *, latest: bool = False) -> dict[tuple[str, int], Listed]:
         """Return how the first run of each job ended, or the latest. It is empty where there is no accounting."""
@@ -163,8 +172,7 @@ class Slurm:
         answer = self._run(["sacct", *self._where, *flags, f"--jobs={','.join(sorted(set(arrays)))}"])
         found: dict[tuple[str, int], Listed] = {}
         for job, state, code, node in _rows(answer.text if answer.ok else "", 4):
-            (array, _, indexes), (status, _, signal) = job.partition("_"), code.partition(":")
-            exit_code = 128 + int(signal) if signal.isdecimal() and int(signal) else int(status or 0)
+            (array, _, indexes), exit_code = job.partition("_"), _exit_code(code)
             for index in _all(indexes):
                 listed = Listed(array, index, state.partition(" ")[0], node.replace("None assigned", ""), "", exit_code)
                 found.setdefault((array, index), listed)
@@ -183,6 +191,22 @@ class Slurm:
             max((int(row[2]) for row in rows if row[2].isdecimal()), default=None),
             max(filter(None, limits)) if limits and all(limits) else None,
         )
+
+
+def job_id(printed: str, users_reading: Callable[[str], object]) -> str:
+    """Return the id in `sbatch`'s answer. datatrove takes the last word, which in `123 on cluster gpu` is not it."""
+    found = re.search(r"Submitted batch job (\d+)|^(\d+);", printed, re.MULTILINE)
+    return found[1] or found[2] if found else str(users_reading(printed))
+
+
+def _exit_code(text: str) -> int:
+    """Read `CODE:SIGNAL`, or the status of wait(2), and return the code as a shell gives it."""
+    found = re.fullmatch(r"(\d+)(?::(\d+))?", text)
+    if found is None:
+        return 0
+    first = int(found[1])
+    code, signal = (first, int(found[2])) if found[2] else (first >> 8 & 0xFF, first & 0x7F)
+    return 128 + signal if signal else code
 
 
 def _rows(text: str, width: int) -> Iterable[list[str]]:

@@ -1,6 +1,7 @@
 """Submits ranks as arrays, within the stage's `workers`, at a pace that a controller can bear."""
 
 import logging
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,11 +10,11 @@ from pathlib import Path
 
 from rankmedic.engines.base import Engine, Submission
 from rankmedic.engines.jobs import Allowance, Backlog, exits_for, more_of
-from rankmedic.engines.slurm.commands import Answer, Commands, Partition, Refusal, Slurm, run_command
+from rankmedic.engines.slurm.commands import Answer, Commands, Partition, Refusal, Slurm, job_id, run_command
 from rankmedic.engines.slurm.options import JobOptions
 from rankmedic.engines.slurm.pace import Pace
 from rankmedic.engines.slurm.spool import Manifest, Spool
-from rankmedic.engines.slurm.tracker import Batch, Tracker
+from rankmedic.engines.slurm.tracker import DOUBT_SECONDS, Batch, Tracker
 from rankmedic.errors import RankmedicError
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import failed_on
@@ -53,7 +54,8 @@ class SlurmEngine(Engine):
         self._config, self._ledger, self._policy = config, journal.ledger, policy
         self._world = world or World(Commands(config.environment, config.working_folder))
         self._options = JobOptions(config)
-        self._slurm = Slurm(self._world.run, self._options.given.get("clusters"))
+        clusters = self._options.given.get("clusters") or (config.environment or os.environ).get("SBATCH_CLUSTERS")
+        self._slurm = Slurm(self._world.run, clusters)
         self._array_size = self._batch_size = config.array_size
         self._workers = config.workers
         self.capacity = self._workers * config.ranks_per_job
@@ -63,6 +65,7 @@ class SlurmEngine(Engine):
         self._excluded: set[str] = set()
         self._batches = 0
         self._silent_since: float | None = None
+        self._no_room_since: float | None = None
         self._known: tuple[float, Partition] | None = None
         self._spool = Spool(Path(config.logs, f"rankmedic-{journal.invocation}"))
         self._spool.create(replace(job, requeue_signals=config.requeue_signals))
@@ -109,20 +112,26 @@ class SlurmEngine(Engine):
     def close(self) -> None:
         tracker, deadline = self._tracker, self._world.now() + 15
         if tracker.jobs:
-            log.warning("%d Slurm jobs go on. The same command adopts them.", tracker.jobs)
+            log.warning("%d Slurm jobs are still running. The same command adopts them.", tracker.jobs)
             return
         while tracker.strays and self._world.now() < deadline:
             tracker.look(self._world.now())
             self._world.sleep(1 if tracker.strays else 0)
         for spool in tracker.spools:
-            spool.remove()
+            if not any(script.startswith(f"{spool.path}/") for script, _ in tracker.spared):
+                spool.remove()
 
     def adopt(self, attempts: Sequence[Attempt]) -> set[int]:
         wanted = {(attempt.started.rank, attempt.started.attempt) for attempt in attempts}
+        last = (own[-1] for own in self._ledger.attempts.eventful.values())
+        others = {(each.started.rank, each.started.attempt) for each in last if each.ended is None} - wanted
         adopted = set()
-        for spool in reversed(self._tracker.spools if wanted else ()):
+        for spool in reversed(self._tracker.spools if wanted or others else ()):
             # A withdrawn attempt is submitted again under its number, so the latest batch counts.
             for number, manifest, array in reversed(list(spool.batches())):
+                for index, starts in enumerate(manifest.jobs):
+                    if any((start.rank, start.attempt) in others for start in starts):
+                        self._tracker.spared.add((spool.script(number), index))
                 jobs = {
                     i: [s for s in starts if (s.rank, s.attempt) in wanted] for i, starts in enumerate(manifest.jobs)
                 }
@@ -199,8 +208,9 @@ class SlurmEngine(Engine):
         answer = self._sbatch(number, jobs, avoid)
         if avoid and not answer.ok and answer.refusal is Refusal.REJECTED:
             answer = self._sbatch(number, jobs, set())  # a constraint may leave no other node
+        never_fits = self._never_fits(answer, len(jobs))
         if answer.ok or answer.refusal is Refusal.UNCERTAIN:
-            array = str(self._config.job_id_from(answer.text)) if answer.ok and answer.text.strip() else None
+            array = job_id(answer.text, self._config.job_id_from) if answer.ok and answer.text.strip() else None
             batch = Batch(spool, number, self._options.output, dict(enumerate(starts)), array, self._world.now())
             self._tracker.batches.append(batch)
             if array:
@@ -210,8 +220,11 @@ class SlurmEngine(Engine):
             self._submitting.hurry(self._config.seconds_between_arrays if len(jobs) == self._array_size else 0)
             return
         spool.forget(number)
-        if answer.refusal is Refusal.REJECTED or (answer.refusal is Refusal.ARRAY_TOO_LARGE and len(jobs) == 1):
+        if answer.refusal is Refusal.REJECTED or never_fits:
             self._exits += exits_for((s for job in starts for s in job), State.REJECTED, redact(clean(answer.text)))
+            if never_fits and answer.is_own_quota:  # the jobs behind it would each be refused in turn
+                rest, self._backlog.submissions = self._backlog.submissions, []
+                self._exits += exits_for((each.start for each in rest), State.REJECTED, redact(clean(answer.text)))
             self._submitting.hurry()
             return
         # An array that is larger than the whole quota would wait for ever.
@@ -223,6 +236,15 @@ class SlurmEngine(Engine):
             self._array_size = self._batch_size
         if len(jobs) > 1:
             self._submitting.hurry()
+
+    def _never_fits(self, answer: Answer, jobs: int) -> bool:
+        """Say whether a single job is over a limit that no other job's end would lift."""
+        if answer.ok or not answer.is_own_quota or self._tracker.jobs or self._slurm.has_jobs():
+            self._no_room_since = None
+            return jobs == 1 and not answer.ok and answer.refusal is Refusal.ARRAY_TOO_LARGE
+        now = self._world.now()
+        self._no_room_since = now if self._no_room_since is None else self._no_room_since
+        return jobs == 1 and now - self._no_room_since >= DOUBT_SECONDS
 
     def _sbatch(self, number: int, jobs: list[list[Submission]], avoid: set[str]) -> Answer:
         # Once a job has run, the parent is done, and Slurm may have forgotten its id.

@@ -1,5 +1,7 @@
 """Joins what a job recorded, what Slurm says of it and its `.out` file into one exit for each rank. Pure."""
 
+import math
+import signal
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +12,22 @@ from rankmedic.model.messages import Exit, Heartbeat, Progress, Start, State
 from rankmedic.verdicts.logs.records import scheduler_lines
 
 _SAY_NOTHING = ("COMPLETED", "FAILED")
+_TERMINATED = 128 + signal.SIGTERM
+
+
+def with_other_nodes(record: Record, others: Sequence[Exit]) -> Record:
+    """Let a rank fail if any of its nodes did. Where several did, the first to fail tells why."""
+
+    def ended_at(each: Exit) -> float:
+        return each.progress.started + each.progress.seconds if each.progress else math.inf
+
+    exits = {each.rank: each for each in record.exits}
+    for other in others:
+        own = exits.get(other.rank)
+        is_failure = not other.succeeded and other.exit_code != _TERMINATED  # srun ends the nodes that are left over
+        if is_failure and (own is None or own.succeeded or ended_at(other) < ended_at(own)):
+            exits[other.rank] = other
+    return replace(record, exits=tuple(exits.values()))
 
 
 def exits_of_job(

@@ -5,6 +5,7 @@
 | `runner.zip`, `job.pickle` | the code and the steps |
 | `B.sh`, `B.json`, `B.id` | the script, the attempts and Slurm's id of array B, none of which is ever rewritten |
 | `B.I.exits` | the array's id, then the exit of each attempt of job I. Whoever creates it first owns those attempts |
+| `B.I.nodeN.exits` | the same of node N of a job that spans nodes |
 | `B.I.beats`, `ended/B.I` | what the job is doing, and that it is worth asking Slurm about |
 
 That first creation is why neither a requeue nor a doubled submission can run an attempt twice.
@@ -17,7 +18,8 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count, takewhile
 from pathlib import Path
 
 from rankmedic.engines.bundle import runner_bundle
@@ -86,9 +88,14 @@ class Spool:
             return self.record(batch, index) == Record(None, ())
         return True
 
-    def record(self, batch: int, index: int) -> Record | None:
+    def exits_of_other_nodes(self, batch: int, index: int) -> list[Exit]:
+        records = takewhile(bool, (self.record(batch, index, node) for node in count(1)))
+        return [replace(e, node_rank=node) for node, each in enumerate(records, 1) if each for e in each.exits]
+
+    def record(self, batch: int, index: int, node: int = 0) -> Record | None:
+        name = f"{batch}.{index}" + (f".node{node}" if node else "")
         try:
-            first, *lines = (self.path / f"{batch}.{index}.exits").read_bytes().split(b"\n")
+            first, *lines = (self.path / f"{name}.exits").read_bytes().split(b"\n")
         except OSError:
             return None
         exits = []

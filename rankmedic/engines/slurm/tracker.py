@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from rankmedic.engines.jobs import exits_for
 from rankmedic.engines.slurm.commands import Answer, Listed, Slurm
-from rankmedic.engines.slurm.outcome import exits_of_job
+from rankmedic.engines.slurm.outcome import exits_of_job, with_other_nodes
 from rankmedic.engines.slurm.spool import Spool
 from rankmedic.errors import StorageError
 from rankmedic.model.messages import Exit, Heartbeat, Start, State
@@ -20,11 +20,13 @@ DOUBT_SECONDS = 20
 SETTLE_SECONDS = 2
 """For the files of a job that failed to arrive on a network disk."""
 
-# squeue(1), JOB REASON CODES: those that waiting does not cure.
+# squeue(1), JOB REASON CODES: those that waiting does not cure. InvalidAccount is not among them, because Slurm 23.11
+# without slurmdbd shows it for jobs that go on to run.
 _HOPELESS = re.compile(
-    r"DependencyNeverSatisfied|Partition(?:TimeLimit|NodeLimit|Config)|BadConstraints|MaxMemPerLimit|Invalid(?:Account|QOS)"
+    r"DependencyNeverSatisfied|Partition(?:TimeLimit|NodeLimit|Config)|BadConstraints|MaxMemPerLimit|InvalidQOS"
     r"|(?:QOS|Assoc)Max\w+Per(?:Job|Node)(?:Limit)?|QOSMin\w+|(?:Account|QOS)NotAllowed"
 )
+_HELD_AFTER_A_RUN = ("SPECIAL_EXIT", "REQUEUE_HOLD")
 
 
 @dataclass
@@ -52,6 +54,8 @@ class Tracker:
         """Whether the last look left something to look at again soon."""
         self.strays: list[str] = []
         """Jobs of ours that are still queued though they stand for no attempt."""
+        self.spared: set[tuple[str, int]] = set()
+        """The script and index of each job whose ranks this invocation leaves to a later one."""
         self._slurm = slurm
 
     @property
@@ -93,12 +97,13 @@ class Tracker:
                 if job is None or job.has_ended:
                     if (job and job.state == "COMPLETED") or self._lasts(batch, index, "ended", SETTLE_SECONDS, now):
                         over.append((batch, index, job))
-                elif job.state == "PENDING" and (verdict := self._given_up(batch, job, now)):
+                elif job.state in ("PENDING", *_HELD_AFTER_A_RUN) and (verdict := self._given_up(batch, job, now)):
                     batch.ended_by_us.setdefault(index, replace(job, state=verdict))
                     doomed.append(f"{job.array}_{index}")
         exits += self._close(over)
         followed, folders = self._followed(), tuple(f"{spool.path}/" for spool in self.spools)
         waiting = (job for job in queue if not job.has_ended and job.script.startswith(folders))
+        waiting = (job for job in waiting if (job.script, job.index) not in self.spared)
         self.strays = [f"{job.array}_{job.index}" for job in waiting if (job.array, job.index) not in followed]
         if doomed or self.strays:
             self._slurm.cancel([*doomed, *self.strays])
@@ -121,7 +126,7 @@ class Tracker:
         """A job that Slurm has requeued is a failed attempt, and whether another follows is ours to decide."""
         if "launch" in job.reason and "held" in job.reason:
             return State.NOT_STARTED
-        if job.restarts:
+        if job.restarts or job.state in _HELD_AFTER_A_RUN:
             return State.REQUEUED
         if _HOPELESS.fullmatch(job.reason) and self._lasts(batch, job.index, job.reason, DOUBT_SECONDS, now):
             return State.REJECTED
@@ -144,11 +149,13 @@ class Tracker:
             else:
                 job = ours or job or (account if account and account.has_ended else None)
             record = batch.spool.record(batch.number, index)
+            if record and (others := batch.spool.exits_of_other_nodes(batch.number, index)):
+                record = with_other_nodes(record, others)
             starts = batch.jobs.pop(index)
             if record and {start.rank for start in starts} <= {each.rank for each in record.exits if each.succeeded}:
                 out = ""
             elif ours and ours.state == State.REJECTED:
-                out = f"Slurm kept the job waiting for a reason that will not pass: {ours.reason}"
+                out = f"Slurm kept the job waiting for a permanent reason: {ours.reason}"
             else:
                 out = _out(batch, index)
             exits += exits_of_job(starts, record, batch.spool.heartbeats(batch.number, index), job, out)

@@ -9,32 +9,36 @@ from rankmedic.journal.attempts import Attempt
 from rankmedic.model.ranks import RankSet
 from rankmedic.model.report import RankState
 from rankmedic.outputs import phrasing
+from rankmedic.outputs.page.overview import RANK_FIELD
 
 GLYPHS = ascii_uppercase
 """The largest causes each get a letter, so that the map does not rely on colour."""
 MAX_CLEAN_RANKS = 20_000
 """Past this many, the attempts of ranks that succeeded at once are left out."""
-MAX_EXCERPT_CHARACTERS = 4_000_000
+MAX_EXCERPT_CHARACTERS = 8_000_000
 
 _STATE_GLYPHS = {RankState.RUNNING: "▶", RankState.WAITING: "…", RankState.NEVER_STARTED: "·"}
 
 
 class _Texts:
-    """Each text once, since many ranks share a host, a reason or an excerpt."""
+    """Each line once, since many ranks share a host, a reason or most of an excerpt."""
 
     def __init__(self) -> None:
         self.places: dict[str, int] = {"": 0}
         self._size = 0
 
     def place(self, text: str | None) -> int:
-        if text and text not in self.places and len(text) > 200:
+        if text and text not in self.places:
             self._size += len(text)
-            if self._size > MAX_EXCERPT_CHARACTERS:
-                text = "[left out, to keep the page small; `rankmedic triage` shows it]"
         return self.places.setdefault(text or "", len(self.places))
 
+    def lines(self, excerpt: str | None) -> list[int]:
+        if excerpt and self._size > MAX_EXCERPT_CHARACTERS:
+            excerpt = "The excerpt is left out, to keep the page small. The rank's log has it."
+        return [self.place(line) for line in (excerpt or "").splitlines()]
 
-def stage_data(view: StageView) -> dict[str, Any]:
+
+def stage_data(view: StageView, rerun: str | None) -> dict[str, Any]:
     stage, texts = view.report, _Texts()
     kinds: list[tuple[str, str, str, tuple[int, ...]]] = [("Recovered", "recovered", "↻", stage.recovered)]
     for number, group in enumerate(stage.groups):
@@ -52,9 +56,11 @@ def stage_data(view: StageView) -> dict[str, Any]:
     known = RankSet(rank for rank in view.ledger.attempts if rank < stage.world_size)
     shown = [rank for rank in known if kind_of[rank] or len(known) <= MAX_CLEAN_RANKS]
     return {
+        "folder": stage.logging_dir,
+        "rerun": rerun and rerun.split(RANK_FIELD, 1),
         "kinds": legend,
         "runs": [[kind, len(list(ranks))] for kind, ranks in groupby(kind_of)],
-        "excerpts": {rank: texts.place(excerpt) for rank, excerpt in view.excerpts.items()},
+        "excerpts": {rank: texts.lines(excerpt) for rank, excerpt in view.excerpts.items()},
         "attempts": {rank: [_attempt(each, view, texts) for each in view.ledger.attempts[rank]] for rank in shown},
         "abridged": len(shown) < len(known),
         "texts": list(texts.places),
@@ -72,7 +78,6 @@ def _attempt(attempt: Attempt, view: StageView, texts: _Texts) -> list[Any]:
         progress and progress.input_file,
         judged and judged.verdict.phrase,
         judged and judged.decision.reason,
-        judged.verdict.excerpt if judged else heartbeat and heartbeat.log,
     )
     return [
         attempt.started.attempt,
@@ -80,5 +85,6 @@ def _attempt(attempt: Attempt, view: StageView, texts: _Texts) -> list[Any]:
         round(progress.started if progress and progress.started else attempt.started.at, 2),
         round(progress.seconds, 2) if progress else 0,
         progress.peak_memory >> 20 if progress else 0,
+        texts.lines(judged.verdict.excerpt if judged else heartbeat.log if heartbeat else None),
         *(texts.place(text or None) for text in words),
     ]

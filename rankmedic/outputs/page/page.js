@@ -15,28 +15,59 @@ function duration(seconds) {
   return seconds < 7200 ? `${+(seconds / 60).toFixed(1)} min` : `${+(seconds / 3600).toFixed(1)} h`;
 }
 
+function localTime(moment) {
+  const date = { weekday: "short", year: "numeric", month: "short", day: "numeric" };
+  return new Date(moment).toLocaleString(undefined, { ...date, hour: "2-digit", minute: "2-digit", timeZoneName: "short" });
+}
+
 function attemptsOf(data, rank) {
-  return (data.attempts[rank] || []).map(([number, current, start, seconds, megabytes, ...places]) => {
-    const [result, host, file, phrase, decision, excerpt] = places.map(place => data.texts[place]);
+  return (data.attempts[rank] || []).map(([number, current, start, seconds, megabytes, excerpt, ...places]) => {
+    const [result, host, file, phrase, decision] = places.map(place => data.texts[place]);
     return { rank, number, current, start, seconds, megabytes, result, host, file, phrase, decision, excerpt };
   });
 }
 
-function drawDetail(panel, data, rank, kind) {
+function addCopyButton(box) {
+  const code = box.querySelector("code"), button = add(box, "button", { type: "button" }, "Copy");
+  button.addEventListener("click", async () => {
+    getSelection().selectAllChildren(code);
+    try {
+      await navigator.clipboard.writeText(code.textContent);
+      button.textContent = "Copied";
+    } catch {
+      button.textContent = "Selected"; // a page that came over plain HTTP has no clipboard
+    }
+  });
+}
+
+function addCopyable(parent, label, text) {
+  add(parent, "p", { class: "hint" }, label);
+  const box = add(parent, "div", { class: "command" });
+  add(box, "code", {}, text);
+  addCopyButton(box);
+}
+
+function drawDetail(panel, data, rank, kind, link) {
+  const [label, style] = data.kinds[kind], attempts = attemptsOf(data, rank).reverse();
+  const addExcerpt = lines => lines?.length && add(panel, "pre", {}, lines.map(place => data.texts[place]).join("\n"));
   panel.replaceChildren();
-  add(panel, "p", {}, data.kinds[kind][0]);
-  const attempts = attemptsOf(data, rank);
+  add(add(panel, "h3", {}, `Rank ${rank}: ${label} `), "a", { href: link }, "Link");
+  if (attempts.length || style !== "open") {
+    addCopyable(panel, "Its log", `${data.folder}/logs/task_${String(rank).padStart(5, "0")}.log`);
+  }
+  if (data.rerun && !["complete", "recovered", "running"].includes(style)) {
+    addCopyable(panel, "To run only this rank again", data.rerun.join(rank));
+  }
+  addExcerpt(data.excerpts[rank]);
   for (const each of attempts) {
     const outcome = each.phrase || (each.result === "open" ? "not ended" : each.result);
     add(panel, "h4", {}, `Attempt ${each.number}: ${outcome}${each.current ? "" : " (an earlier run)"}`);
-    const facts = [new Date(each.start * 1000).toLocaleString(), duration(each.seconds), each.host,
+    const facts = [localTime(each.start * 1000), duration(each.seconds), each.host,
       each.megabytes && `${each.megabytes} MB at most`, each.file];
     add(panel, "p", { class: "hint" }, facts.filter(Boolean).join(" · "));
-    if (each.excerpt) add(panel, "pre", {}, each.excerpt);
+    addExcerpt(each.excerpt);
     if (each.decision) add(panel, "p", {}, each.decision);
   }
-  if (rank in data.excerpts) add(panel, "pre", {}, data.texts[data.excerpts[rank]]);
-  else if (!attempts.length) add(panel, "p", { class: "hint" }, "This page has no attempt of this rank.");
 }
 
 function drawMap(section, data, kindOf) {
@@ -55,9 +86,10 @@ function drawMap(section, data, kindOf) {
       if (weight(kindOf[other]) > weight(kindOf[rank])) rank = other;
     }
     const [label, style, glyph] = data.kinds[kindOf[rank]];
-    add(cells, kindOf[rank] ? "button" : "span", { class: `cell ${style}`, "data-rank": rank, title: `Rank ${rank}: ${label}` }, glyph);
+    add(cells, "span", { class: `cell ${style}`, "data-rank": rank, title: `Rank ${rank}: ${label}` }, glyph);
   }
   map.classList.toggle("dense", kindOf.length > 600);
+  map.classList.toggle("tiny", kindOf.length > 2500);
   map.append(cells);
   if (span > 1) add(map.parentNode, "p", { class: "hint" }, `Each cell stands for ${span} ranks.`);
   return span;
@@ -81,8 +113,11 @@ function drawTimeline(section, data) {
   const began = attempts[0].start, length = attempts.reduce((most, a) => Math.max(most, a.start + a.seconds - began), 1);
   const x = time => MARGIN + ((time - began) / length) * (WIDTH - MARGIN - 30);
   const y = each => each.row.top + each.lane * height;
-  const box = section.querySelector(".timeline"), svg = add(box, "svg", { role: "img", "aria-label": "Attempts by host, over time" });
-  const hatch = add(svg, "pattern", { id: "hatch", width: 5, height: 5, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" });
+  const box = section.querySelector(".timeline");
+  const frame = add(box, "div", { class: "scroll", tabindex: 0, role: "group", "aria-label": "Timeline" });
+  const svg = add(frame, "svg", { role: "img", "aria-label": "Attempts by host, over time" });
+  const hatch = add(svg, "pattern", { id: `hatch-${section.id}`, width: 5, height: 5, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" });
+  svg.style.setProperty("--hatch", `url(#${hatch.id})`);
   add(hatch, "line", { class: "hatch", y2: 5 });
   let top = 20;
   for (const host of rows) {
@@ -113,23 +148,66 @@ function drawTimeline(section, data) {
   box.hidden = false;
 }
 
-JSON.parse(document.getElementById("data").textContent).forEach((data, place) => {
-  const section = document.querySelectorAll(".stage")[place], input = section.querySelector("input");
+// Returns a function that opens a rank, given its number as it was typed.
+function setUpStage(section, data, number) {
+  const input = section.querySelector("input"), panel = section.querySelector(".detail");
   const kindOf = data.runs.flatMap(([kind, count]) => Array(count).fill(kind));
-  const span = drawMap(section, data, kindOf);
+  const troubled = kindOf.flatMap((kind, rank) => (kind ? [rank] : []));
+  const span = drawMap(section, data, kindOf), linkTo = rank => `#stage=${number}&rank=${rank}`;
   drawTimeline(section, data);
-  function choose(rank) {
-    if (!(rank in kindOf)) return;
-    input.value = rank;
+
+  function show(text) {
+    const rank = /^\s*\d[\d,]*\s*$/.test(text) ? Number(text.replaceAll(",", "")) : NaN;
     section.querySelector(".chosen")?.classList.remove("chosen");
+    if (!(rank in kindOf)) {
+      panel.replaceChildren();
+      add(panel, "p", {}, `${text.trim() && `There is no rank ${text}. `}This stage has ranks 0 to ${kindOf.length - 1}.`);
+      return null;
+    }
     section.querySelector(".map").children[Math.floor(rank / span)].classList.add("chosen");
-    drawDetail(section.querySelector(".detail"), data, rank, kindOf[rank]);
+    drawDetail(panel, data, rank, kindOf[rank], linkTo(rank));
+    return rank;
   }
+
+  function choose(text) {
+    input.value = text;
+    const rank = show(input.value);
+    if (rank !== null) history.replaceState(null, "", linkTo(rank));
+  }
+
+  function neighbour(step) {
+    const inOrder = step > 0 ? troubled : [...troubled].reverse();
+    return inOrder.find(rank => (rank - Number(input.value)) * step > 0) ?? inOrder[0];
+  }
+
   section.addEventListener("click", ({ target }) => {
-    if (!target.dataset.rank) return;
-    choose(+target.dataset.rank);
+    const { rank, step } = target.dataset;
+    if (!rank && !step) return;
+    choose(rank ?? neighbour(Number(step)));
     input.scrollIntoView({ block: "nearest" });
   });
-  input.addEventListener("input", () => choose(input.valueAsNumber));
-  choose(Math.max(0, kindOf.indexOf(2)));
-});
+  input.addEventListener("input", () => choose(input.value));
+  for (const button of section.querySelectorAll("[data-step]")) button.hidden = !troubled.length;
+  const firstFailed = troubled.find(rank => data.kinds[kindOf[rank]][1].startsWith("failed"));
+  input.value = firstFailed ?? troubled[0] ?? 0;
+  show(input.value);
+  return text => {
+    choose(text);
+    input.focus({ preventScroll: true });
+    section.querySelector(".panel").scrollIntoView();
+  };
+}
+
+document.querySelectorAll(".command").forEach(addCopyButton);
+for (const time of document.querySelectorAll("time")) [time.title, time.textContent] = [time.textContent, localTime(time.dateTime)];
+
+const sections = document.querySelectorAll(".stage");
+const stages = JSON.parse(document.getElementById("data")?.textContent ?? "[]");
+const openers = stages.map((data, place) => setUpStage(sections[place], data, place + 1));
+
+function followLink() {
+  const fields = new URLSearchParams(location.hash.slice(1));
+  if (fields.has("rank")) openers[(fields.get("stage") ?? 1) - 1]?.(fields.get("rank"));
+}
+addEventListener("hashchange", followLink);
+followLink();

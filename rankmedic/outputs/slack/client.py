@@ -18,7 +18,7 @@ from rankmedic.text.redact import redact
 ATTEMPTS = 5
 FIRST_WAIT_SECONDS = 1.0
 TOTAL_SECONDS = 180
-REQUEST_SECONDS = 15
+REQUEST_SECONDS = 60
 
 _PASSING = ("ratelimited", "rate_limited", "internal_error", "fatal_error", "service_unavailable", "request_timeout")
 _REVOKED_WEBHOOK = "the webhook was revoked or its URL is wrong; make a new one"
@@ -76,17 +76,20 @@ class Slack:
             )
         return self._retrying(lambda: self._to_webhook(content))
 
-    def call(self, method: Callable[[WebClient], Any]) -> Mapping[str, Any]:
-        return self._retrying(lambda: method(self._web).data)
+    def call(self, method: Callable[[WebClient], Any], *, is_idempotent: bool = False) -> Mapping[str, Any]:
+        return self._retrying(lambda: method(self._web).data, is_idempotent=is_idempotent)
 
     def _to_webhook(self, content: dict[str, Any]) -> Mapping[str, Any]:
         client = WebhookClient(str(self._settings.webhook_url), REQUEST_SECONDS, retry_handlers=[], logger=_silent)
         answer = client.send_dict({key: value for key, value in content.items() if value is not None})
         if answer.status_code != 200:
             raise self._failure(answer.body, answer.status_code, answer.headers)
+        if answer.body.lstrip().startswith("<"):
+            # Slack redirects a webhook URL that it does not know to its documentation, and urllib follows.
+            raise SlackFailure(f"the answer was a web page, so {_REVOKED_WEBHOOK}", answer.status_code)
         return {}
 
-    def _retrying(self, request: Callable[[], Mapping[str, Any]]) -> Mapping[str, Any]:
+    def _retrying(self, request: Callable[[], Mapping[str, Any]], *, is_idempotent: bool = False) -> Mapping[str, Any]:
         def once() -> Mapping[str, Any]:
             try:
                 return request()
@@ -97,6 +100,10 @@ class Slack:
                 if isinstance(answer, dict):  # the body was not JSON
                     raise self._failure("", answer["status"], answer["headers"]) from None
                 raise self._failure(str(answer.get("error", "")), answer.status_code, answer.headers) from None
+            except TimeoutError:
+                # urllib wraps a time-out while connecting or sending in a URLError, so this request went out whole.
+                words = f"no answer in {REQUEST_SECONDS} s, though the message may have arrived"
+                raise SlackFailure(words, final=not is_idempotent) from None
             except Exception as error:
                 raise SlackFailure(self._safe(describe(error)), final=not isinstance(error, OSError)) from None
 

@@ -96,7 +96,9 @@ class Notifier:
             try:
                 # Without `blocks`, even empty ones, Slack would keep the old.
                 edit: dict[str, Any] = {"text": message.text, "blocks": list(message.blocks)}
-                self._slack.call(lambda web: web.chat_update(channel=place.channel, ts=place.ts, **edit))
+                self._slack.call(
+                    lambda web: web.chat_update(channel=place.channel, ts=place.ts, **edit), is_idempotent=True
+                )
                 return True
             except SlackFailure as failure:
                 if failure.error not in _CANNOT_EDIT:

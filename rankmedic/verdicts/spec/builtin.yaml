@@ -22,7 +22,7 @@ entries:
     reason: The kernel or the scheduler killed the rank for using more memory than it may.
     repro: Fill a 4 GB list in a job that asked for 1 GB.
     solution: >-
-      Give each rank more memory (`mem_per_cpu_gb`), run fewer `workers` on one machine, or hold less data at once.
+      Run fewer `workers` on one machine, or hold less data at once. On a cluster, raise `mem_per_cpu_gb`.
     pattern:
       - scheduler_state: OUT_OF_MEMORY
       - log:
@@ -47,7 +47,9 @@ entries:
     needs: time
     reason: The rank was still running when its time limit ran out.
     repro: Sleep for five minutes in a Slurm job with `time="1"`.
-    solution: Raise the job's `time` or `--rank-timeout`. For later nights, more `tasks` make each rank shorter.
+    solution: >-
+      Raise `--rank-timeout` if you set it. On Slurm, raise the job's `time`. For later nights, more `tasks` make each
+      rank shorter.
     pattern:
       - scheduler_state: [TIMEOUT, DEADLINE]
       - signal: SIGXCPU
@@ -125,11 +127,11 @@ entries:
     behavior: TRANSIENT_NORMAL
     reaction: ALWAYS_RETRY
     reason: >-
-      Until the stall timeout, a step was stuck at one place in its input, or the rank logged nothing and used next to
-      no CPU.
+      The rank made no progress for the whole stall timeout. A step was stuck on one document, or the rank logged
+      nothing and used almost no CPU.
     repro: Call `time.sleep(60)` in a step, with `--stall-timeout 5`.
     solution: >-
-      The excerpt shows where it waited: give that call a timeout. If the wait is meant, raise `--stall-timeout`.
+      The excerpt shows where it waited: give that call a timeout. If the wait is intended, raise `--stall-timeout`.
     pattern:
       - scheduler_state: STALLED
 
@@ -257,7 +259,7 @@ entries:
     reason: The rank asked for more memory than the machine would give.
     repro: Call `bytearray(1 << 50)` in a step.
     solution: >-
-      Give each rank more memory (`mem_per_cpu_gb`), run fewer `workers` on one machine, or work in smaller batches.
+      Run fewer `workers` on one machine, or work in smaller batches. On a cluster, raise `mem_per_cpu_gb`.
     pattern:
       - exception: [MemoryError, _ArrayMemoryError, ArrowMemoryError, OutOfMemoryError, ObjectStoreFullError]
       - errno: ENOMEM
@@ -477,7 +479,7 @@ entries:
     reaction: ALWAYS_BACKOFF_RETRY
     reason: The object store asked for fewer requests.
     repro: Read through a proxy that answers 503 SlowDown.
-    solution: If it lasts, run fewer `workers`, set `randomize_start_duration`, or spread the files over more prefixes.
+    solution: If it persists, run fewer `workers`, set `randomize_start_duration`, or spread the files over more prefixes.
     pattern:
       - exception: [SlowDown, SlowDownRead, SlowDownWrite, SLOW_DOWN, Throttling, ThrottlingException, RequestLimitExceeded]
       - exception: [RequestThrottled, THROTTLING, ServerBusy, OperationAborted]
@@ -517,7 +519,7 @@ entries:
     reaction: ALWAYS_BACKOFF_RETRY
     reason: Several ranks committed to one Hub repository at the same time.
     repro: Commit from many ranks to one branch.
-    solution: If it lasts, run fewer `workers`, or write to storage and upload once at the end.
+    solution: If it persists, run fewer `workers`, or write to storage and upload once at the end.
     pattern:
       - message: '(?i)A commit has happened since|Another commit operation is in progress|branch was updated since'
       - {http_status: [409, 412], message: '/commit/'}
@@ -533,7 +535,7 @@ entries:
     reason: >-
       The request's signature was too old when it arrived: it waited in a queue, or the machine's clock is wrong.
     repro: Set the clock 20 minutes back and read from S3.
-    solution: If it lasts, check time synchronisation (NTP) on that machine.
+    solution: If it persists, check time synchronisation (NTP) on that machine.
     pattern:
       - exception: [RequestTimeTooSkewed, REQUEST_TIME_TOO_SKEWED, RequestExpired]
       - message: '(?i)difference between the request time and the (?:current|server''s) time|Signature (?:expired|not yet current)|Token used too early|Invalid JWT: Token must be a short-lived'
@@ -563,7 +565,7 @@ entries:
     reaction: ALWAYS_RETRY
     reason: The object store failed on its side.
     repro: Write through a proxy that answers 500 InternalError.
-    solution: If it lasts, look at the provider's status page, and run the pipeline again when it is over.
+    solution: If it persists, look at the provider's status page, and run the pipeline again when it is over.
     pattern:
       - exception: [InternalError, InternalFailure, ServiceUnavailable, BadGateway, GatewayTimeout, XMinioServerNotInitialized]
         message: 'An error occurred|ErrorCode:|(?i:try again)|^5\d\d '
@@ -583,7 +585,7 @@ entries:
     reaction: ALWAYS_RETRY
     reason: The Hub or another HTTP service failed on its side.
     repro: Download from a server that answers 502.
-    solution: If it lasts, look at the service's status page. Download models once before the run.
+    solution: If it persists, look at the service's status page. Download models once before the run.
     pattern:
       - http_status: [408, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529]
       - exception: [InternalServerError, ServiceUnavailable, ServiceUnavailableError, BadGateway, GatewayTimeout]
@@ -638,7 +640,7 @@ entries:
     stage: RUNNING
     behavior: NON_TRANSIENT
     reaction: NEVER_RETRY
-    reason: The service knows the caller, and does not allow this request.
+    reason: The service accepted the credentials, but they do not allow this request.
     repro: Read a bucket whose policy denies the key.
     solution: >-
       Grant these credentials the access (on S3: list, get and put), accept the gated repository's terms, or restore
@@ -706,7 +708,7 @@ entries:
     reaction: ALWAYS_RETRY
     reason: Two processes on one machine wanted the same port.
     repro: Bind one port twice.
-    solution: If it lasts, give each rank its own port, or bind port 0.
+    solution: If it persists, give each rank its own port, or bind port 0.
     pattern:
       - errno: EADDRINUSE
       - message: '(?i)EADDRINUSE|address already in use'
@@ -740,7 +742,7 @@ entries:
     reaction: NEVER_RETRY
     reason: The GPU, its driver and the installed libraries do not fit together, or the job has no GPU.
     repro: Call `.cuda()` in a job that asked for no GPU.
-    solution: Set `gpus_per_task`, and install a build of the library that suits the driver and the GPU.
+    solution: Install a build of the library that suits the driver and the GPU. On a cluster, set `gpus_per_task`.
     pattern:
       - message:
           - '(?i)no kernel image is available|driver (?:version is insufficient|on your system is too old)|Found no NVIDIA driver'
@@ -795,7 +797,7 @@ entries:
     reaction: ALWAYS_RETRY
     reason: A network file system (NFS, Lustre or a FUSE mount) failed for a moment.
     repro: Replace a file on an NFS server while a client reads it.
-    solution: If it lasts, check the mount on that node. Keep caches and locks on a local disk.
+    solution: If it persists, check the mount on that node. Keep caches and locks on a local disk.
     pattern:
       - errno: [ESTALE, ESHUTDOWN, ENOTCONN, ENOLCK, ECOMM]
       - {errno: EIO, message: 'Input/output error'}
@@ -815,7 +817,7 @@ entries:
     reason: A server did not answer in time.
     repro: Read from a server that accepts the connection and says nothing.
     solution: >-
-      If it lasts, run fewer `workers`, raise the client's timeout, and check that the machine can reach the host.
+      If it persists, run fewer `workers`, raise the client's timeout, and check that the machine can reach the host.
     pattern:
       - errno: ETIMEDOUT
       - exception: [ConnectTimeout, ConnectTimeoutError, ConnectionTimeoutError, ReadTimeout, ReadTimeoutError, WriteTimeout]
@@ -870,7 +872,7 @@ entries:
     reason: An output file could not be finished, so the rank is not complete.
     repro: Abort a multipart upload while the rank writes it.
     solution: >-
-      If it lasts, check that nothing aborts the bucket's multipart uploads, and that no two ranks write one file.
+      If it persists, check that nothing aborts the bucket's multipart uploads, and that no two ranks write one file.
     pattern:
       - exception: [NoSuchUpload, InvalidPart]
       - exception: OutputNotWritten
@@ -900,7 +902,7 @@ entries:
     reaction: ALWAYS_RETRY
     reason: A file is not in the cache, and the log does not say why the Hub did not give it.
     repro: Load an uncached model with the network down.
-    solution: If it lasts, check that the machine can reach the Hub, or download the file before the run.
+    solution: If it persists, check that the machine can reach the Hub, or download the file before the run.
     pattern:
       - any: [{exception: LocalEntryNotFoundError}, {message: 'We couldn''t connect to '}]
         none: {http_status: [400, 404]}
@@ -915,7 +917,7 @@ entries:
     reaction: ALWAYS_BACKOFF_RETRY
     reason: A database was starting, full of connections, or in conflict with another transaction.
     repro: Update two rows in opposite orders from two sessions.
-    solution: If it lasts, run fewer `workers`, or keep transactions shorter.
+    solution: If it persists, run fewer `workers`, or keep transactions shorter.
     pattern:
       - exception: [sqlstate_40, sqlstate_53, sqlstate_55, sqlstate_57, DeadlockDetected, SerializationFailure]
       - message: '(?i)deadlock (?:detected|found)|could not serialize access|too many (?:clients|connections)|connection slots are reserved|database system is (?:starting|shutting|in recovery)|lock wait timeout|could not (?:obtain|set) lock|SQLITE_BUSY'
@@ -930,7 +932,7 @@ entries:
     reaction: ALWAYS_RETRY
     reason: A service answered with something other than the JSON that was expected, most often the error page of a gateway.
     repro: Call `.json()` on the answer of a server that sends a 502 page.
-    solution: If it lasts, check the URL, and have the code check the status before it parses.
+    solution: If it persists, check the URL, and have the code check the status before it parses.
     pattern:
       - exception: [ResponseNotJson, requests.exceptions.JSONDecodeError, ContentTypeError]
       - message: 'Unexpected token ''?<''?.* JSON|invalid character ''<'' looking for beginning|Unexpected character \(''<'''
@@ -945,7 +947,7 @@ entries:
     reaction: ALWAYS_RETRY
     reason: The program itself says that the failure is temporary, or `timeout` ended it.
     repro: Exit with status 75, which is EX_TEMPFAIL.
-    solution: If it lasts, read the excerpt for what the program was waiting for.
+    solution: If it persists, read the excerpt for what the program was waiting for.
     pattern:
       - exit_code: [75, 124]
       - exception: [child_75, child_124, TransientError]
@@ -1180,7 +1182,7 @@ entries:
     stage: RUNNING
     behavior: NON_TRANSIENT
     reaction: NEVER_RETRY
-    reason: The code raised an ordinary programming error, with nothing passing behind it.
+    reason: The code raised a programming error, and the log shows no transient failure that could have caused it.
     repro: Read a metadata key that one document lacks.
     solution: Fix the line in the excerpt, then run the pipeline again. Only the incomplete ranks will run.
     pattern:
@@ -1337,7 +1339,7 @@ entries:
     stage: RUNNING
     behavior: UNKNOWN
     reaction: RETRY_TO_MAX
-    reason: Native code gave up (SIGABRT).
+    reason: Native code aborted (SIGABRT).
     repro: Call `os.abort()`.
     solution: Read the lines before the abort for the library that gave up.
     pattern:
@@ -1371,7 +1373,7 @@ entries:
     reaction: NEVER_RETRY
     needs: memory
     reason: >-
-      The shell reports that the process was killed, and nothing else does. On one machine that is nearly always the
+      The shell reports that the process was killed, and gives no reason. On one machine that is nearly always the
       kernel, for lack of memory.
     repro: Run a script that fills the memory from a shell.
     solution: >-
@@ -1505,6 +1507,6 @@ entries:
     stage: UNKNOWN
     behavior: UNKNOWN
     reaction: RETRY_TO_MAX
-    reason: No entry of the spec matches this ending.
+    reason: No rule in the exit spec matches this failure.
     repro: Raise an exception class of your own.
-    solution: Read the excerpt and the whole log. Once you know the kind, add it to a spec file (`--spec`).
+    solution: Read the excerpt and the whole log. Once you know the cause, add a rule for it to a spec file (`--spec`).

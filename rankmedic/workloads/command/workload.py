@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from rankmedic.errors import PipelineError
+from rankmedic.journal.launch import last_launch
 from rankmedic.journal.pins import read_pin
 from rankmedic.model.engines import EngineConfig
 from rankmedic.model.events import Setup
@@ -17,7 +18,7 @@ from rankmedic.model.limits import MAX_WORLD_SIZE
 from rankmedic.model.messages import Item, Job
 from rankmedic.model.pins import Pin
 from rankmedic.storage.folder import Folder
-from rankmedic.storage.layout import EXECUTOR, check_reachable, read_launch
+from rankmedic.storage.layout import EXECUTOR, check_reachable
 from rankmedic.text.redact import redact, redact_words
 from rankmedic.text.sealing import digest, seal, shown
 from rankmedic.text.secrets import remember_secrets, secrets_among
@@ -164,7 +165,8 @@ def _source_of(given: CommandDefinition, array: Array | None) -> Inputs | None:
 
 
 def _earlier_launch(folder: Folder) -> dict[str, Any]:
-    if read_launch(folder) is None:
+    launch = last_launch(folder)
+    if launch is None or launch.is_rebuilt:
         return {}
     description: dict[str, Any] = json.loads(folder.read(EXECUTOR) or b"{}")
     if description.get("kind") != KIND:

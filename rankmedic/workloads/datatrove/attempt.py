@@ -1,5 +1,6 @@
 """Runs one attempt of a datatrove stage, in a process of its own. This is the module that `Job.entry` names."""
 
+import multiprocessing
 import os
 import sys
 import tempfile
@@ -44,6 +45,11 @@ class _Hooked:
 def preload(job: Job) -> None:
     assert isinstance(job.payload, PackedExecutor)
     hook_executors()
+    if sys.version_info >= (3, 14):
+        # Python's default became forkserver. An extractor's sandbox cannot be restarted after a time-out with that.
+        from datatrove.pipeline.extractors import base
+
+        base.Process = multiprocessing.get_context("fork").Process
     import_ahead(job.payload.modules, job.payload.step_classes)
 
 

@@ -1,0 +1,52 @@
+"""Lists the nights under a folder, each with the report that its last run left."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from rankmedic.journal.store import EVENTS_FOLDER, load_if_whole, read_ledger
+from rankmedic.model.report import Report
+from rankmedic.storage.folder import Folder
+from rankmedic.storage.layout import REPORTS
+from rankmedic.storage.threads import concurrently
+from rankmedic.text.redact import redact
+
+CLOSING_SECONDS = 2
+"""A journal that was written this much later than the last report may hold a run that left none."""
+
+
+@dataclass(frozen=True, slots=True)
+class LastRun:
+    run: str
+    logging_dir: str
+    report: Report | None
+    """None if the run has not ended, or its supervisor died."""
+
+    @property
+    def began(self) -> float:
+        return datetime.strptime(self.run[:15], "%Y%m%dT%H%M%S").replace(tzinfo=UTC).timestamp()
+
+    @property
+    def page(self) -> str | None:
+        return f"{self.logging_dir}/{REPORTS}/{self.run}.html" if self.report else None
+
+
+def last_runs(stages: Iterable[Folder]) -> list[LastRun]:
+    """Return the last run of each night, the oldest first. Only one stage of a run holds its report."""
+    found: dict[str, LastRun] = {}
+    for each in filter(None, concurrently(_last_run, stages)):
+        if each.report or each.run not in found:
+            found[each.run] = each
+    reported_in = {s.logging_dir: run for run, each in sorted(found.items()) if each.report for s in each.report.stages}
+    return [each for run, each in sorted(found.items()) if each.report or reported_in.get(each.logging_dir, "") < run]
+
+
+def _last_run(folder: Folder) -> LastRun | None:
+    reports = {name.removesuffix(".json"): at for name, at in folder.files(REPORTS).items() if name.endswith(".json")}
+    run = max(reports, key=lambda each: (reports[each], each), default=None)
+    if run is None or max(folder.files(EVENTS_FOLDER).values(), default=0) > reports[run] + CLOSING_SECONDS:
+        runs = read_ledger(folder).runs
+        run = next(reversed(runs), run)
+        if run in runs and not runs[run].closed:
+            return LastRun(run, redact(folder.url), None)
+    return LastRun(run, redact(folder.url), load_if_whole(folder, f"{REPORTS}/{run}.json", Report)) if run else None
