@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c requirements.lock
 export PATH := $(CURDIR)/.tools/minio/bin:$(PATH)
 
-.PHONY: demo test test-system test-clusters lint docs lock
+.PHONY: demo test test-system test-clusters test-versions lint docs lock
 
 demo: .venv/.installed
 	$(BIN)/rankmedic demo
@@ -16,6 +16,15 @@ test-system: .venv/.installed .venv-airflow/.installed
 
 test-clusters: .venv/.ray
 	$(BIN)/pytest -q -m cluster -n 2 --dist loadfile
+
+# What depends most on the versions of libraries and of Python. `VERSION_TESTS=tests` runs the whole quick suite.
+VERSION_TESTS ?= tests/storage tests/journal/test_journal.py tests/workloads/test_datatrove_contract.py \
+	tests/engines/test_local_engine.py::TestContract::test_the_mixed_night \
+	tests/workloads/test_pipeline_files.py::test_an_extractor_starts_within_its_time_out_and_is_held_to_it
+
+test-versions: .venv-oldest/.installed .venv-newest/.installed
+	.venv-oldest/bin/pytest -q $(VERSION_TESTS)
+	.venv-newest/bin/pytest -q $(VERSION_TESTS)
 
 lint: .venv/.ray
 	$(BIN)/ruff check .
@@ -31,6 +40,8 @@ lock: $(BIN)/uv
 		pyproject.toml --extra demo --extra ray --group dev -o requirements.lock
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		pyproject.toml --extra airflow -o requirements-airflow.lock
+	$(BIN)/uv pip compile --quiet --python-version 3.11 --no-header --no-annotate --resolution lowest-direct \
+		pyproject.toml -o requirements-oldest.lock
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -44,6 +55,16 @@ $(BIN)/uv:
 .venv-airflow/.installed: pyproject.toml requirements-airflow.lock | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-airflow
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-airflow -c requirements-airflow.lock -e '.[airflow]'
+	touch $@
+
+.venv-oldest/.installed: pyproject.toml requirements-oldest.lock | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
+	$(BIN)/uv pip install --quiet --python .venv-oldest -c requirements-oldest.lock -e . --group test
+	touch $@
+
+.venv-newest/.installed: pyproject.toml requirements.lock | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python .tools/python/bin/python .venv-newest
+	$(BIN)/uv pip install --quiet --python .venv-newest -c requirements.lock -e . --group test
 	touch $@
 
 .venv/.ray: .venv/.installed

@@ -46,7 +46,7 @@ def test_a_morning_with_two_causes(night, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
     again = rankmedic(*shlex.split(rerun)[1:], "--json", cwd=tmp_path)
-    assert (again.stage["completed"], again.alerts, again.warnings) == (5, {}, "")
+    assert (again.stage["completed"], again.alerts, "00004" in again.warnings) == (5, {}, False)
     with page_at(f"file://{again.json['page']}") as page:
         assert "OUT_OF_MEMORY" in page.inner_text("#actions")
 

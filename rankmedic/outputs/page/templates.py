@@ -12,7 +12,7 @@ from markupsafe import Markup
 from rankmedic.text.words import count, duration
 
 _PACKAGE = "rankmedic.outputs.page"
-_CODE = re.compile(r"`([^`\n]+)`|(?<![\w-])(--[a-z][a-z-]+)")
+_CODE = re.compile(r"`([^`\n]+)`|(?<![\w-])(--[a-z][a-z-]+(?: N\b)?)")
 
 
 def fill(template: str, **values: object) -> str:
