@@ -83,7 +83,9 @@ class StageReader:
             for rank, status in self._foreign.statuses([rank for rank in incomplete if rank not in ours]):
                 if self._in_detail and isinstance(status, Failure) and len(excerpts) < MAX_EXCERPTS:
                     excerpts[rank] = status.verdict.excerpt
-                yield rank, status
+                # A fresh log looks alive, but only Slurm's jobs outlive their supervisor.
+                is_dead = rank in ledger.attempts and not (ledger.spools or self._was_relaunched(ledger))
+                yield rank, RankState.INTERRUPTED if status is RankState.RUNNING and is_dead else status
 
         runs = set(ledger.latest_runs().values())
         stage = build_stage(
@@ -113,13 +115,17 @@ class StageReader:
     def is_supervised_now(self) -> bool:
         return self._was_supervised
 
+    def _was_relaunched(self, ledger: Ledger) -> bool:
+        """Say whether someone has run the stage without a supervisor since the journal's last event."""
+        return self._launch.at > max(ledger.written.values()) + 1
+
     def _supervised(
         self, ledger: Ledger, incomplete: list[int], holders: Sequence[Holder], heartbeats: Mapping[int, Heartbeat]
     ) -> Iterator[tuple[int, RankStatus]]:
         """Yield the ranks that the journal speaks for: not those that someone has run without a supervisor since."""
         held = {rank for rank in incomplete if any(holder.first <= rank <= holder.last for holder in holders)}
         logs = list_logs(self.folder, self._launch.world_size) if len(held) < len(incomplete) else {}
-        relaunched, shares = self._launch.at > max(ledger.written.values()) + 1, ledger.latest_runs()
+        relaunched, shares = self._was_relaunched(ledger), ledger.latest_runs()
         for rank in incomplete:
             live, last = rank in held, ledger.last(rank)
             is_current = last is not None and (not live or last.run in shares.values())

@@ -115,7 +115,7 @@ class Diagnosis:
     def _was_abandoned(self, view: StageView) -> bool:
         is_open = any(not view.ledger.runs[run].closed for run in view.runs)
         is_watched = any(reader.is_supervised_now for reader in self._readers.values())
-        return is_open and not (is_watched or view.report.is_done)
+        return is_open and not (is_watched or view.report.is_done or view.report.running)
 
     def _read_all(self, folders: list[Folder]) -> tuple[dict[str, StageView], list[StorageError]]:
         results = list(zip(folders, concurrently(self._read_or_explain, folders, width=4), strict=True))

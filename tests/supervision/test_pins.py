@@ -37,8 +37,9 @@ def test_a_reader_may_shard_in_its_own_way(script):
 
 @pytest.mark.system
 def test_folders_whose_names_are_redacted_alike_keep_their_own_pins_and_show_no_secret(script):
-    folders = ("sk-wikipedia-dump-2026-01", "sk-commoncrawl-dump-2026-01", "english-corpus", "french-corpus")
-    script.env |= {"EN_KEY": folders[2], "FR_KEY": folders[3]}
+    folders = ("wikipedia-dump", "commoncrawl-dump", "english-corpus", "french-corpus")
+    secrets = (*folders, "sk-output-of-the-night-2026")
+    script.env |= {f"TOKEN_{number}": secret for number, secret in enumerate(secrets)}
     for number, folder in enumerate(folders, 1):
         script.add_input(number, folder=folder)
     result = script.write(f"""
