@@ -99,7 +99,8 @@ class Run:
             for s in self.graph
             if not s.is_shared or s is self.home
         )
-        if last and is_open and not self.settings.drop_inputs:
+        is_known = not self.home.ledger.damaged  # the end of the run may be what was lost
+        if last and is_open and is_known and not self.settings.drop_inputs:
             self.id, self.resumed = last, True
         for stage in self.graph:
             stage.run = self.id

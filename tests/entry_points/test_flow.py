@@ -36,6 +36,7 @@ with prefect_test_harness(server_startup_timeout=300):
 """
 
 
+@pytest.mark.system
 def test_the_tasks_of_a_failed_night_a_healed_one_and_one_with_wrong_output(night):
     night.script(2, {1: "bug"})
     result = rankmedic(PIPELINE, night.home, command=[sys.executable, "-c", NIGHTS])
