@@ -3,6 +3,8 @@
 import json
 import sys
 
+import pytest
+
 from tests.support.night import PIPELINE, rankmedic
 
 # In a process of its own, since the harness changes Prefect's settings for good.
