@@ -83,13 +83,14 @@ def main():
     parser.add_argument("--ranks", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
     program = (
         "import json, sys; from benchmarks.million import supervise; report = supervise(sys.argv[1], int(sys.argv[2]));"
-        "print(json.dumps([report.ok, report.stages[0].checked, len(report.stages[0].recovered)]))"
+        "print(json.dumps([report.ok, report.stages[0].checked, len(report.stages[0].recovered),"
+        "[*report.warnings, *(alert.text for alert in report.alerts)]]))"
     )
     for ranks in parser.parse_args().ranks:
         with tempfile.TemporaryDirectory() as root:
             run = measure(sys.executable, "-c", program, root, ranks)
-        ok, checked, recovered = json.loads(run.out)
-        assert (ok, checked) == (True, ranks)
+        ok, checked, recovered, problems = json.loads(run.out)
+        assert (ok, checked) == (True, ranks), problems
         print(f"{ranks:,} ranks, {recovered:,} retried: {run.megabytes:.0f} MB, {run.seconds:.0f} s", flush=True)
 
 

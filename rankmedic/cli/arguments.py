@@ -13,7 +13,7 @@ POLICY_OPTIONS = {
     "backoff": "seconds before a rank's first retry; later waits double (default 30)",
     "max_backoff": "the longest wait before a retry (default 900)",
     "max_retries": "retries of one rank after transient failures (default 5)",
-    "max_unknown_retries": "retries of one rank for failures of no known kind (default 1)",
+    "max_unknown_retries": "retries of one rank for failures of unknown cause (default 1)",
     "stall_timeout": "end and retry a rank that makes no progress for this long (default 3600; 0 for never)",
     "rank_timeout": "end an attempt that takes longer than this",
     "run_timeout": "stop the run after this long",

@@ -18,7 +18,7 @@ class Tally:
 
     phrase: str
     variant: str = ""
-    """The signature of a failure of no known kind, whose phrase says too little."""
+    """The signature of a failure of unknown cause, whose phrase says too little."""
     line: str = ""
     failed: int = 0
     retried: int = 0

@@ -61,8 +61,8 @@ def decide(
     if learned and not budget:
         return Decision(False, f"Not retried.{why}")
     if spent >= budget:
-        kind = " for failures of no known kind" if unknown else ""
-        return Decision(False, f"Its budget of {count(budget, 'retry', 'retries')}{kind} is spent.{why}")
+        kind = " for failures of unknown cause" if unknown else ""
+        return Decision(False, f"Its budget of {count(budget, 'retry', 'retries')}{kind} is used up.{why}")
     if verdict.needs:
         more = remedy(verdict.needs, attempts, last_try=spent + 1 == budget)
         if isinstance(more, str):

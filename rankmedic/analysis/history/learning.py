@@ -1,4 +1,4 @@
-"""What earlier nights say of the budget for a failure of no known kind. Pure."""
+"""What earlier nights say of the budget for a failure of unknown cause. Pure."""
 
 from dataclasses import dataclass
 
