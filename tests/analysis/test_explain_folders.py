@@ -42,6 +42,7 @@ def rules(explanation):
     return [[(c.property, c.op, c.value) for c in finding.conditions] for finding in explanation.findings]
 
 
+@pytest.mark.system
 def test_a_real_run_whose_large_inputs_fail(night):
     for number in range(14):
         night.add_input(f"part-{number:03d}", 60 if number % 3 == 0 else 6)

@@ -122,6 +122,7 @@ def test_a_pipeline_that_cannot_run_is_refused_in_one_line(tmp_path, source, wor
     assert words in run_file(tmp_path, source).refusal()
 
 
+@pytest.mark.system
 def test_wrong_credentials_are_not_read_as_no_ranks_completed(s3_night):
     require(MINIO, "MinIO")
     s3_night.script(2).env["AWS_SECRET_ACCESS_KEY"] = "not-the-secret"
@@ -151,6 +152,7 @@ def test_slack_is_retried_and_its_failure_changes_no_result(make_night, slack):
     assert slack.url not in result.out + result.err + second.journal_text()
 
 
+@pytest.mark.system
 def test_dry_run_writes_nothing_and_ranks_runs_only_those(night):
     preview = night.script(4).run("--dry-run", "--ranks", "1-2")
     assert (preview.status, preview.stage["would_run"]) == (0, [1, 2])

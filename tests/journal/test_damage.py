@@ -72,6 +72,7 @@ def test_a_damaged_receipt_is_an_alert(night):
     assert "journal_damaged" in {alert.kind for alert in rankmedic.verify(night.logs).alerts}
 
 
+@pytest.mark.system
 def test_a_damaged_pin_is_refused_with_a_way_out_that_works_and_slack_hears(night, slack):
     night.env["SLACK_WEBHOOK_URL"] = slack.url
     damage(night, f"{PINS}/*", "empty")

@@ -23,6 +23,7 @@ for _ in sys.stdin:
 """
 
 
+@pytest.mark.system
 def test_a_client_that_a_rank_made_long_ago_gets_the_renewed_keys(s3, bucket, proxy, tmp_path, monkeypatch):
     require(MINIO, "MinIO")
     monkeypatch.setenv("HOME", str(tmp_path))

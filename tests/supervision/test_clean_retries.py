@@ -10,6 +10,7 @@ from tests.support.servers import is_gone, until
 CHILD = 'executor = stage(JsonlReader(f"{ROOT}/mid"), JsonlWriter(f"{ROOT}/out"), logs="logs2", depends=first)'
 
 
+@pytest.mark.system
 def test_the_partial_file_of_a_rank_whose_only_input_is_dropped_is_moved_aside(script):
     script.add_input(2).bug()
     script.write('first = stage(JsonlReader(f"{ROOT}/in"), trouble(how="bug"), JsonlWriter(f"{ROOT}/mid"))\n' + CHILD)

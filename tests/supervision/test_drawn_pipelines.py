@@ -7,7 +7,7 @@ import pytest
 from tests.support.oracle import CHAINS, Trial, check, draw
 
 
-@pytest.mark.parametrize("seed", [0, 2])
+@pytest.mark.parametrize("seed", [0, pytest.param(2, marks=pytest.mark.system)])
 def test_a_single_stage_and_a_minhash_chain(seed, tmp_path):
     check(Trial(draw(seed), tmp_path))
 

@@ -19,6 +19,7 @@ executor = stage(JsonlReader(f"{ROOT}/in"), *last, logs="logs/3", depends=second
 """
 
 
+@pytest.mark.system
 def test_a_reader_may_shard_in_its_own_way(script):
     script.add_input().write("""
         class EveryNth(JsonlReader):

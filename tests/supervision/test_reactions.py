@@ -48,6 +48,7 @@ def test_throttling_narrows_the_window_and_the_report_says_so(night):
     assert "2 ranks at once in place of 4" in result.stage["decisions"][0]
 
 
+@pytest.mark.system
 def test_a_resumed_run_tries_the_disk_again(night):
     process = night.script(2, {0: ["full-disk"], 1: ["gate"]}).start()
     assert any("DISK_FULL" in line for line in process.stderr)
