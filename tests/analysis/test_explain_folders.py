@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from rankmedic.analysis.explain.analysis import analyse
 from rankmedic.analysis.explain.folders import folder_source
 from rankmedic.analysis.explain.journal import insights
