@@ -46,5 +46,5 @@ def is_permanent(report: dict[str, Any]) -> bool:
 def may_have_left_jobs(printed: str) -> bool:
     """Say whether the command that printed this may have ended before a scheduler's jobs did."""
     with suppress(ValueError):
-        return any(stage["running"] for stage in json.loads(printed)["stages"])
+        return any(stage["left_with_scheduler"] for stage in json.loads(printed)["stages"])
     return True

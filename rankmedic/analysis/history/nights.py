@@ -1,5 +1,6 @@
 """Lists the nights under a folder, each with the report that its last run left."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,6 +14,7 @@ from rankmedic.text.redact import redact
 
 CLOSING_SECONDS = 2
 """A journal that was written this much later than the last report may hold a run that left none."""
+_RUN = re.compile(r"\d{8}T\d{6}Z-\w+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,11 +44,12 @@ def last_runs(stages: Iterable[Folder]) -> list[LastRun]:
 
 
 def _last_run(folder: Folder) -> LastRun | None:
-    reports = {name.removesuffix(".json"): at for name, at in folder.files(REPORTS).items() if name.endswith(".json")}
+    files = folder.files(REPORTS).items()
+    reports = {stem: at for name, at in files if _RUN.fullmatch(stem := name.removesuffix(".json"))}
     run = max(reports, key=lambda each: (reports[each], each), default=None)
     if run is None or max(folder.files(EVENTS_FOLDER).values(), default=0) > reports[run] + CLOSING_SECONDS:
         runs = read_ledger(folder).runs
-        run = next(reversed(runs), run)
+        run = next(filter(_RUN.fullmatch, reversed(runs)), run)
         if run in runs and not runs[run].closed:
             return LastRun(run, redact(folder.url), None)
     return LastRun(run, redact(folder.url), load_if_whole(folder, f"{REPORTS}/{run}.json", Report)) if run else None
