@@ -179,7 +179,7 @@ def test_a_script_gets_its_date_and_is_reported_after_a_kill_without_being_run_a
         stage(logs="first").run()
         stage(lambda *_: (note(os.getpid()), time.sleep(600)), tasks=1, logs="second").run()
     """)
-    run = prefect.start(NIGHTLY, pipeline=str(script.file), args=["{scheduled_date}"])
+    run = prefect.start(NIGHTLY, pipeline=str(script.file), params={}, args=["{scheduled_date}"])
     day, rank = until(lambda: script.notes()[1:] and script.notes(), 180)
     flow_process(int(rank)).kill()
     assert prefect.end_of(run) == "CRASHED"
