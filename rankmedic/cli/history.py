@@ -70,8 +70,12 @@ def history(arguments: Namespace) -> int:
     return 0
 
 
+def _shared_folder(urls: Sequence[str]) -> str:
+    return os.path.commonprefix(urls).rpartition("/")[0]  # noqa: RUF071 - they are URLs
+
+
 def _rows(runs: Sequence[LastRun], page: Folder | None) -> list[Row]:
-    shared = os.path.commonprefix([each.logging_dir for each in runs]).rpartition("/")[0]  # noqa: RUF071 - URLs
+    shared = _shared_folder([each.logging_dir for each in runs])
     return [
         Row(each.began, each.logging_dir.removeprefix(f"{shared}/"), each.report, _link(each.page, page))
         for each in runs
@@ -112,7 +116,7 @@ def _documents(nights: Sequence[tuple[Night, Documents]]) -> Table:
     table.add_column("Logging folder", overflow="fold")
     for heading in ("Read", "Change", "Written", "Change"):
         table.add_column(heading, justify="right", no_wrap=True)
-    shared = os.path.commonprefix([night.logging_dir for night, _ in nights]).rpartition("/")[0]  # noqa: RUF071 - URLs
+    shared = _shared_folder([night.logging_dir for night, _ in nights])
     for night, usual in nights:
         cells = []
         for number, before in zip(astuple(night.documents), astuple(usual), strict=True):

@@ -35,8 +35,7 @@ def _command_of(report: Report, views: Sequence[StageView]) -> str | None:
         return None
     commands = {each.command for each in opened}
     command = commands.pop() if len(commands) == 1 else None
-    redos = dict.fromkeys(alert.redo for alert in report.alerts if alert.certain and alert.redo)
-    return command and with_options(printable(command), *(word for redo in redos for word in ("--redo", redo)))
+    return command and with_options(printable(command), *(word for redo in report.redos for word in ("--redo", redo)))
 
 
 def open_stages(url: str, storage_options: Mapping[str, Any] | None = None) -> tuple[Folder, list[Folder]]:

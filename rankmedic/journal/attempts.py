@@ -63,6 +63,10 @@ class AttemptsByRank(Mapping[int, Sequence[Attempt]]):
     def __len__(self) -> int:
         return len(self.eventful) + len(self.clean)
 
+    def unended(self) -> Iterator[Started]:
+        """Yield the start of each rank's last attempt, if it has not ended."""
+        return (own[-1].started for own in self.eventful.values() if own[-1].ended is None)
+
     def put(self, rank: int, attempts: Sequence[Attempt]) -> None:
         """Replace all attempts of a rank."""
         if rank in self.clean:

@@ -185,6 +185,11 @@ class Report:
     def world_size(self) -> int:
         return sum(stage.world_size for stage in self.stages)
 
+    @property
+    def redos(self) -> list[str]:
+        """Return the values of `--redo` that repair the wrong output."""
+        return list(dict.fromkeys(alert.redo for alert in self.alerts if alert.certain and alert.redo))
+
     def with_alerts(self, alerts: Iterable[Alert], *, strict: bool = False) -> "Report":
         """Add alerts. A certain one, or with `strict` any, keeps the run from being complete."""
         unique: dict[tuple[str, str], Alert] = {}

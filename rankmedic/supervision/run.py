@@ -64,8 +64,7 @@ class Run:
     @property
     def leaves_jobs(self) -> bool:
         """Say whether a scheduler may still be running ranks."""
-        attempts = (own for stage in self.graph if stage.queues for own in stage.ledger.attempts.eventful.values())
-        return any(own[-1].ended is None for own in attempts)
+        return any(any(stage.ledger.attempts.unended()) for stage in self.graph if stage.queues)
 
     def __enter__(self) -> Self:
         try:
@@ -191,8 +190,7 @@ class Run:
         ).with_alerts(alert for findings in self.findings.values() for alert in findings.alerts)
         if self.settings.history:
             report = self.settings.history.annotate(report, views)
-        redos = dict.fromkeys(alert.redo for alert in report.alerts if alert.certain and alert.redo)
-        command = self._command_with(*(f"--redo {shlex.quote(redo)}" for redo in redos))
+        command = self._command_with(*(f"--redo {shlex.quote(redo)}" for redo in report.redos))
         return replace(report, command=command).with_alerts((), strict=self.settings.strict)
 
     def conclude(self) -> Report:

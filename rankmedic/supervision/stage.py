@@ -63,8 +63,7 @@ class Stage:
     @property
     def left_open(self) -> set[int]:
         """The ranks whose last attempt has not ended, as a dead supervisor leaves them."""
-        eventful = self.ledger.attempts.eventful
-        return {rank for rank, own in eventful.items() if own[-1].ended is None and rank in self.selected}
+        return {each.rank for each in self.ledger.attempts.unended() if each.rank in self.selected}
 
     @property
     def to_do(self) -> RankSet:

@@ -123,8 +123,7 @@ class SlurmEngine(Engine):
 
     def adopt(self, attempts: Sequence[Attempt]) -> set[int]:
         wanted = {(attempt.started.rank, attempt.started.attempt) for attempt in attempts}
-        last = (own[-1] for own in self._ledger.attempts.eventful.values())
-        others = {(each.started.rank, each.started.attempt) for each in last if each.ended is None} - wanted
+        others = {(each.rank, each.attempt) for each in self._ledger.attempts.unended()} - wanted
         adopted = set()
         for spool in reversed(self._tracker.spools if wanted or others else ()):
             # A withdrawn attempt is submitted again under its number, so the latest batch counts.
