@@ -126,4 +126,8 @@ def _merged(own: list[Receipt], others: list[Receipt]) -> Receipt:
     # Nobody looked at a child's files in the end: they may have been temporary.
     written = {each.file.key: replace(each, finished=False) for part in others for each in part.written}
     written |= {each.file.key: each for part in own for each in part.written}
+    # Every node runs the same writer, so one may have measured a file just as another began to write it again.
+    for each in (each for part in others if part.final for each in part.written):
+        if written[each.file.key].size != each.size:
+            written[each.file.key] = replace(written[each.file.key], size=None)
     return replace(own[-1] if own else Receipt(), written=tuple(written.values()))

@@ -1,4 +1,3 @@
-import re
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
@@ -74,10 +73,10 @@ def test_ranks_share_a_job(night):
     assert night.attempts() == [2, 1, 1]
 
 
-def test_other_nodes_finish_a_rank_that_the_first_completed_and_drop_one_that_it_failed(night):
+def test_a_rank_that_spans_nodes_waits_for_them_all_and_fails_with_any(night):
     result = night.script(3, {0: "|late:6", 1: "bug|hang", 2: "|bug"}, nodes_per_task=2, tasks_per_job=3).run()
-    assert result.groups == {"CODE_BUG": [1]}, result.err
-    assert re.findall(r"Rank (\d) counts as complete", result.err) == ["2"]
+    assert (result.groups, result.alerts) == ({"CODE_BUG": [1, 2]}, {}), result.err
+    assert night.diagnose().stage["completed"] == 1
     assert (night.home / "late-work").exists()
     until(lambda: all(is_gone(pid) for pid, *_ in night.records(1)), 60)
 

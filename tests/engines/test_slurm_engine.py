@@ -138,9 +138,38 @@ def test_the_job_of_depends_job_id_may_make_the_input(disk, slurm):
 
 
 def test_a_rank_spans_nodes(disk):
-    assert disk.script(1, {0: "|late:3"}, nodes_per_task=2).run().status == 0
+    result = disk.script(1, {0: "|late:3"}, nodes_per_task=2).run()
+    assert (result.status, result.alert_text) == (0, ""), result.err
     assert len({node for *_, node in disk.records(0)}) == 2
     assert (disk.home / "late-work").exists()
+
+
+def test_a_file_that_the_second_node_writes_again_is_not_taken_for_damaged(slurm, script):
+    script.env |= slurm.env
+    script.add_input(files=1).write(f"""
+        from datatrove.executor import SlurmPipelineExecutor
+
+        def wait_for(path):
+            while not os.path.exists(path):
+                time.sleep(0.05)
+
+        def take_turns(data, rank, world_size):
+            if os.environ["DATATROVE_NODE_RANK"] == "0":
+                yield from data
+                (HOME / "closed").touch()
+                wait_for(HOME / "opened-again")
+            else:
+                wait_for(HOME / "closed")
+                yield next(data)
+                (HOME / "opened-again").touch()
+                wait_for(f"{{ROOT}}/logs/completions/00000")
+                yield from data
+
+        steps = [JsonlReader(f"{{ROOT}}/in"), JsonlWriter(f"{{ROOT}}/out"), take_turns]
+        executor = SlurmPipelineExecutor(steps, 1, logging_dir=f"{{ROOT}}/logs", nodes_per_task=2, **{SLURM_DEFAULTS!r})
+    """)
+    result = script.run()
+    assert (result.status, result.alert_text, script.ids()) == (0, "", script.ids("in")), result.err
 
 
 def test_a_failure_on_the_second_node_fails_the_rank(disk):

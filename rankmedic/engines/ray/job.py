@@ -1,11 +1,10 @@
 """One Ray job: a task on each of its nodes, and when it is over."""
 
 import json
-import logging
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ray
@@ -23,8 +22,6 @@ _STATES = {
     "TaskUnschedulableError": State.REJECTED,
     "RuntimeEnvSetupError": State.NOT_STARTED,
 }
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -63,6 +60,14 @@ class NodeTask:
     def succeeded(self) -> set[int]:
         return {rank for rank, ended in self.exits.items() if ended.succeeded}
 
+    def exit_of(self, start: Start, state: str | None, why: str = "") -> Exit:
+        """Return the rank's own exit. If it gave none, make one with this state and its last heartbeat."""
+        if ended := self.exits.get(start.rank):
+            return ended
+        heartbeat, said = self.heartbeats.get(start.rank), redact(clean("".join([*self.other, why])))
+        progress, text = (heartbeat.progress, f"{heartbeat.log}\n{said}") if heartbeat else (None, said)
+        return Exit(rank=start.rank, attempt=start.attempt, state=state, progress=progress, log=text)
+
 
 @dataclass
 class RayJob:
@@ -72,7 +77,7 @@ class RayJob:
     group: Any = None
     """The placement group of a job that spans nodes."""
     tasks: list[NodeTask] = field(default_factory=list)
-    """By node. As in datatrove, the first alone decides whether a rank is complete."""
+    """By node."""
 
     @property
     def heartbeats(self) -> dict[int, Heartbeat]:
@@ -88,24 +93,20 @@ class RayJob:
         first, *others = self.tasks
         if not all(task.is_over or first.succeeded <= task.exits.keys() for task in others):
             return None
-        for node, task in enumerate(others, 1):
-            for rank in sorted(first.succeeded - task.succeeded):
-                log.warning("Rank %d counts as complete, though it failed on node %d of its job.", rank, node)
-        return self.end(first.state)
+        failed_elsewhere = {
+            start.rank: replace(task.exit_of(start, task.state), node_rank=node)
+            for node, task in enumerate(others, 1)
+            for start in self.starts
+            if start.rank in first.succeeded - task.succeeded
+        }
+        return [failed_elsewhere.get(ended.rank, ended) for ended in self.end(first.state)]
 
     def end(self, state: str | None, why: str = "") -> list[Exit]:
-        """Stop what still runs. A rank that gave no exit of its own gets this state, with its last heartbeat."""
+        """Stop what still runs, and return the exits of the first node."""
         for task in self.tasks:
             with suppress(ray.exceptions.RayError):
                 ray.cancel(task.stream, force=True)
         if self.group:
             ray.util.remove_placement_group(self.group)
         first = self.tasks[0] if self.tasks else NodeTask(None)
-        said = redact(clean("".join([*first.other, why])))
-
-        def exit_of(start: Start) -> Exit:
-            heartbeat = first.heartbeats.get(start.rank)
-            progress, text = (heartbeat.progress, f"{heartbeat.log}\n{said}") if heartbeat else (None, said)
-            return Exit(rank=start.rank, attempt=start.attempt, state=state, progress=progress, log=text)
-
-        return [first.exits.get(start.rank) or exit_of(start) for start in self.starts]
+        return [first.exit_of(start, state, why) for start in self.starts]
