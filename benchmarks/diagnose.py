@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import statistics
 import sys
 
@@ -36,7 +37,15 @@ def files(ranks, huge):
             yield f"logs/task_{rank:05d}.log", LINE
         else:
             lines = 1_600_000 if rank < 10 * huge else 50
-            yield f"logs/task_{rank:05d}.log", LINE * lines + samples[rank // 10 % len(samples)]
+            yield f"logs/task_{rank:05d}.log", as_of_rank(LINE * lines + samples[rank // 10 % len(samples)], rank)
+
+
+def as_of_rank(log, rank):
+    """Give a log the times, input files and addresses of one rank, so that no two logs are the same."""
+    head, end = log[:-200_000], log[-200_000:]
+    end = re.sub(rb"(?<=\d\d:\d\d:\d\d\.)\d{3}", lambda found: b"%03d" % ((rank // 10 + found.start()) % 1000), end)
+    end = re.sub(rb"(?<=rank=)\d+|(?<= at 0x7f)[0-9a-f]+", b"%d" % rank, end)
+    return head + re.sub(rb"(?=\.(?:jsonl|parquet|warc|gz)\b)", b"-%d" % rank, end)
 
 
 def main():

@@ -10,6 +10,7 @@ from rankmedic.diagnosis.slurm_logs import OutFile, locate, out_files
 from rankmedic.diagnosis.state import Failure, RankStatus
 from rankmedic.model.messages import State
 from rankmedic.model.report import RankState
+from rankmedic.model.verdict import Verdict
 from rankmedic.storage.files import Tail
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import Launch, SlurmLaunch, list_logs, log_name
@@ -43,12 +44,14 @@ class ForeignRanks:
         self._folder, self._launch, self._spec, self._slurm_logs = folder, launch, spec, slurm_logs
         self._outs: dict[int, OutFile] = {}
         self._remember, self._known = remember, dict[int, _Log]()
+        self._verdicts: dict[str, Verdict] = {}
+        """The first verdict of each group. Only its excerpt is shown, unless each rank is remembered."""
         self.warnings: list[str] = []
         """Complete once `statuses` has been read to its end."""
 
     def statuses(self, ranks: Sequence[int]) -> Iterator[tuple[int, RankStatus]]:
         folder, launch = self._folder, self._launch
-        self.warnings = []
+        self.warnings, self._verdicts = [], {}
         logged, self._outs = ranks, self._find_outs(ranks) if ranks else {}
         # Asking for each log finds the missing ones too. Listing pays only if that saves many requests.
         if ranks and (self._remember or len(ranks) > max(2000, _REQUESTS_A_PAGE * launch.world_size // 1000)):
@@ -71,6 +74,8 @@ class ForeignRanks:
             if log.just_stops:
                 stopped[rank] = log
             else:
+                if not self._remember:
+                    self._verdicts.setdefault(log.failure.verdict.signature, log.failure.verdict)
                 yield rank, log.failure
 
         # A local pool ends every rank under way as soon as one raises, and starts no more.
@@ -132,7 +137,7 @@ class ForeignRanks:
         if reading is None:
             return None
         ending = reading.ending
-        verdict = classify(reading.evidence, self._spec, ending)
+        verdict = classify(reading.evidence, self._spec, ending, known=self._verdicts)
         if verdict.phrase == "SUCCEEDED":
             verdict = classify(replace(reading.evidence, state=State.EXITED_EARLY), self._spec, ending)
         # The log's own clock has no time zone, but it does expose a folder that was only copied just now.

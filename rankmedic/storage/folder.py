@@ -85,16 +85,14 @@ class Folder:
 
     def read(self, name: str) -> bytes | None:
         path = self.path(name)
-        return self._call(
-            "read", name, lambda: self._either(lambda bulk: bulk.read(path), partial(read_whole, self.fs), path)
-        )
+        return self._either(name, lambda bulk: bulk.read(path), partial(read_whole, self.fs, path))
 
     def text(self, name: str) -> str | None:
         data = self.read(name)
         return None if data is None else data.decode(errors="replace")
 
     def tail(self, name: str, size: int) -> Tail | None:
-        def general(path: str) -> Tail:
+        def general() -> Tail:
             self.fs.invalidate_cache(path)
             info = self.fs.info(path)
             if info["type"] == "directory":
@@ -103,7 +101,7 @@ class Folder:
             return Tail(data, info["size"], modified(info))
 
         path = self.path(name)
-        return self._call("read", name, lambda: self._either(lambda bulk: bulk.tail(path, size), general, path))
+        return self._either(name, lambda bulk: bulk.tail(path, size), general)
 
     def info(self, name: str) -> dict[str, Any] | None:
         self.fs.invalidate_cache(self.path(name))
@@ -146,11 +144,16 @@ class Folder:
     def remove(self, name: str) -> None:
         self._call("remove", name, lambda: self.fs.rm_file(self.path(name)))
 
-    def _either(self, light: Callable[[BulkReader], T], general: Callable[[str], T], path: str) -> T:
+    def _either(self, name: str, light: Callable[[BulkReader], T], general: Callable[[], T]) -> T | None:
+        """Read a file through the lighter client, or else through the general one. None if it is not there."""
         if self.bulk:
-            with suppress(self.bulk.Failure):
+            try:
                 return light(self.bulk)
-        return general(path)
+            except FileNotFoundError:
+                return None
+            except self.bulk.Failure:
+                pass
+        return self._call("read", name, general)
 
     def _call(self, verb: str, name: str, request: Callable[[], T]) -> T | None:
         """None if the file is not there."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 
 from rankmedic.text.secrets import is_secret, secrets_among, spellings
 
@@ -14,7 +15,7 @@ _NAME = (
 
 # Each pair is a word that the text must hold in lower case, and a pattern whose group `s` is the secret.
 _PATTERNS = tuple(
-    (words.split(), re.compile(pattern))
+    (words.split(), pattern)
     for words, pattern in (
         ("private", r"(?s)-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?P<s>.+?)(?=-----END|\Z)"),
         ("akia asia abia acca", r"(?<![A-Z0-9])(?P<s>(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16})"),
@@ -71,6 +72,9 @@ _PATTERNS = tuple(
 )
 
 
+_compiled = cache(re.compile)  # on first use, because every process imports this module and needs few of the patterns
+
+
 def redact(text: str) -> str:
     """Mask the secrets that this process knows, and what looks like one."""
     for secret in spellings():
@@ -78,7 +82,7 @@ def redact(text: str) -> str:
     lower = text.lower()
     for words, pattern in _PATTERNS:
         if not words or any(word in lower for word in words):
-            text = pattern.sub(_mask, text)
+            text = _compiled(pattern).sub(_mask, text)
     return text
 
 

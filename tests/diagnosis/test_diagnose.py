@@ -11,6 +11,7 @@ import pytest
 from s3fs import S3FileSystem
 
 import rankmedic
+from rankmedic.app.verify import diagnosis_of
 from rankmedic.errors import StorageError
 from tests.support import night
 from tests.support.servers import ROOT
@@ -156,3 +157,12 @@ def test_triage_prompts_only_on_a_terminal(tmp_path):
     assert b"showing rank 2" in shown
     assert b"Launching pipeline" in shown
     assert b"NO_SUCH_BUCKET" not in shown
+
+
+def test_a_group_shows_its_first_rank_and_the_page_shows_each_rank_its_own_excerpt(tmp_path):
+    logs = {rank: STARTED + b"ConnectionResetError: lost host-%d\n" % rank for rank in range(3)}
+    folder = str(make(tmp_path, files_of(3, logs=logs)))
+    ((group,),) = (stage.groups for stage in rankmedic.diagnose(folder).stages)
+    assert (group.ranks, group.excerpt) == ((0, 1, 2), "ConnectionResetError: lost host-0")
+    _, (view,) = diagnosis_of(folder, in_detail=True).read()
+    assert view.excerpts == {rank: f"ConnectionResetError: lost host-{rank}" for rank in logs}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from http import HTTPStatus
 
 from rankmedic.model.verdict import Raised
@@ -16,7 +17,8 @@ _ABOUT_DATA = frozenset(
 _QUOTES_DATA = frozenset({"ValueError", "ValidationError", "UnicodeEncodeError", "FileNotFoundError"})
 _QUOTED = re.compile(r"""(?<![\w(])b?(?:'[^'\n]*'|"[^"\n]*")""")
 _ERRNO = re.compile(r"\[Errno (-?\d{1,4})\]|\(os error (\d{1,3})\)|\b\w+Error\((\d{1,3}), ['\"]|\[errno (\d{1,3})\]")
-_WITH_PHRASE = "|".join(rf"{each.value}(?=\W{{1,3}}(?i:{each.phrase}))" for each in HTTPStatus if each >= 400)
+_PHRASES = {str(each.value): each.phrase.lower() for each in HTTPStatus}
+_BEFORE_WORDS = re.compile(r"\b([45]\d\d)(?=\W{1,3}(\w.{0,40}))")
 _STATUS = re.compile(
     r"\b([1-5]\d\d) (?:Client|Server) Error"  # requests
     r"|(?:Client|Server) error '([45]\d\d) "  # httpx
@@ -28,7 +30,6 @@ _STATUS = re.compile(
     r"|too many ([45]\d\d) error responses"  # urllib3
     r"|returned error: ([45]\d\d)\b|\bERROR ([45]\d\d): "  # curl and git, and wget
     r"|(?i:status was|respon(?:ded|se)(?: with)?|(?:server|service|request) returned|success)\W{1,4}([45]\d\d)\b"
-    rf"|\b({_WITH_PHRASE})"
     r"|HTTP status (?:client|server) error \(([45]\d\d)",  # reqwest
     re.MULTILINE,
 )
@@ -67,10 +68,8 @@ class ExceptionFacts:
 def facts_of(raised: LoggedException, seen: Raised | None = None, *, with_bases: bool = False) -> ExceptionFacts:
     """`seen` is what the runner read off the exception itself. `with_bases` counts it as its base classes too."""
     name = raised.type.rpartition(".")[2]
-    prose = "" if name in _ABOUT_DATA else _QUOTED.sub("''", raised.message) if name in _QUOTES_DATA else raised.message
-    statuses = _numbers(_STATUS, prose) | (_numbers(_GCS_STATUS, prose) if name == "HttpError" else frozenset())
-    errnos = _numbers(_ERRNO, prose) | (frozenset() if raised.frames else errnos_named_in(prose))
-    names = {raised.type, name, *_codes(prose)} - {""}
+    prose, codes, errnos, statuses = _read_message(name, raised.message, bool(raised.frames))
+    names = {raised.type, name, *codes} - {""}
     if name == "JSONDecodeError" and any(map(_is_of_a_response, raised.frames)):
         names.add("ResponseNotJson")
     if seen:
@@ -81,6 +80,18 @@ def facts_of(raised: LoggedException, seen: Raised | None = None, *, with_bases:
         }
     lowered = frozenset(map(str.lower, names))
     return ExceptionFacts(raised, lowered, errnos, statuses, prose.encode(), raised.message.encode())
+
+
+@lru_cache(maxsize=128)  # many ranks fail with the same message
+def _read_message(
+    name: str, text: str, has_frames: bool
+) -> tuple[str, tuple[str, ...], frozenset[int], frozenset[int]]:
+    """Return a message without the program's data, and the error codes, errnos and HTTP statuses in it."""
+    prose = "" if name in _ABOUT_DATA else _QUOTED.sub("''", text) if name in _QUOTES_DATA else text
+    statuses = _numbers(_STATUS, prose) | (_numbers(_GCS_STATUS, prose) if name == "HttpError" else frozenset())
+    statuses |= {int(n) for n, words in _BEFORE_WORDS.findall(prose) if words.lower().startswith(_PHRASES.get(n, ()))}
+    errnos = _numbers(_ERRNO, prose) | (frozenset() if has_frames else errnos_named_in(prose))
+    return prose, tuple(_codes(prose)), errnos, statuses
 
 
 def _codes(text: str) -> Iterator[str]:

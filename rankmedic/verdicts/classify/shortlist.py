@@ -22,6 +22,7 @@ class Shortlist:
                 self._places[feature].add(place)
         self._regexes = [str(value) for key, value in self._places if key == "regex"]
         self._filter = _filter_of(self._regexes)
+        self._possible_in = lru_cache(maxsize=128)(self._filtered)  # many ranks fail with the same message
 
     def entries(self, features: Iterable[Feature], texts: Iterable[bytes]) -> list[Entry]:
         """Returns the entries that may match, in order of precedence."""
@@ -31,7 +32,7 @@ class Shortlist:
             self._entries[place] for place in sorted({p for feature in found for p in self._places.get(feature, ())})
         ]
 
-    def _possible_in(self, text: bytes) -> list[str]:
+    def _filtered(self, text: bytes) -> list[str]:
         if self._filter is None:
             return self._regexes
         return [self._regexes[hit] for hit in self._filter.Match(text, potential=True) or ()]

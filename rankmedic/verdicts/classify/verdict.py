@@ -5,6 +5,7 @@ import json
 import re
 import signal
 import zlib
+from collections.abc import Mapping
 from dataclasses import replace
 
 from rankmedic.model.kinds import Behavior, Reaction
@@ -30,9 +31,15 @@ def read_ending(evidence: Evidence) -> Ending:
     return find_ending(evidence.log, killed=evidence.signal in _SUDDEN_DEATHS)
 
 
-def classify(evidence: Evidence, spec: Spec, ending: Ending | None = None) -> Verdict:
+def classify(
+    evidence: Evidence, spec: Spec, ending: Ending | None = None, *, known: Mapping[str, Verdict] | None = None
+) -> Verdict:
+    """`known` holds verdicts by signature. A failure with one of these gets that verdict, and so its excerpt too."""
     ending = ending or read_ending(evidence)
     entry, match = _first_match(evidence, ending, spec)
+    signature = _signature(entry, ending, match)
+    if known and signature in known:
+        return known[signature]
     clue = _likeliest_clue(ending) if entry is spec.unknown else None
     fallback = ending.lines[clue.at].text if clue else None
     return Verdict(
@@ -47,7 +54,7 @@ def classify(evidence: Evidence, spec: Spec, ending: Ending | None = None) -> Ve
         solution=entry.solution,
         excerpt=excerpt(evidence, ending, match),
         line=shorten(redact(match.line or fallback or evidence.describe_exit() or "no line names a failure").strip()),
-        signature=_signature(entry, ending, match),
+        signature=signature,
         spec_entry=(_entry_for(clue) or None) if clue else None,
     )
 

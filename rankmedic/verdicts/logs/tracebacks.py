@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from rankmedic.text.clean import Line
 from rankmedic.verdicts.logs.records import RECORD
@@ -89,6 +90,7 @@ def parse(lines: Sequence[Line]) -> Tracebacks:
     return Tracebacks(tuple(sorted(chains, key=lambda chain: chain.end)), structure)
 
 
+@lru_cache(maxsize=1024)  # the ranks of a stage run the same code
 def parse_frame(text: str) -> Frame | None:
     match = _FRAME.match(text)
     return Frame(match["path"], int(match["line"][:9]), match["function"] or "") if match else None
