@@ -11,9 +11,7 @@ from rankmedic.workloads.base import LaunchResult, Plan, Workload
 
 def find_failure(plan: Plan, choice: RankChoice) -> tuple[Workload, Suspect, Culprit]:
     """A script is followed past its complete stages, so its own code between them runs."""
-    if len(choice.ranks or ()) != 1:
-        raise RankmedicError("--rank takes one rank, as in 7 or 2:7")
-    rank, seen, step = min(choice.ranks or {0}), dict[str, Workload](), plan
+    rank, seen, step = choice.only_rank(), dict[str, Workload](), plan
     while True:
         is_complete = True
         for work in (each.workload for each in step.stages if each.workload.folder.url not in seen):

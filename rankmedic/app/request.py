@@ -87,7 +87,7 @@ class Request:
         return [word.replace("{scheduled_date}", self.scheduled_date.isoformat()) for word in self.args]
 
     def command(self) -> str:
-        """Return the command that runs the same pipeline in the same way, less the script's own arguments."""
+        """Return the command that runs the same pipeline in the same way."""
         named = ("spec", "history", "name", "slack_block", "storage_block", "policy_block")
         options = {**self.policy, **{name: getattr(self, name) for name in named}, "strict": self.strict}
         options |= {"prefect": self.prefect, "no_prefect": self.prefect is False}
@@ -104,7 +104,8 @@ class Request:
             if value is not None and value is not False:
                 text = f"{value:g}" if isinstance(value, float) else str(value)
                 words += [f"--{option.replace('_', '-')}", *([] if value is True else [text])]
-        return redact(shlex.join(words))
+        tail = f" {shlex.join(['--', *redact_words(self.filled_args)])}" if self.args else ""
+        return redact(shlex.join(words)) + tail
 
     @contextmanager
     def storage_access(
@@ -147,11 +148,8 @@ class Request:
             )
             loaded = plan() if plan else load_plan(self.pipeline, self.params, self.scheduled_date, self.filled_args)
             if plan is None or self.typed:
-                tail = shlex.join(["--", *redact_words(self.filled_args)]) if self.args else ""
                 exact = replace(self, params=loaded.params)
-                settings = replace(
-                    settings, command=exact.command(), replay_command=exact.replay_command(), command_tail=tail
-                )
+                settings = replace(settings, command=exact.command(), replay_command=exact.replay_command())
             run = Run(loaded, replace(settings, history=_history(self.history)))
             yield Prepared(run, slack)
 
@@ -159,7 +157,7 @@ class Request:
 def _history(root: str | None) -> History | None:
     """Load the earlier nights. The first night has none, and no night is lost for want of them."""
     try:
-        return load_history(open_stages(root)[1]) if root else None
+        return load_history(open_stages(root, nested=True)[1]) if root else None
     except StorageError as error:
         log.warning("Going on without a history: %s", error)
         return None

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from rankmedic.diagnosis.commands import failed_on_doubt
 from rankmedic.diagnosis.stages import Diagnosis, open_stages
 from rankmedic.errors import NoStageError
 from rankmedic.model.report import Report
@@ -44,4 +45,5 @@ def as_verification(report: Report, *, strict: bool = False) -> Report:
                 stage, warnings=(*stage.warnings, f"Output not checked: {count(unchecked, 'completed rank')}. {why}")
             )
         stages.append(stage)
-    return replace(report, stages=tuple(stages)).with_alerts((), strict=strict)
+    report = replace(report, stages=tuple(stages))
+    return failed_on_doubt(report) if strict else report

@@ -12,7 +12,7 @@ from rankmedic.audit.documents import (
     total_documents,
     total_files,
 )
-from rankmedic.audit.inputs import InputCheck, stamps_now
+from rankmedic.audit.inputs import InputCheck, dropped_warnings, stamps_now
 from rankmedic.audit.leftovers import Fate, Leftover
 from rankmedic.audit.outputs import absent_keys, check_outputs, check_sharing, checkable
 from rankmedic.audit.records import StageRecords
@@ -98,7 +98,8 @@ class Audit:
             *_check_journal(stage),
             *(stage.alert(AlertKind.NOT_CHECKED, f"Some output was not checked: {error}") for error in errors[:1]),
         )
-        return Findings(alerts, tuple(remains.warnings(listed)), total, len(stage.checked), total_files(stage))
+        warnings = (*dropped_warnings(stage.ledger), *remains.warnings(listed))
+        return Findings(alerts, warnings, total, len(stage.checked), total_files(stage))
 
     def _fates(self, stage: StageRecords, remains: Remains, listed: dict[str, Listed]) -> dict[Fate, list[Leftover]]:
         return remains.fates(stage, listed, self.pinned_keys(stage) if remains.of_completed else set())
@@ -109,10 +110,7 @@ class Audit:
             yield stage.alert(AlertKind.STALE, f"{text} `rankmedic run` runs it again.", certain=True)
 
     def _inputs(self, stage: StageRecords) -> Iterator[InputCheck]:
-        related = (
-            other for other in self._stages if other is stage or other in stage.ancestors or stage in other.ancestors
-        )
-        dropped = {key for other in related for key in other.ledger.dropped_keys}
+        dropped = {key for other in (stage, *stage.run_stages) for key in other.ledger.drops}
         for key, pin in stage.pins.items():
             if url := self._lookup.real_url(pin.sealed_folder or pin.folder):
                 yield InputCheck(stage, key, url, dropped)

@@ -44,7 +44,8 @@ def check_losses(stage: StageRecords) -> Iterator[Alert]:
     }
     if files := tuple(file for each in skipped.values() for file in each):
         text = f"The reader skipped corrupt input in {count(len(files), 'file')}, so {name_ranks(skipped)} completed"
-        yield stage.alert(AlertKind.INPUT_SKIPPED, f"{text} without some documents: {some(files)}.", skipped)
+        text += f" without some documents: {some(files)}. Check that input, and replace it if you can."
+        yield stage.alert(AlertKind.INPUT_SKIPPED, text, skipped, redo=True)
 
 
 def check_skips(stage: StageRecords) -> Iterator[Alert]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from rankmedic.audit.records import StageRecords
-from rankmedic.journal.ledger import failures
+from rankmedic.journal.ledger import Ledger, failures
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.events import Result
 from rankmedic.model.pins import Pin
@@ -31,6 +31,11 @@ def stamps_now(pin: Pin, url: str, lookup: FileLookup) -> dict[str, str]:
     listed = lookup.list(sealed.values())
     found = ((name, listed[sealed[parent]].files.get(digest(f"{url}/{name}"))) for name, parent in parents.items())
     return {name: file.stamp for name, file in found if file}
+
+
+def dropped_warnings(ledger: Ledger) -> Iterator[str]:
+    if dropped := sorted(ledger.dropped):
+        yield f"Left out with --drop-input: {some(dropped)}. Once a file is replaced, --redo all takes it in again."
 
 
 @dataclass(frozen=True)

@@ -12,3 +12,4 @@ def link(plan: StoredPlan, members: Mapping[int, StageRecords]) -> None:
     own.sources = frozenset(plan.stages[plan.own].sources)
     own.number = plan.own + 1 if len(plan.stages) > 1 or plan.script else None
     own.ancestors = [members[place] for place in sorted(plan.ancestors(plan.own)) if place in members]
+    own.run_stages = list(members.values())

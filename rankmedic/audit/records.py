@@ -39,6 +39,8 @@ class StageRecords:
     number: int | None = None
     """Its place in a plan of several stages, from 1."""
     ancestors: list["StageRecords"] = field(default_factory=list)
+    run_stages: list["StageRecords"] = field(default_factory=list)
+    """All stages of its run."""
 
     @property
     def is_complete(self) -> bool:
@@ -135,7 +137,7 @@ class StageRecords:
         if redo:
             value = format_ranks(named, separator=",") if 0 < len(spans(named)) <= _MAX_REDO_SPANS else "all"
             value = f"{self.number}:{value}" if self.number else value
-            text += f" To repair it, run again with --redo {value}."
+            text += f" {'To repair it' if certain else 'If the output is affected'}, run again with --redo {value}."
         where = redact(self.folder.url)
         return Alert(
             kind=kind, certain=certain, logging_dir=where, text=redact(printable(text)), ranks=named, redo=value

@@ -84,7 +84,8 @@ class Remains:
         if partial:
             ranks, files = _named(partial)
             text = f"Partial output of the incomplete {ranks} is in {count(len(partial), 'file')}"
-            yield redact(printable(f"{text}, which a later stage would read: {files}."))
+            advice = "Completing the run replaces it or moves it aside."
+            yield redact(printable(f"{text}, which a later stage would read: {files}. {advice}"))
 
 
 def check_remains(stage: StageRecords, fates: Mapping[Fate, list[Leftover]]) -> Iterator[Alert]:

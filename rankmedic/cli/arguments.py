@@ -17,7 +17,7 @@ POLICY_OPTIONS = {
     "stall_timeout": "end and retry a rank that makes no progress for this long (default 3600; 0 for never)",
     "rank_timeout": "end an attempt that takes longer than this",
     "run_timeout": "stop the run after this long",
-    "breaker": "halt a stage whose first N ranks all fail for one permanent cause (default 10; 0 for never)",
+    "breaker": "halt a stage if N ranks fail for one permanent cause and none completes (default 10; 0 for never)",
     "skip_bad_documents": "skip up to N documents in the whole run on which a step fails permanently (default 0)",
     "store_skipped_documents": "keep a copy of those in the logging folder",
     "max_memory_factor": "on Slurm and Ray, raise a rank's memory to at most this multiple (default 4)",
@@ -30,6 +30,7 @@ POLICY_OPTIONS = {
 }
 _COUNTS = ("max_retries", "max_unknown_retries", "breaker", "skip_bad_documents")
 _STRICT = "exit 1 on any alert, even one that does not prove the output wrong"
+_ONE_RANK = "a rank, such as 7, or a stage and a rank, such as 2:7"
 _DIRECTORY = "change to this folder first, so that relative paths start from it"
 _HISTORY = "a folder of earlier nights to report on and learn from"
 
@@ -67,7 +68,7 @@ def parser() -> argparse.ArgumentParser:
         if "slurm" in shared:
             sub.add_argument("--slurm-logs", metavar="DIR", help="where Slurm's .out files are, if they are not found")
         if "spec" in shared:
-            sub.add_argument("--spec", metavar="FILE", help="entries that go before the built-in ones, or `openpai`")
+            sub.add_argument("--spec", metavar="FILE", help="a YAML file with failure rules of your own, or `openpai`")
         if "json" in shared:
             sub.add_argument("--json", action="store_true", help="print only JSON")
         return sub
@@ -78,6 +79,7 @@ def parser() -> argparse.ArgumentParser:
     run = command("run", "run:run", "run a pipeline, retry the ranks that can recover, and report", "spec", "json")
     run.usage = "%(prog)s (SCRIPT.py | -m MODULE | FILE.py:NAME) [options] [-- ARGS...]"
     replay = command("replay", "replay:replay", "run the document that a rank failed on through the steps, here")
+    replay.usage = "%(prog)s (SCRIPT.py | -m MODULE | FILE.py:NAME) --rank RANK [options] [-- ARGS...]"
     for sub in (run, replay):
         sub.add_argument(
             "pipeline",
@@ -87,14 +89,16 @@ def parser() -> argparse.ArgumentParser:
         )
         sub.add_argument("-m", dest="module", metavar="MODULE", help="a module as the script, as in `python -m`")
         sub.add_argument("--param", action="append", default=[], metavar="K=V", help="an argument for that function")
-    replay.add_argument("--rank", required=True, metavar="N", help="the failed rank or, with its stage, as in 2:7")
+    replay.add_argument("--rank", required=True, metavar="RANK", help=_ONE_RANK)
     replay.add_argument("--pdb", action="store_true", help="open the debugger where the step raises")
     replay.add_argument("--scheduled-date", type=date.fromisoformat, metavar="YYYY-MM-DD", help="(default today)")
     replay.add_argument("--storage-block", metavar="NAME", help="a Prefect block with S3 settings")
     replay.add_argument("--directory", metavar="DIR", help=_DIRECTORY)
     _add_supervision_options(run)
 
-    _add_each_options(command("each", "each:each", "do the same for any sharded command", "spec", "json"))
+    _add_each_options(
+        command("each", "each:each", "run a command for each input, retry what can recover, and report", "spec", "json")
+    )
 
     diagnose = command(
         "diagnose", "diagnose:diagnose", "say which ranks are incomplete, and why", "folder", "slurm", "spec", "json"
@@ -107,7 +111,7 @@ def parser() -> argparse.ArgumentParser:
         sub.add_argument("--history", metavar="ROOT", help=_HISTORY)
 
     logs = command("logs", "logs:logs", "show what one rank logged and printed", "folder")
-    logs.add_argument("rank", type=int, metavar="RANK")
+    logs.add_argument("rank", metavar="RANK", help=_ONE_RANK)
     logs.add_argument("--attempt", type=int, metavar="N", help="an earlier attempt, from 1 (default the last)")
     logs.add_argument("--follow", "-f", action="store_true", help="keep showing new lines until the rank has ended")
 

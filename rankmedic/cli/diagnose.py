@@ -55,4 +55,4 @@ def _with_history(
     from rankmedic.analysis.history.load import load_history
 
     own_runs = {run for view in views for run in view.runs}
-    return load_history(open_stages(root, options)[1], without=own_runs).annotate(report, views)
+    return load_history(open_stages(root, options, nested=True)[1], without=own_runs).annotate(report, views)

@@ -1,6 +1,5 @@
 """`rankmedic history`."""
 
-import os
 import posixpath
 import time
 from argparse import Namespace
@@ -24,14 +23,14 @@ from rankmedic.outputs.page.nights import Row, render
 from rankmedic.outputs.terminal import line, show
 from rankmedic.storage.folder import Folder
 from rankmedic.text.redact import redact
-from rankmedic.text.words import change, count, duration, some
+from rankmedic.text.words import change, count, duration, shared_folder, some
 
 _VARIANTS = 10
 _NIGHTS = 30
 
 
 def history(arguments: Namespace) -> int:
-    root, stages = open_stages(arguments.root, storage_options(arguments.storage_block))
+    root, stages = open_stages(arguments.root, storage_options(arguments.storage_block), nested=True)
     found, runs = load_history(stages), last_runs(stages)
     page = Folder.open(arguments.html) if arguments.html else None
     rows = _rows(runs, page)
@@ -44,7 +43,14 @@ def history(arguments: Namespace) -> int:
         counts = [asdict(night) | {"usual": asdict(usual)} for night, usual in nights]
         print_json({"runs": found.nights, **failures, "nights": counts, "results": list(map(_result_as_json, runs))})
         return 0
-    show([line(f"{count(found.nights, 'supervised run')}, with {count(len(kinds), 'kind')} of failure.", "bold")])
+    show(
+        [
+            line(
+                f"{count(len(rows), 'supervised night')}, with {count(len(kinds), 'kind')} of failure.",
+                "bold",
+            )
+        ]
+    )
     if rows:
         Console().print(_results(rows[-_NIGHTS:]))
     if nights:
@@ -70,16 +76,28 @@ def history(arguments: Namespace) -> int:
     return 0
 
 
-def _shared_folder(urls: Sequence[str]) -> str:
-    return os.path.commonprefix(urls).rpartition("/")[0]  # noqa: RUF071 - they are URLs
-
-
 def _rows(runs: Sequence[LastRun], page: Folder | None) -> list[Row]:
-    shared = _shared_folder([each.logging_dir for each in runs])
+    folders = list(map(_folder_of, runs))
+    if len(set(folders)) < len(folders):
+        folders = [each.logging_dir for each in runs]
+    shared = shared_folder(folders)
     return [
-        Row(each.began, each.logging_dir.removeprefix(f"{shared}/"), each.report, _link(each.page, page))
-        for each in runs
+        Row(
+            each.began,
+            folder.removeprefix(f"{shared}/"),
+            each.report,
+            _link(each.page, page),
+            each.seconds,
+            each.reports,
+        )
+        for each, folder in zip(runs, folders, strict=True)
     ]
+
+
+def _folder_of(night: LastRun) -> str:
+    """Return the folder that holds all stages of a night."""
+    stages = [stage.logging_dir for report in night.reports[-1:] for stage in report.stages]
+    return shared_folder(stages) if len(stages) > 1 else night.logging_dir
 
 
 def _link(report: str | None, page: Folder | None) -> str | None:
@@ -98,16 +116,14 @@ def _results(rows: Sequence[Row]) -> Table:
         table.add_column(heading, overflow="fold")
     for row in rows:
         figures = (
-            [f"{row.report.completed:,} of {row.report.world_size:,}", duration(row.report.seconds or 0)]
-            if row.report
-            else []
+            [f"{row.report.completed:,} of {row.report.world_size:,}", duration(row.seconds or 0)] if row.report else []
         )
         table.add_row(line(row.name), time.strftime("%Y-%m-%d %H:%M", time.gmtime(row.began)), row.verdict[1], *figures)
     return table
 
 
 def _result_as_json(each: LastRun) -> dict[str, object]:
-    outcome, seconds = (each.report.outcome, each.report.seconds) if each.report else (None, None)
+    outcome, seconds = each.report and each.report.outcome, each.seconds
     return {"run": each.run, "logging_dir": each.logging_dir, "outcome": outcome, "seconds": seconds, "page": each.page}
 
 
@@ -116,7 +132,7 @@ def _documents(nights: Sequence[tuple[Night, Documents]]) -> Table:
     table.add_column("Logging folder", overflow="fold")
     for heading in ("Read", "Change", "Written", "Change"):
         table.add_column(heading, justify="right", no_wrap=True)
-    shared = _shared_folder([night.logging_dir for night, _ in nights])
+    shared = shared_folder([night.logging_dir for night, _ in nights])
     for night, usual in nights:
         cells = []
         for number, before in zip(astuple(night.documents), astuple(usual), strict=True):

@@ -6,9 +6,13 @@ from argparse import Namespace
 from collections import Counter
 
 from rankmedic.api.prefect import storage_options
+from rankmedic.app.ranks import parse_choice
 from rankmedic.diagnosis.attempt_logs import AttemptLog, AttemptLogs
 from rankmedic.diagnosis.stages import open_stages
 from rankmedic.errors import RankmedicError
+from rankmedic.journal.plan import read_plan
+from rankmedic.storage.folder import Folder
+from rankmedic.supervision.settings import RankChoice
 from rankmedic.text.clean import printable
 from rankmedic.text.words import some
 
@@ -17,9 +21,7 @@ FOLLOW_SECONDS = 1
 
 def logs(arguments: Namespace) -> int:
     root, folders = open_stages(arguments.logging_dir, storage_options(arguments.storage_block))
-    if len(folders) > 1:
-        raise RankmedicError(f"{root.url} holds several stages. Name one: {some(folder.url for folder in folders)}")
-    source, shown = AttemptLogs(folders[0], arguments.rank), _Shown()
+    source, shown = AttemptLogs(*_stage_and_rank(root, folders, parse_choice(arguments.rank))), _Shown()
     log = source.read(arguments.attempt)
     shown.add(log)
     while arguments.follow and not log.is_final:
@@ -29,6 +31,19 @@ def logs(arguments: Namespace) -> int:
             shown.add(source.read(missed))
         shown.add(log)
     return 0
+
+
+def _stage_and_rank(root: Folder, folders: list[Folder], choice: RankChoice) -> tuple[Folder, int]:
+    meant = [each for each in folders if not choice.stage or choice.names(_number(each), each.url)]
+    if len(meant) != 1:
+        problem = "holds several stages" if meant else f"has no stage {choice.stage}"
+        raise RankmedicError(f"{root.url} {problem}. Name one: {some(folder.url for folder in folders)}")
+    return meant[0], choice.only_rank()
+
+
+def _number(stage: Folder) -> int:
+    plan = read_plan(stage)
+    return plan.own + 1 if plan else 1
 
 
 class _Shown:

@@ -1,24 +1,26 @@
 """Diagnoses all logging folders under a URL."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from rankmedic.audit.check import Audit, Findings
 from rankmedic.audit.plans import link
+from rankmedic.diagnosis.commands import with_command, with_group_commands
 from rankmedic.diagnosis.reader import StageReader
 from rankmedic.diagnosis.view import StageView
 from rankmedic.errors import StorageError
 from rankmedic.journal.plan import ScriptState, StoredPlan, latest_plan
 from rankmedic.model.report import Outcome, Report
-from rankmedic.storage.discover import find_stages
+from rankmedic.storage.discover import find_stages, stages_just_below
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import check_reachable
 from rankmedic.storage.lookup import FileLookup
 from rankmedic.storage.threads import concurrently
 from rankmedic.text.clean import printable
-from rankmedic.text.commands import with_options
 from rankmedic.text.redact import redact
+from rankmedic.text.words import some
 from rankmedic.verdicts.spec.model import Spec
 
 PATIENCE_SECONDS = 10
@@ -26,24 +28,23 @@ _SCRIPT_CUT_SHORT = "The script was not run to its end, so it may have later sta
 _SUPERVISOR_GONE = (
     "The supervisor ended before the run did. It was killed, or its machine was lost. The same command resumes the run."
 )
+_SEVERAL_RUNS = "These stages belong to several runs. Diagnose one of them to get the command that resumes it."
 
 
-def _command_of(report: Report, views: Sequence[StageView]) -> str | None:
-    """Return the command that resumes the run, if the stages belong to one run."""
-    opened = [view.ledger.runs[run].opened for view in views for run in view.runs]
-    if report.outcome is Outcome.RUNNING:
-        return None
-    commands = {each.command for each in opened}
-    command = commands.pop() if len(commands) == 1 else None
-    return command and with_options(printable(command), *(word for redo in report.redos for word in ("--redo", redo)))
+def _commands_of(view: StageView) -> dict[str, str | None]:
+    """Return the commands that resume the stage's latest runs, each with the one that replays a document."""
+    opened = (view.ledger.runs[run].opened for run in view.runs)
+    return {printable(o.command): o.replay_command and printable(o.replay_command) for o in opened if o.command}
 
 
-def open_stages(url: str, storage_options: Mapping[str, Any] | None = None) -> tuple[Folder, list[Folder]]:
-    """Return the folder at `url`, and the logging folders that it is, holds or matches."""
+def open_stages(
+    url: str, storage_options: Mapping[str, Any] | None = None, *, nested: bool = False
+) -> tuple[Folder, list[Folder]]:
+    """Return the folder at `url`, and the logging folders that it is, holds or matches, as `find_stages` does."""
     folder = Folder.open(url, storage_options)
     check_reachable(folder)
     patience = 0 if folder.is_local else PATIENCE_SECONDS
-    return folder, [replace(stage, patience=patience) for stage in find_stages(folder)]
+    return folder, [replace(stage, patience=patience) for stage in find_stages(folder, nested=nested)]
 
 
 @dataclass
@@ -86,30 +87,53 @@ class Diagnosis:
         shown: dict[str, None] = {}
         for url in sorted(asked, key=order_of_running):
             shown |= dict.fromkeys([url] if all(map(is_well, members(url))) else members(url))
-        result = [replace(views[url], report=findings[url].add_to(views[url].report)) for url in shown]
+        result = [self._with_findings(url, views[url], findings[url]) for url in shown]
         stages, outcome = tuple(view.report for view in result), Outcome.INCOMPLETE
         if not (errors or scripts) and all(stage.is_done for stage in stages):
             outcome = Outcome.COMPLETE
         elif any(stage.running or stage.waiting for stage in stages) or any(live for _, live in scripts.values()):
             outcome = Outcome.RUNNING
         name = redact("/".join(self.root.root.split("/")[-2:]))
+        commands = {command for view in result for command in _commands_of(view)}
         ended = [state for state, is_live in scripts.values() if not is_live]
         warnings = (
             *(f"A stage is left out: {error}" for error in errors),
             *[_SUPERVISOR_GONE] * any(map(self._was_abandoned, result)),
             *dict.fromkeys(state.problem or _SCRIPT_CUT_SHORT for state in ended),
+            *self._unread_stages(views.keys()),
         )
         script_error = next((state.problem for state in ended if state.is_own_error), None)
         journalled = (alert for view in result for run in view.runs for alert in view.ledger.runs[run].alerts)
         alerts = [*(alert for url in shown for alert in findings[url].alerts), *journalled]
         report = Report(name=name, outcome=outcome, stages=stages, warnings=warnings, script_error=script_error)
         report = report.with_alerts(alerts)
-        return replace(report, command=_command_of(report, result)), result
+        is_running = report.outcome is Outcome.RUNNING
+        if len(commands) > 1 and report.outcome is Outcome.INCOMPLETE:
+            report = replace(report, warnings=(*warnings, _SEVERAL_RUNS))
+        return with_command(report, commands.pop() if len(commands) == 1 and not is_running else None), result
 
     @property
     def all_folders(self) -> list[Folder]:
         """The folders that were named, and the other stages of their runs."""
         return [reader.folder for reader in self._readers.values()]
+
+    @cached_property
+    def _nested(self) -> list[Folder]:
+        is_one_stage = [folder.url for folder in self.folders] == [self.root.url]
+        return stages_just_below(self.root) if is_one_stage else []
+
+    def _unread_stages(self, read: Set[str]) -> Iterator[str]:
+        if others := [redact(folder.url) for folder in self._nested if folder.url not in read]:
+            yield (
+                f"This logging folder holds others, which this report leaves out: {some(others, 3)}. "
+                f"To diagnose them, name '{redact(self.root.url)}/*'."
+            )
+
+    def _with_findings(self, url: str, view: StageView, findings: Findings) -> StageView:
+        plan, report = self._plan_of(url)[0], findings.add_to(view.report)
+        for command, replay in _commands_of(view).items():
+            report = with_group_commands(report, command, replay, plan.own + 1 if plan and plan.stages[1:] else None)
+        return replace(view, report=report)
 
     def _was_abandoned(self, view: StageView) -> bool:
         is_open = any(not view.ledger.runs[run].closed for run in view.runs)

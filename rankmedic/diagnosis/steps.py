@@ -85,4 +85,5 @@ def bottleneck_line(rows: Sequence[StepRow]) -> str | None:
     if slowest is None or len(rows) < 2:
         return None
     share = (slowest.seconds or 0) / sum(row.seconds or 0 for row in rows)
-    return f"Bottleneck: {_name(slowest)}, with {share:.0%} of the steps' time."
+    is_ambiguous = slowest.cls and sum(_name(row) == _name(slowest) for row in rows) > 1
+    return f"Bottleneck: {slowest.cls if is_ambiguous else _name(slowest)}, with {share:.0%} of the steps' time."

@@ -54,8 +54,8 @@ class Ledger:
     hosts: dict[str, Mapping[str, str | int]] = field(default_factory=dict)
     files: Mapping[int, int] = field(default_factory=dict)
     spools: list[str] = field(default_factory=list)
-    dropped: set[str] = field(default_factory=set)
-    dropped_keys: set[str] = field(default_factory=set)
+    drops: dict[str, events.InputDropped] = field(default_factory=dict)
+    """By the digest of each file's URL."""
     pins: tuple[str, ...] = ()
     configured: events.Configured | None = None
     reopenings: list[events.Reopened] = field(default_factory=list)
@@ -84,8 +84,9 @@ class Ledger:
             case events.HostSeen():
                 self.hosts[event.host] = event.machine
             case events.InputDropped():
-                self.dropped.add(event.url)
-                self.dropped_keys.add(event.key or digest(event.url))
+                self.drops[event.key or digest(event.url)] = event
+            case events.InputRestored():
+                self.drops = {k: drop for k, drop in self.drops.items() if k not in (event.key, digest(event.url))}
             case events.Configured():
                 self.configured = event
             case events.Reopened():
@@ -118,6 +119,11 @@ class Ledger:
                 self.files, self.pins, self.must_pin_anew = event.files, event.pins, False
             case events.Closed():
                 self.runs[run].closed = True
+
+    @property
+    def dropped(self) -> set[str]:
+        """The redacted URLs of the dropped files."""
+        return {drop.url for drop in self.drops.values()}
 
     def last(self, rank: int) -> Attempt | None:
         return self.attempts[rank][-1] if rank in self.attempts else None

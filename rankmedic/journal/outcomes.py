@@ -53,6 +53,9 @@ def outcomes_of(ledger: Ledger, run: str, completed: Set[int]) -> Outcomes:
                 continue
             met.add(kind)
             lines.setdefault(kind, failure.verdict.line)
+            if any(later.decision.skips for later in judged[place:] if later.verdict.phrase == kind[0]):
+                episodes[kind].append((False, False, 0, 0))  # leaving a document out says nothing of retries
+                continue
             recovered = rank in completed and last.started.attempt > failure.attempt
             # A rank whose run was stopped with its retry still to come has shown nothing yet.
             concluded = recovered or not judged[-1].decision.retry

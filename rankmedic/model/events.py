@@ -77,6 +77,8 @@ class Opened(Event):
     flow_run: str | None = None
     command: str | None = None
     """The command that resumes the run."""
+    replay_command: str | None = None
+    """Without its `--rank`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -181,6 +183,16 @@ class InputDropped(Event):
     """Redacted."""
     key: str | None = None
     """The digest of the real URL."""
+    stamp: str | None = None
+    """The file's version when it was dropped, which is empty if it was gone."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class InputRestored(Event):
+    """A dropped file is read again."""
+
+    url: str
+    key: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -257,6 +269,7 @@ EVENTS: dict[str, type[Event]] = {
     "decided": Decided,
     "warned": Warned,
     "input_dropped": InputDropped,
+    "input_restored": InputRestored,
     "input_replaced": InputReplaced,
     "found": Found,
     "posted": Posted,

@@ -50,6 +50,8 @@ class Group(Verdict):
     culprits: tuple[Culprit, ...] = ()
     replay: str | None = None
     """The command that runs the first of those documents again."""
+    leave_out: str | None = None
+    """The command that finishes the run without those documents or input files."""
 
     @classmethod
     def of(cls, verdict: Verdict, **more: Any) -> "Group":
@@ -185,19 +187,14 @@ class Report:
     def world_size(self) -> int:
         return sum(stage.world_size for stage in self.stages)
 
-    @property
-    def redos(self) -> list[str]:
-        """Return the values of `--redo` that repair the wrong output."""
-        return list(dict.fromkeys(alert.redo for alert in self.alerts if alert.certain and alert.redo))
-
-    def with_alerts(self, alerts: Iterable[Alert], *, strict: bool = False) -> "Report":
-        """Add alerts. A certain one, or with `strict` any, keeps the run from being complete."""
+    def with_alerts(self, alerts: Iterable[Alert]) -> "Report":
+        """Add alerts. A certain one keeps the run from being complete."""
         unique: dict[tuple[str, str], Alert] = {}
         for alert in (*self.alerts, *alerts):
             # Stages that share a pin would each tell of the same late file.
             unique.setdefault((alert.text, "" if alert.kind is AlertKind.INPUT_LATE else alert.logging_dir), alert)
         every = tuple(sorted(unique.values(), key=lambda alert: not alert.certain))
-        fails = self.ok and any(alert.certain or strict for alert in every)
+        fails = self.ok and any(alert.certain for alert in every)
         return replace(self, alerts=every, outcome=Outcome.INCOMPLETE if fails else self.outcome)
 
     def to_dict(self) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def _stage(stage: StageReport, report: Report) -> Iterator[str]:
         yield f"#### {_text(phrasing.group_title(group))}"
         yield _text(f"{group.reason} {phrasing.outlook(group)}")
         yield _code(group.excerpt)
-        yield from map(_text, phrasing.inputs_and_replay(group))
+        yield from map(_text, phrasing.inputs_and_commands(group))
         if group.solution:
             yield f"**For {phrasing.owner(group)}:** {_text(group.solution)}"
         yield from map(_code, filter(None, [group.spec_entry]))

@@ -6,7 +6,7 @@ from rankmedic.model.alerts import AlertKind
 from rankmedic.model.kinds import ExitType, Reaction
 from rankmedic.model.report import Group, Outcome, RankState, Recovery, Report, StageReport
 from rankmedic.text.ranges import name_ranks
-from rankmedic.text.words import change, count, duration, some
+from rankmedic.text.words import change, count, duration, shared_folder, some
 
 STATES = {
     RankState.RUNNING: "Still running",
@@ -94,8 +94,9 @@ def headline(report: Report) -> str:
 
 def alert_lines(report: Report) -> Iterator[tuple[str, str]]:
     """Yield each alert with a title, which names the stage where there are several."""
+    shared = shared_folder([stage.logging_dir for stage in report.stages])
     for alert in report.alerts:
-        where = f" in {alert.logging_dir.rpartition('/')[2]}" if len(report.stages) > 1 else ""
+        where = f" in {alert.logging_dir.removeprefix(f'{shared}/')}" if len(report.stages) > 1 else ""
         yield f"{'Wrong output' if alert.certain else 'Alert'}{where}", alert.text
 
 
@@ -137,10 +138,12 @@ def failed_inputs(group: Group, limit: int = 5) -> Iterator[str]:
         yield f"Inputs: {', '.join(group.input_files[: 2 * limit])}{'' if is_all else ' and more'}"
 
 
-def inputs_and_replay(group: Group, limit: int = 5) -> Iterator[str]:
+def inputs_and_commands(group: Group, limit: int = 5) -> Iterator[str]:
     yield from failed_inputs(group, limit)
     if group.replay:
         yield f"To replay it: {group.replay}"
+    if group.leave_out:
+        yield f"To finish without {'it' if len(group.ranks) == 1 else 'them'}: {group.leave_out}"
 
 
 def group_title(group: Group, limit: int | None = 20) -> str:

@@ -14,9 +14,10 @@ MAX_FOLDERS = 20_000
 _STAGE_PARTS = {"completions", "rankmedic"}
 
 
-def find_stages(folder: Folder) -> list[Folder]:
+def find_stages(folder: Folder, *, nested: bool = False) -> list[Folder]:
+    """A logging folder stands for itself alone, unless `nested` asks for those inside it too."""
     info = folder.info(EXECUTOR)
-    if info and info["type"] != "directory":
+    if info and info["type"] != "directory" and not nested:
         return [folder]
     if folder.entries():
         found = _under([folder])
@@ -34,6 +35,14 @@ def find_stages(folder: Folder) -> list[Folder]:
     return sorted(found, key=lambda stage: stage.root)
 
 
+def stages_just_below(stage: Folder) -> list[Folder]:
+    """Look briefly for logging folders inside this one. It may also hold a large output, which is not searched."""
+    try:
+        return [each for each in _under([stage], depth=2, most=100) if each.root != stage.root]
+    except StorageError:
+        return []
+
+
 def _matches(folder: Folder) -> list[Folder]:
     try:
         paths = folder.fs.glob(folder.root, detail=True)
@@ -47,9 +56,9 @@ def _matches(folder: Folder) -> list[Folder]:
     return [replace(folder, root=root) for root in roots]
 
 
-def _under(level: list[Folder]) -> list[Folder]:
+def _under(level: list[Folder], depth: int = MAX_DEPTH, most: int = MAX_FOLDERS) -> list[Folder]:
     found, seen = [], {folder.root for folder in level}
-    for _ in range(MAX_DEPTH + 1):
+    for _ in range(depth + 1):
         below = []
         for folder, entries in zip(level, concurrently(Folder.entries, level, width=16), strict=True):
             names = {info["name"].rstrip("/").rpartition("/")[2]: info for info in entries}
@@ -61,6 +70,6 @@ def _under(level: list[Folder]) -> list[Folder]:
             below += [folder.child(n) for n, i in names.items() if i["type"] == "directory" and n not in own]
         level = [folder for folder in below if folder.root not in seen]
         seen.update(folder.root for folder in level)
-        if len(seen) > MAX_FOLDERS:
-            raise StorageError(f"more than {MAX_FOLDERS:,} folders to search; name a deeper folder or a glob")
+        if len(seen) > most:
+            raise StorageError(f"more than {most:,} folders to search; name a deeper folder or a glob")
     return found

@@ -12,7 +12,6 @@ from rankmedic.supervision import set_aside
 from rankmedic.supervision.graph import StageGraph
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
-from rankmedic.text.words import some
 
 
 def merge_stats(stage: Stage) -> None:
@@ -36,8 +35,6 @@ def settle_and_audit(stage: Stage, graph: StageGraph, settings: Settings) -> Fin
     graph.settle(stage, snapshot)
     if stage.journal is None:
         return findings
-    if dropped := sorted(stage.ledger.dropped):
-        stage.warn(f"Left out with --drop-input: {some(dropped)}.")
     stage.receipts.bundle(stage.folder)
     if stage.took_part:
         night = replace(

@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
+from rankmedic.audit.inputs import stamps_now
 from rankmedic.errors import RankmedicError
 from rankmedic.journal.pins import pin_keys, read_pin
-from rankmedic.model.events import InputDropped
+from rankmedic.model.events import InputDropped, InputRestored
+from rankmedic.model.pins import Pin
+from rankmedic.storage.files import stamps_differ
 from rankmedic.supervision.graph import Snapshot, StageGraph
 from rankmedic.supervision.pinning import Pinner
 from rankmedic.supervision.stage import Stage
@@ -17,7 +20,8 @@ from rankmedic.text.words import some
 @dataclass(frozen=True, slots=True)
 class _File:
     stage: Stage
-    pin: str
+    pin_key: str
+    pin: Pin
     position: int
     name: str
     url: str
@@ -40,14 +44,31 @@ def resolve_drops(
         if len(urls := dict.fromkeys(file.url for file in found)) > 1:
             raise RankmedicError(f"--drop-input {name} could mean {some(urls)}; give it in full")
         key = digest(found[0].url)
-        for file in () if any(key in stage.ledger.dropped_keys for stage in graph) else found:
+        for file in () if any(key in stage.ledger.drops for stage in graph) else found:
             if ranks := _completed_readers(file, snapshot) - redone.get(file.stage, set()):
                 where = f" of {file.stage.folder.url}" if len(graph.stages) > 1 else ""
                 raise RankmedicError(
                     f"cannot drop {name}: its rank, {min(ranks)}{where}, is complete, and its output stays. "
                     "Add --redo all to run the pipeline again without it."
                 )
-        yield name, found[0].stage, InputDropped(url=redact(found[0].url), key=key)
+        stamp = _stamp_now(found[0], snapshot)
+        yield name, found[0].stage, InputDropped(url=redact(found[0].url), key=key, stamp=stamp)
+
+
+def restorations(stage: Stage, snapshot: Snapshot) -> Iterator[InputRestored]:
+    """Yield the dropped files that someone has put back or replaced, for a run that starts over."""
+    drops = stage.ledger.drops
+    for source in (each for each in stage.workload.inputs() if drops and each.is_ready):
+        pin = source.list_now()
+        for name, now in (pin.files if pin.opaque else stamps_now(pin, source.url, snapshot.lookup)).items():
+            drop = drops.get(key := digest(f"{source.url}/{name}"))
+            if drop and (not drop.stamp or stamps_differ(drop.stamp, now)):
+                yield InputRestored(url=drop.url, key=key)
+
+
+def _stamp_now(file: _File, snapshot: Snapshot) -> str:
+    folder = file.url.removesuffix(f"/{file.name}")
+    return stamps_now(file.pin, folder, snapshot.lookup).get(file.name, "")
 
 
 def _pinned_files(stage: Stage, snapshot: Snapshot) -> Iterator[_File]:
@@ -56,10 +77,10 @@ def _pinned_files(stage: Stage, snapshot: Snapshot) -> Iterator[_File]:
         pins |= Pinner(stage, snapshot).choose()
     for key, pin in pins.items():
         folder = snapshot.lookup.real_url(pin.sealed_folder or pin.folder)
-        yield from (_File(stage, key, position, name, f"{folder}/{name}") for position, name in enumerate(pin.order))
+        yield from (_File(stage, key, pin, place, name, f"{folder}/{name}") for place, name in enumerate(pin.order))
 
 
 def _completed_readers(file: _File, snapshot: Snapshot) -> set[int]:
     records, owner = snapshot[file.stage], file.position % file.stage.world_size
-    ranks = {rank for rank, reading in records.readings.get(file.pin, {}).items() if file.name in reading.files}
+    ranks = {rank for rank, reading in records.readings.get(file.pin_key, {}).items() if file.name in reading.files}
     return ranks | ({owner} if owner in records.completed and owner not in records.checked else set())

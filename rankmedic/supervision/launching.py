@@ -47,7 +47,7 @@ def launch(run: Run, stage: Stage) -> StageLoop | None:
     series = f"{re.sub(r'[0-9]+', '#', run.name)} {run.graph.number(stage)}"
     ancestors = versions_of_ancestors(run.graph.snapshot()[stage])
     stage.record(Configured(setup=stage.setup, series=redact(series), ancestors=ancestors))
-    dropped = frozenset(key for each in run.graph for key in each.ledger.dropped_keys)
+    dropped = frozenset(key for each in run.graph for key in each.ledger.drops)
     stage.items_of = stage.workload.shares(partial(read_pin, stage.folder), dropped)
     callbacks = partial(run.on_event, stage), partial(run.keep_going, stage)
     skips = RunSkips(run.graph, stage, run.settings.policy.skip_bad_documents)

@@ -4,10 +4,10 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from rankmedic.errors import RankmedicError
-from rankmedic.model.events import InputDropped
+from rankmedic.model.events import InputDropped, InputRestored
 from rankmedic.model.ranks import RankSet
 from rankmedic.supervision.choices import no_such_stage
-from rankmedic.supervision.drops import resolve_drops
+from rankmedic.supervision.drops import resolve_drops, restorations
 from rankmedic.supervision.graph import StageGraph
 from rankmedic.supervision.redo import Reopening, refuse_other_folders, requested, starts_over
 from rankmedic.supervision.settings import Settings
@@ -17,7 +17,8 @@ from rankmedic.supervision.stage import Stage
 @dataclass(frozen=True)
 class Opening:
     reopenings: list[Reopening]
-    drops: list[tuple[Stage, InputDropped]]
+    drops: list[tuple[Stage, InputDropped | InputRestored]]
+    """Changes to the files that are left out, in the order in which they are recorded."""
 
     def ranks_of(self, stage: Stage) -> Set[int]:
         return RankSet(rank for each in self.reopenings if each.stage is stage for rank in each.ranks)
@@ -32,13 +33,18 @@ class Repairs:
     def opening_for(self, arriving: Sequence[Stage]) -> Opening:
         """Write nothing, so that a refusal leaves the folders as they were."""
         graph, snapshot, asked = self._graph, self._graph.snapshot(), list[Reopening]()
+        restored: list[tuple[Stage, InputDropped | InputRestored]] = []
         for redo in list(self._redos):
             found = requested(redo, graph, arriving, snapshot)
             asked += found or ()
+            if not (redo.stage or redo.ranks):
+                restored += (
+                    (each.stage, event) for each in found or () for event in restorations(each.stage, snapshot)
+                )
             if found is not None and (redo.stage or redo.ranks):
                 self._redos.remove(redo)
         anew = [s for s in arriving if starts_over(s) and not any(e.stage is s and e.is_whole for e in asked)]
-        opening = Opening([*asked, *(Reopening(stage, RankSet(range(stage.world_size))) for stage in anew)], [])
+        opening = Opening([*asked, *(Reopening(stage, RankSet(range(stage.world_size))) for stage in anew)], restored)
         redone = {stage: opening.ranks_of(stage) for stage in arriving}
         # A script's later code takes the output for that of the folders which it has just named.
         if graph.is_scripted or any(s.to_do or redone[s] or s.workload.refuses_other_folders for s in arriving):

@@ -63,10 +63,8 @@ class Pinner:
         ledger = self._stage.ledger
         for each in self._inputs:
             prefix = f"{redact(each.url)}/"
-            for url in sorted(
-                url for url in ledger.dropped if url.startswith(prefix) and digest(url) in ledger.dropped_keys
-            ):
-                if (key := digest(f"{each.url}/{url.removeprefix(prefix)}")) not in ledger.dropped_keys:
+            for url in sorted(url for url in ledger.dropped if url.startswith(prefix) and digest(url) in ledger.drops):
+                if (key := digest(f"{each.url}/{url.removeprefix(prefix)}")) not in ledger.drops:
                     yield InputDropped(url=url, key=key)
 
     def _list(self, source: Input) -> Pin:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rankmedic.audit.inputs import dropped_warnings
 from rankmedic.audit.staleness import rewritten_ancestor
 from rankmedic.diagnosis.state import Phase, phase_of
 from rankmedic.supervision.pinning import Pinner
@@ -9,7 +10,6 @@ from rankmedic.supervision.run import Run
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.redact import redact
 from rankmedic.text.sealing import digest
-from rankmedic.text.words import some
 
 MAX_COMMANDS = 10_000
 _CANNOT_SEE_FURTHER = (
@@ -43,8 +43,9 @@ class Preview:
 def preview(run: Run) -> Preview:
     run.survey()
     opening, snapshot = run.opening_for(run.graph.stages), run.graph.snapshot()
-    drops = [drop for _, drop in opening.drops]
-    dropped = {key for stage in run.graph for key in stage.ledger.dropped_keys} | {str(drop.key) for drop in drops}
+    for stage, change in opening.drops:
+        stage.ledger.apply(run.id, "", change)  # in memory only
+    dropped = {key for stage in run.graph for key in stage.ledger.drops}
     previews: dict[Stage, StagePreview] = {}
     for stage in run.graph:
         records, redone = snapshot[stage], opening.ranks_of(stage)
@@ -63,8 +64,7 @@ def preview(run: Run) -> Preview:
             items_of = stage.workload.shares(pins.get, dropped) if ranks else stage.items_of
             commands += (line for r in ranks[:MAX_COMMANDS] for line in stage.workload.commands(r, items_of(r)))
             warnings += (alert.text for alert in snapshot.audit.check(records, stage.setup).alerts)
-        if own := sorted(stage.ledger.dropped | {drop.url for other, drop in opening.drops if other is stage}):
-            warnings.append(f"Left out with --drop-input: {some(own)}.")
+        warnings += dropped_warnings(stage.ledger)
         previews[stage] = StagePreview(
             logging_dir=redact(stage.folder.url),
             executor=stage.workload.kind,

@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-import shlex
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,11 +9,12 @@ from types import TracebackType
 from typing import Self
 
 from rankmedic.audit.check import Findings
+from rankmedic.diagnosis.commands import failed_on_doubt, with_command, with_group_commands
 from rankmedic.diagnosis.view import StageView
 from rankmedic.errors import LeaseError, RankmedicError, StorageError
 from rankmedic.model.alerts import AlertKind
 from rankmedic.model.events import Alerted, Closed, Event
-from rankmedic.model.report import Group, Outcome, Report, StageReport
+from rankmedic.model.report import Outcome, Report
 from rankmedic.outputs.archive import page_name, store_report
 from rankmedic.storage.layout import read_markers
 from rankmedic.supervision import closing
@@ -168,7 +168,11 @@ class Run:
 
     def report(self, *, live: bool = False) -> Report:
         views = self.views(live=live)
-        stages = tuple(self._with_replay(view.report, number) for number, view in enumerate(views, 1))
+        commands = self.settings.command, self.settings.replay_command
+        stages = tuple(
+            with_group_commands(view.report, *commands, number if len(views) > 1 else None)
+            for number, view in enumerate(views, 1)
+        )
         # Markers alone do not make a night complete. A stop before the audit leaves it for the next invocation.
         done = all(stage.is_done for stage in stages) and len(self.findings) == len(stages)
         end = self.graph.script_end
@@ -190,8 +194,8 @@ class Run:
         ).with_alerts(alert for findings in self.findings.values() for alert in findings.alerts)
         if self.settings.history:
             report = self.settings.history.annotate(report, views)
-        command = self._command_with(*(f"--redo {shlex.quote(redo)}" for redo in report.redos))
-        return replace(report, command=command).with_alerts((), strict=self.settings.strict)
+        report = with_command(report, self.settings.command)
+        return failed_on_doubt(report) if self.settings.strict else report
 
     def conclude(self) -> Report:
         """Audit the stages that no child has had audited, and return the report, of which the journal keeps a copy."""
@@ -202,7 +206,8 @@ class Run:
                 self.audit(stage)
         except RankmedicError as error:
             self.fail(error)
-        if not (self.resumed or self.stop.reason or any(stage.took_part or stage.to_do for stage in self.graph)):
+        is_idle = not (self.resumed or self.stop.reason or any(stage.took_part or stage.to_do for stage in self.graph))
+        if is_idle and not any(findings.is_wrong for findings in self.findings.values()):
             self.home.warn("Nothing ran: this logging_dir was already complete. Each night needs one of its own.")
         report, folder = self.report(), self.home.folder
         kept = replace(report, page=redact(f"{folder.url}/{page_name(self.id)}"))
@@ -219,23 +224,10 @@ class Run:
     def belongs_to(self, flow_run: str, link: str | None) -> None:
         self.home.flow_run, self.link = flow_run, link
 
-    def _command_with(self, *options: str) -> str | None:
-        words = [self.settings.command, *options, self.settings.command_tail]
-        return self.settings.command and " ".join(filter(None, words))
-
-    def _with_replay(self, stage: StageReport, number: int) -> StageReport:
-        def command(group: Group) -> str | None:
-            if not (self.settings.replay_command and group.culprits and group.culprits[0].file):
-                return None
-            rank = f"{number}:" * (len(self.graph.stages) > 1) + str(group.culprits[0].rank)
-            return f"{self.settings.replay_command} --rank {rank} {self.settings.command_tail}".rstrip()
-
-        return replace(stage, groups=tuple(replace(group, replay=command(group)) for group in stage.groups))
-
     def _prepare(self, plan: Plan, stages: Sequence[Stage]) -> None:
         self._selection.apply(plan, self.graph, stages)
         for stage in stages:
-            stage.command = self._command_with()
+            stage.command, stage.replay_command = self.settings.command, self.settings.replay_command
         self.executions |= {stage: Execution(stage, self.settings) for stage in stages}
 
     def _open(self, stages: Sequence[Stage]) -> None:

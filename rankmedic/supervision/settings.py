@@ -6,6 +6,7 @@ from typing import Protocol
 
 from rankmedic.diagnosis.view import StageView
 from rankmedic.engines.base import EngineMaker
+from rankmedic.errors import RankmedicError
 from rankmedic.journal.ledger import Ledger
 from rankmedic.model.engines import EngineConfig
 from rankmedic.model.pins import Pin
@@ -32,6 +33,11 @@ class RankChoice:
     ranks: frozenset[int] | None
     """None is all."""
 
+    def only_rank(self) -> int:
+        if not self.ranks or len(self.ranks) > 1:
+            raise RankmedicError(f"name one rank, as in 7 or 2:7, and not {self.text}")
+        return min(self.ranks)
+
     def names(self, number: int, url: str) -> bool:
         """Say whether it names the stage with this number and logging folder."""
         name = (self.stage or "").strip("/")
@@ -55,5 +61,4 @@ class Settings:
     command: str | None = None
     """The command that resumes the run."""
     replay_command: str | None = None
-    command_tail: str = ""
-    """What must follow all options in that command."""
+    """Without its `--rank`."""

@@ -50,6 +50,7 @@ class Stage:
         self.run = ""
         self.flow_run: str | None = None
         self.command: str | None = None
+        self.replay_command: str | None = None
 
     @property
     def is_complete(self) -> bool:
@@ -132,6 +133,7 @@ class Stage:
                     queues=self.queues,
                     flow_run=self.flow_run,
                     command=self.command,
+                    replay_command=self.replay_command,
                 )
             )
         return self.journal

@@ -1,6 +1,7 @@
 """Numbers in sentences."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 
 from rankmedic.model.events import Resources
 
@@ -36,3 +37,8 @@ def describe_resources(given: Resources) -> str:
 def change(value: float, usual: float) -> str:
     """Return the relative change, as in `-50%`."""
     return f"{value / usual - 1:+.0%}".replace("-0%", "+0%")
+
+
+def shared_folder(urls: Sequence[str]) -> str:
+    """Return the deepest folder that holds all of these."""
+    return os.path.commonprefix(urls).rpartition("/")[0]  # noqa: RUF071 - they are URLs

@@ -29,7 +29,8 @@ def test_fields(word, filled):
     ("command", "options", "words"),
     [
         ("no-such-program", {"tasks": 1}, "not on the PATH"),
-        ("cat {inptu}", {"inputs": "in/*"}, "{inptu} is no field"),
+        (["cat {input} > copy"], {"inputs": "in/*"}, "No shell is used"),
+        ("cat {inptu}", {"inputs": "in/*"}, "{inptu} is not a field"),
         ("cat {input}", {"tasks": 2}, "needs --inputs"),
         ("cat {input}", {"inputs": "none/*"}, "there is no input"),
         ("cp {input} {output}", {"inputs": "in/*"}, "need --output"),

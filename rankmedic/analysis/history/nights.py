@@ -1,7 +1,7 @@
 """Lists the nights under a folder, each with the report that its last run left."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -23,10 +23,25 @@ class LastRun:
     logging_dir: str
     report: Report | None
     """None if the run has not ended, or its supervisor died."""
+    earlier: Mapping[str, Report]
+    """The reports of the night's earlier runs, which it resumed or repaired."""
+
+    @property
+    def first_run(self) -> str:
+        return min([self.run, *self.earlier])
 
     @property
     def began(self) -> float:
-        return datetime.strptime(self.run[:15], "%Y%m%dT%H%M%S").replace(tzinfo=UTC).timestamp()
+        return datetime.strptime(self.first_run[:15], "%Y%m%dT%H%M%S").replace(tzinfo=UTC).timestamp()
+
+    @property
+    def reports(self) -> list[Report]:
+        return [*self.earlier.values(), *filter(None, [self.report])]
+
+    @property
+    def seconds(self) -> float | None:
+        """The time of all the night's runs together."""
+        return round(sum(each.seconds or 0 for each in self.reports), 1) if self.reports else None
 
     @property
     def page(self) -> str | None:
@@ -40,16 +55,21 @@ def last_runs(stages: Iterable[Folder]) -> list[LastRun]:
         if each.report or each.run not in found:
             found[each.run] = each
     reported_in = {s.logging_dir: run for run, each in sorted(found.items()) if each.report for s in each.report.stages}
-    return [each for run, each in sorted(found.items()) if each.report or reported_in.get(each.logging_dir, "") < run]
+    nights = (each for run, each in found.items() if each.report or reported_in.get(each.logging_dir, "") < run)
+    return sorted(nights, key=lambda each: each.first_run)
 
 
 def _last_run(folder: Folder) -> LastRun | None:
     files = folder.files(REPORTS).items()
     reports = {stem: at for name, at in files if _RUN.fullmatch(stem := name.removesuffix(".json"))}
     run = max(reports, key=lambda each: (reports[each], each), default=None)
+    stored = {each: report for each in reports if (report := load_if_whole(folder, f"{REPORTS}/{each}.json", Report))}
+    is_open = False
     if run is None or max(folder.files(EVENTS_FOLDER).values(), default=0) > reports[run] + CLOSING_SECONDS:
         runs = read_ledger(folder).runs
         run = next(filter(_RUN.fullmatch, reversed(runs)), run)
-        if run in runs and not runs[run].closed:
-            return LastRun(run, redact(folder.url), None)
-    return LastRun(run, redact(folder.url), load_if_whole(folder, f"{REPORTS}/{run}.json", Report)) if run else None
+        is_open = run in runs and not runs[run].closed
+    if run is None:
+        return None
+    last = stored.pop(run, None)
+    return LastRun(run, redact(folder.url), None if is_open else last, stored)

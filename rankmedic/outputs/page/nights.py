@@ -19,6 +19,9 @@ class Row:
     name: str
     report: Report | None
     link: str | None
+    seconds: float | None
+    reports: Sequence[Report]
+    """Those of all the night's runs."""
 
     @property
     def verdict(self) -> tuple[Tone, str]:
@@ -33,12 +36,11 @@ class Row:
     @property
     def failures(self) -> Counter[str]:
         """Count the ranks that failed by cause, with those that recovered."""
-        found = Counter[str]()
-        for stage in self.report.stages if self.report else ():
+        found: set[tuple[str, str, int]] = set()
+        for stage in (stage for report in self.reports for stage in report.stages):
             causes: list[Group | Recovery] = [*stage.groups, *stage.recoveries]
-            for each in causes:
-                found[each.phrase] += len(each.ranks)
-        return found
+            found |= {(each.phrase, stage.logging_dir, rank) for each in causes for rank in each.ranks}
+        return Counter(sorted(phrase for phrase, _, _ in found))
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +75,7 @@ def render(name: str, rows: Sequence[Row]) -> str:
 
     plots = [
         _plot("Documents", rows, lambda row: {"": row.documents or 0}, "{:,.0f}".format),
-        _plot("Duration", rows, lambda row: {"": (row.report and row.report.seconds) or 0}, duration),
+        _plot("Duration", rows, lambda row: {"": row.seconds or 0}, duration),
         _plot("Ranks that failed, with those that recovered", rows, by_cause, "{:,.0f}".format, styles),
     ]
     return fill("nights.html.j2", name=name, rows=rows, plots=[plot for plot in plots if plot.bars])

@@ -137,7 +137,7 @@ def _first_line(report: Report, mention: Sequence[str], remark: Remark | None) -
 
 def _cause(group: Group, stage: StageReport | None) -> Block:
     where = f"\nIn {_cut(stage.logging_dir, 150)}" if stage else ""
-    inputs = "".join(f"\n{_cut(text, 300)}" for text in phrasing.inputs_and_replay(group, 3))
+    inputs = "".join(f"\n{_cut(text, 600)}" for text in phrasing.inputs_and_commands(group, 3))
     lines = [_cut(line, 220) for line in group.excerpt.split("\n")]
     while len(lines) > 12 or len("\n".join(lines)) > 1200:
         lines[len(lines) // 2 - 1 : len(lines) // 2 + 1] = ["…"]
@@ -185,7 +185,7 @@ def _tail(report: Report) -> Iterator[Block]:
     if report.link and len(report.link) < 300:
         yield _rich(_section({"type": "link", "url": report.link, "text": "Open the flow run"}))
     if report.command and not report.ok:
-        yield _rich(_section(_text("To resume", bold=True)), _preformatted(_cut(report.command, 500)))
+        yield _rich(_section(_text("To resume", bold=True)), _preformatted(_cut(report.command, 1500)))
 
 
 def _rich(*elements: Block) -> Block:

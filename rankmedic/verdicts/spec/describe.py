@@ -13,7 +13,8 @@ _INTRODUCTION = """\
 <!-- Generated from rankmedic/verdicts/spec/builtin.yaml by `make docs`. -->
 
 The entries of the built-in spec, in order of precedence. `rankmedic spec PHRASE` also prints an entry's patterns.
-[The exit spec](spec.md) explains the fields, and how to add entries of your own.
+[The exit spec](spec.md) explains the fields, and how to add entries of your own. A NEVER_RETRY entry that needs
+memory or time is never retried as it was, but [it is retried with more](recovery.md#what-each-cause-gets).
 """
 
 

@@ -1,5 +1,6 @@
 """Refuses a command that cannot do what its user means, before anything runs."""
 
+import shutil
 from collections.abc import Callable, Sequence
 
 from rankmedic.errors import PipelineError
@@ -29,12 +30,20 @@ def check_definition(given: CommandDefinition, words: Sequence[str]) -> None:
     _check_fields(given, words, has_inputs=bool(sources))
 
 
+def check_program(word: str) -> None:
+    """A program whose name holds a field cannot be looked for yet."""
+    is_line = " " in word and not shutil.which(word) and shutil.which(word.partition(" ")[0])
+    if is_line or not (fields_in([word]) or shutil.which(word)):
+        hint = " No shell is used: give each word by itself, or name a shell with sh -c '...'" * (" " in word)
+        raise PipelineError(f"the program {word} is not on the PATH, or is not executable.{hint}")
+
+
 def _check_fields(given: CommandDefinition, words: Sequence[str], *, has_inputs: bool) -> None:
     in_command, in_output = fields_in(words), fields_in([str(given.output or "")])
     used, has_output = in_command | in_output, given.output is not None
-    unknown = min(used - FIELDS, default="")
+    unknown, known = min(used - FIELDS, default=""), ", ".join(sorted(FIELDS))
     problems = {
-        f"{{{unknown}}} is no field. They are {', '.join(sorted(FIELDS))}, and {{{{ is a brace": unknown,
+        f"{{{unknown}}} is not a field. For a plain brace, write {{{{. The fields are {known}": unknown,
         "a field of the input needs --inputs or --inputs-from": not has_inputs and used & (OF_INPUT | {"inputs"}),
         "--batch and --fetch need --inputs or --inputs-from": not has_inputs and (given.fetch or given.batch > 1),
         "{inputs} must be a word of its own": fields_in(word for word in words if word != "{inputs}") & {"inputs"},

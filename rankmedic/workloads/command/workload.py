@@ -4,7 +4,6 @@ import json
 import math
 import os
 import shlex
-import shutil
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Self
@@ -24,10 +23,10 @@ from rankmedic.text.sealing import digest, seal, shown
 from rankmedic.text.secrets import remember_secrets, secrets_among
 from rankmedic.text.words import count, some
 from rankmedic.workloads.base import Input, Workload
-from rankmedic.workloads.command.checks import check_definition, check_outputs
+from rankmedic.workloads.command.checks import check_definition, check_outputs, check_program
 from rankmedic.workloads.command.definition import CommandDefinition
 from rankmedic.workloads.command.engines import config_of
-from rankmedic.workloads.command.fields import fields_in, fill_command, fixed_folder
+from rankmedic.workloads.command.fields import fill_command, fixed_folder
 from rankmedic.workloads.command.inputs import GlobInputs, Inputs, ListedInputs, read_list
 from rankmedic.workloads.command.payload import PackedCommand
 from rankmedic.workloads.command.sbatch import Array, read_array
@@ -52,9 +51,8 @@ class CommandWorkload(Workload):
         check_definition(given, words)
         folder, array = Folder.open(str(given.logging_dir)), read_array(str(given.sbatch)) if given.sbatch else None
         config = config_of(given, array, folder)
-        if not (array or given.setup or fields_in(words[:1]) or shutil.which(words[0])):
-            hint = " Give each word by itself, or name a shell: sh -c '...'" * (" " in words[0])
-            raise PipelineError(f"the program {words[0]} is not on the PATH, or is not executable.{hint}")
+        if not (array or given.setup):
+            check_program(words[0])
         check_reachable(folder)
         source, before = _source_of(given, array), _earlier_launch(folder)
         warnings = _keep_pinned_list(source, folder, before) if isinstance(source, ListedInputs) else ()
