@@ -3,26 +3,29 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import chain
 
 from rankmedic.audit.documents import (
     check_counts,
+    check_doubts,
     check_losses,
     check_positions,
     check_skips,
     total_documents,
     total_files,
 )
-from rankmedic.audit.inputs import InputCheck, dropped_warnings, stamps_now
+from rankmedic.audit.inputs import InputCheck, check_own_listings, dropped_warnings, stamps_now
 from rankmedic.audit.leftovers import Fate, Leftover
 from rankmedic.audit.outputs import absent_keys, check_outputs, check_sharing, checkable
 from rankmedic.audit.records import StageRecords
 from rankmedic.audit.retries import Remains, check_appends, check_remains
 from rankmedic.audit.setups import check_setups
-from rankmedic.audit.staleness import has_changed, rewritten_ancestor
+from rankmedic.audit.staleness import rewritten_ancestor
+from rankmedic.audit.successors import InputUse, Successors
 from rankmedic.errors import StorageError
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.events import Setup
-from rankmedic.model.receipts import Documents, Written
+from rankmedic.model.receipts import Documents
 from rankmedic.model.report import StageReport
 from rankmedic.storage.lookup import FileLookup, Listed
 from rankmedic.text.sealing import digest
@@ -59,7 +62,7 @@ class Findings:
 class Audit:
     def __init__(self, stages: Sequence[StageRecords], lookup: FileLookup) -> None:
         self._stages, self._lookup = stages, lookup
-        self._files_read = cache(self._keys_read)
+        self._uses = cache(self._input_use)
 
     def check(self, stage: StageRecords, setup: Setup | None = None) -> Findings:
         """Audit a stage. `setup` is that of the pipeline as it is now, where the caller has it."""
@@ -86,13 +89,15 @@ class Audit:
         stale = list(self._check_staleness(stage))
         alerts = (
             *stale,
-            *check_outputs(stage, listed, partial(self._is_excused, stage)),
+            *check_outputs(stage, listed, Successors(stage, self._stages, self._lookup, self._uses)),
             *check_sharing(stage),
             *check_remains(stage, self._fates(stage, remains, listed)),
             *check_appends(stage),
             *check_losses(stage),
+            *check_doubts(stage),
             *check_skips(stage),
             *(() if stale else (*check_positions(stage), *self._check_inputs(stage))),
+            *check_own_listings(stage),
             *check_counts(stage, total),
             *check_setups(stage, setup),
             *_check_journal(stage),
@@ -115,6 +120,12 @@ class Audit:
             if url := self._lookup.real_url(pin.sealed_folder or pin.folder):
                 yield InputCheck(stage, key, url, dropped)
 
+    def _input_use(self, stage: StageRecords) -> InputUse:
+        checks = list(self._inputs(stage))
+        read = {digest(f"{c.url}/{name}") for c in checks for reading in c.readings.values() for name in reading.files}
+        fixed = [] if stage.ledger.must_pin_anew else [f"{check.url}/" for check in checks if not check.is_fetched]
+        return InputUse(tuple(fixed), self.pinned_keys(stage), read)
+
     def _check_inputs(self, stage: StageRecords) -> Iterator[Alert]:
         for check in self._inputs(stage):
             yield from check.coverage()
@@ -127,34 +138,16 @@ class Audit:
                 yield from check.changes(now, partial(self._writer_of, stage))
 
     def _writer_of(self, reader: StageRecords, url: str) -> StageRecords | None:
-        """Return the stage whose output or logging folder holds this file."""
-        key = digest(url)
+        """Return the stage whose output or logging folder holds this file. A later stage may use a folder again."""
+        key, folder = digest(url), url.rpartition("/")[0]
+        later = [each for each in self._stages if reader in each.ancestors and each.ledger.configured]
+        reusing = (each for each in later if any(each.shares_output(other, folder) for other in reader.ancestors))
         holders = (
-            each for each in (reader, *self._stages) if url.startswith(f"{each.folder.url}/") or key in each.outputs
+            each
+            for each in (reader, *later, *self._stages)
+            if url.startswith(f"{each.folder.url}/") or key in each.outputs
         )
-        return next(holders, None)
-
-    def _is_excused(self, stage: StageRecords, written: Written) -> bool:
-        """Say whether another stage has replaced the file, or every stage that needs it is done with it."""
-        key, url = written.file.key, self._lookup.real_url(written.file.folder) or ""
-        others = [other for other in self._stages if other is not stage and other not in stage.ancestors]
-        if any(later.at > written.at for other in others for _, later in other.outputs.get(key, ())):
-            return True
-
-        def is_done_with_it(reader: StageRecords) -> bool:
-            if any(not each.is_complete or has_changed(reader, each) for each in reader.ancestors):
-                return False  # it is going to run again
-            return reader.is_complete or key in self._files_read(reader)
-
-        readers = [other for other in others if other.reads_from(url) or key in other.removed]
-        if planned := [reader for reader in readers if stage in reader.ancestors]:
-            return all(map(is_done_with_it, planned))
-        # Without `depends`, only a receipt shows that a stage read the folder after the file was written.
-        return any(reader.is_complete and key in self._files_read(reader) | reader.removed for reader in readers)
-
-    def _keys_read(self, stage: StageRecords) -> set[str]:
-        checks = self._inputs(stage)
-        return {digest(f"{c.url}/{name}") for c in checks for reading in c.readings.values() for name in reading.files}
+        return next(chain(reusing, holders), None)
 
 
 def _check_journal(stage: StageRecords) -> Iterator[Alert]:

@@ -48,6 +48,14 @@ def check_losses(stage: StageRecords) -> Iterator[Alert]:
         yield stage.alert(AlertKind.INPUT_SKIPPED, text, skipped, redo=True)
 
 
+def check_doubts(stage: StageRecords) -> Iterator[Alert]:
+    doubts: dict[str, list[int]] = defaultdict(list)
+    for rank, receipt in stage.remarkable.items():
+        for sentence in receipt.doubts:
+            doubts[sentence].append(rank)
+    yield from (stage.alert(AlertKind.SIDE_EFFECT_LOST, text, ranks) for text, ranks in list(doubts.items())[:5])
+
+
 def check_skips(stage: StageRecords) -> Iterator[Alert]:
     """Count the documents that the completed ranks left out, by their receipts, and name them from the journal."""
     skips = skips_in(stage.ledger, stage.completed, ())
@@ -56,6 +64,12 @@ def check_skips(stage: StageRecords) -> Iterator[Alert]:
         text = f"{count(number, 'document')} left out with --skip-bad-documents: {'; '.join(named[:3])}"
         more = f"; and {len(named) - 3:,} more, which --json lists" if len(named) > 3 else ""
         yield stage.alert(AlertKind.DOCUMENTS_SKIPPED, f"{text}{more}.", skips)
+    # A stage follows the skips of earlier ones, and these may have run again without them since.
+    left_out = {rank: receipt.left_out for rank, receipt in stage.remarkable.items() if receipt.left_out}
+    others = (r.left_out for other in stage.run_stages if other is not stage for r in other.remarkable.values())
+    if not named and left_out and sum(left_out.values()) > sum(others):
+        text = f"The output of {name_ranks(left_out)} lacks documents that an earlier stage once skipped."
+        yield stage.alert(AlertKind.DOCUMENTS_SKIPPED, text, left_out, redo=True)
 
 
 def check_positions(stage: StageRecords) -> Iterator[Alert]:

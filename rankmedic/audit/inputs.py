@@ -1,6 +1,6 @@
 """Checks that each pinned file was read once, and that the input has stayed as it was read."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ from rankmedic.model.receipts import Reading
 from rankmedic.storage.files import stamps_differ
 from rankmedic.storage.lookup import FileLookup
 from rankmedic.text.ranges import name_ranks
-from rankmedic.text.sealing import digest, seal
+from rankmedic.text.sealing import digest, seal, shown
 from rankmedic.text.words import count, some
 
 
@@ -36,6 +36,22 @@ def stamps_now(pin: Pin, url: str, lookup: FileLookup) -> dict[str, str]:
 def dropped_warnings(ledger: Ledger) -> Iterator[str]:
     if dropped := sorted(ledger.dropped):
         yield f"Left out with --drop-input: {some(dropped)}. Once a file is replaced, --redo all takes it in again."
+
+
+def check_own_listings(stage: StageRecords) -> Iterator[Alert]:
+    """Find the folders that a step listed without a pin, and in which the ranks saw different files."""
+    seen: dict[str, set[str]] = defaultdict(set)
+    for receipt in stage.remarkable.values():
+        for folder, names in receipt.own_listings.items():
+            seen[folder].add(names)
+    changed = {shown(folder).rpartition("/")[0] for folder, versions in seen.items() if len(versions) > 1}
+    written = {shown(claims[0][1].file.folder) for claims in stage.outputs.values()} if changed else set()
+    if folders := sorted(changed - written):
+        text = (
+            f"The first step lists {some(folders, 3)} by itself, and the ranks saw different files there. If it shares "
+            "them out by position, some were read twice and others not at all. DataFolder.get_shard would be pinned."
+        )
+        yield stage.alert(AlertKind.INPUT_UNPINNED, text, redo=True)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ from rankmedic.text.sealing import identity, locate
 
 MIN_DATA_BYTES = 64
 """A smaller file that a step opened once, with Python's `open`, is taken for a flag or a counter."""
+MIN_BYTES_WITHOUT_DOCUMENTS = 128
+"""The same for a step that takes no documents, where the size is all that there is to go by."""
 _USERS = (Role.CUSTOM, Role.PLAIN)
 
 
@@ -49,7 +51,8 @@ class Leftover:
 def is_data(written: Written, size: int | None) -> bool:
     if written.role is not Role.PLAIN or written.streamed:
         return True
-    return written.position > 0 and (size is None or size >= MIN_DATA_BYTES)
+    least = MIN_BYTES_WITHOUT_DOCUMENTS if written.without_documents else MIN_DATA_BYTES
+    return (written.position > 0 or written.without_documents) and (size is None or size >= least)
 
 
 def earlier_files(
@@ -77,6 +80,7 @@ def earlier_files(
             if each.role in _USERS and each.position and not each.appended:
                 rewritten.setdefault(each.step, set()).add(each.file.key)
         small = {each.step for each in files if each.position and not is_data(each, each.size)}
+        listing = {e.step for e in files if e.without_documents and (e.appended or not is_data(e, e.size))}
         for each in files:
             known = found.get(each.file.key)
             found[each.file.key] = Leftover(
@@ -85,7 +89,8 @@ def earlier_files(
                 each,
                 before=each.before and (known.before if known else each.before),
                 first_position=first.get(each.step, 0),
-                has_checkpoint=each.step in small or (each.appended and each.step in rewritten),
+                has_checkpoint=each.step in small
+                or (each.step in rewritten if each.appended else each.without_documents and each.step in listing),
                 was_complete=was_complete,
             )
     return found
@@ -104,7 +109,11 @@ def must_go_before_retry(leftover: Leftover, *, is_only_writer: bool) -> bool:
         return False
     if leftover.was_complete:
         return is_data(written, written.size) and not leftover.has_checkpoint
-    return not written.finished and (written.role is Role.CUSTOM or written.streamed)
+    return _may_be_cut_short(written)
+
+
+def _may_be_cut_short(written: Written) -> bool:
+    return not written.finished and (written.role is Role.CUSTOM or written.streamed or written.without_documents)
 
 
 def to_watch(leftovers: Mapping[str, Leftover]) -> Iterator[str]:
@@ -123,7 +132,11 @@ class Completion:
         receipt = receipt or Receipt()
         self._probed, self._received = frozenset(receipt.probed), receipt.received
         self._first: dict[int, int] = {}
+        self._noting_progress: set[int] = set()
+        """The steps that updated an older file after writing output, as one does that lists its finished work."""
         for each in receipt.written:
+            if each.step in self._first and each.role is Role.PLAIN and each.before:
+                self._noting_progress.add(each.step)
             if is_data(each, each.size):
                 self._first[each.step] = min(each.position, self._first.get(each.step, each.position))
 
@@ -151,7 +164,9 @@ class Completion:
             restarted = self._first[written.step] <= leftover.first_position
         else:
             restarted = not took_documents and bool(written.position or written.streamed) and written.step > 0
+        # Without documents, no position shows that a step began again at the start.
+        if written.without_documents or (written.step in self._noting_progress and not took_documents):
+            restarted = False
         if self._probed.isdisjoint((written.file.key, identity(written.file.folder))):
             return Fate.MOVE if restarted else Fate.DOUBT
-        is_whole = written.finished or not (written.streamed or written.role is Role.CUSTOM)
-        return Fate.KEEP if is_whole and not (restarted and took_documents) else Fate.DOUBT
+        return Fate.DOUBT if _may_be_cut_short(written) or (restarted and took_documents) else Fate.KEEP

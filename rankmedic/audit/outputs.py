@@ -1,10 +1,11 @@
 """Checks that each file of a completed rank is there and whole, and belongs to that rank alone."""
 
 import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from rankmedic.audit.leftovers import is_data
 from rankmedic.audit.records import StageRecords
+from rankmedic.audit.successors import Successors, taken_at
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.receipts import Role, Written
 from rankmedic.storage.lookup import Listed
@@ -30,25 +31,26 @@ def absent_keys(stage: StageRecords, listed: Mapping[str, Listed]) -> list[str]:
         written = claims[0][1]
         folder = listed[written.file.folder]
         found = folder.files.get(written.file.key)
-        if not (folder.error or (found and _fits(found.size, claims)) or _was_taken(stage, written)):
+        if not (folder.error or (found and _fits(found.size, claims)) or taken_at(stage, written)):
             keys[written.file.key if folder.files else identity(written.file.folder)] = None
     return list(keys)
 
 
-def check_outputs(
-    stage: StageRecords, listed: Mapping[str, Listed], is_excused: Callable[[Written], bool]
-) -> Iterator[Alert]:
-    """`is_excused` says that a later stage was free to remove or replace a file."""
+def check_outputs(stage: StageRecords, listed: Mapping[str, Listed], successors: Successors) -> Iterator[Alert]:
     missing: list[Claim] = []
     changed: list[Claim] = []
+    replaced: list[Claim] = []
     unseen: list[Claim] = []
     for claims in checkable(stage):
         rank, written = claims[0]
         folder = listed[written.file.folder]
         found = folder.files.get(written.file.key)
+        if found and successors.have_replaced(written):
+            replaced += () if successors.excuse(written, is_gone=False) else claims
+            continue
         if folder.error or (found and _fits(found.size, claims)) or written.file.key in stage.removed:
             continue
-        if _was_taken(stage, written) or is_excused(written):
+        if successors.excuse(written, is_gone=not found):
             continue
         is_local = folder.folder is not None and folder.folder.is_local
         # The disk of another node cannot be told from a shared folder that has lost every file.
@@ -57,6 +59,7 @@ def check_outputs(
     for kind, claims, what in (
         (AlertKind.OUTPUT_MISSING, missing, "Output of the completed {ranks} is missing"),
         (AlertKind.OUTPUT_CHANGED, changed, "Output of the completed {ranks} no longer has the size that was written"),
+        (AlertKind.OUTPUT_CHANGED, replaced, "Another stage wrote over output of {ranks} that is still needed"),
     ):
         if claims:
             ranks, files = _named(claims)
@@ -85,12 +88,6 @@ def check_sharing(stage: StageRecords) -> Iterator[Alert]:
             "Put ${rank} into the writer's output_filename."
         )
         yield stage.alert(AlertKind.OUTPUT_SHARED, text, _ranks(shared), certain=True, redo=True)
-
-
-def _was_taken(stage: StageRecords, written: Written) -> bool:
-    """What a rank has written again since does not count as taken."""
-    keys = (written.file.key, identity(written.file.folder)) if stage.ledger.taken else ()
-    return any(stage.ledger.taken.get(key, -1) >= written.at for key in keys)
 
 
 def _fits(size: int, claims: list[Claim]) -> bool:

@@ -19,7 +19,7 @@ from rankmedic.storage.spill import SpillMap
 from rankmedic.text.clean import printable
 from rankmedic.text.ranges import format_ranks, spans
 from rankmedic.text.redact import redact
-from rankmedic.text.sealing import digest, enclosing_digests
+from rankmedic.text.sealing import digest, enclosing_digests, identity
 
 _MAX_REDO_SPANS = 50
 
@@ -47,6 +47,17 @@ class StageRecords:
         return len(self.completed) == self.world_size
 
     @cached_property
+    def output_folders(self) -> frozenset[str]:
+        """The digests of the folders that it is set to write to."""
+        known = self.ledger.configured
+        return frozenset(map(identity, known.setup.outputs if known else self.destinations))
+
+    @property
+    def is_taken_from(self) -> bool:
+        """Say whether the pipeline empties a folder that the stage writes, so that a redo needs all ranks."""
+        return bool(self.ledger.taken) or any(self.output_folders & each.ledger.taken.keys() for each in self.ancestors)
+
+    @cached_property
     def receipts(self) -> Mapping[AttemptId, Receipt]:
         return self.store.read(self.folder, self.ledger)
 
@@ -66,7 +77,9 @@ class StageRecords:
         """The few of those receipts that tell of more than files read and written."""
         every = self.checked.items()
         return SpillMap(
-            (rank, r) for rank, r in every if r.losses or r.skipped or r.sequences or r.removed or r.left_out
+            (rank, r)
+            for rank, r in every
+            if r.losses or r.skipped or r.sequences or r.removed or r.left_out or r.own_listings or r.doubts
         )
 
     @cached_property
@@ -126,6 +139,10 @@ class StageRecords:
         folders, trees = self._read
         return digest(folder_url) in folders or not trees.isdisjoint(enclosing_digests(folder_url))
 
+    def shares_output(self, other: "StageRecords", folder_url: str) -> bool:
+        """Say whether both stages have the same output folder, which is this one or lies above it."""
+        return not (self.output_folders & other.output_folders).isdisjoint(enclosing_digests(folder_url))
+
     def completing_attempt(self, rank: int) -> Attempt | None:
         return self.ledger.completing_attempt(rank, self.markers[rank])
 
@@ -135,7 +152,8 @@ class StageRecords:
         """Make an alert on this stage. With `redo`, it ends by saying how to run these ranks, or all, again."""
         named, value = tuple(sorted(set(ranks))), None
         if redo:
-            value = format_ranks(named, separator=",") if 0 < len(spans(named)) <= _MAX_REDO_SPANS else "all"
+            can_be_partial = 0 < len(spans(named)) <= _MAX_REDO_SPANS and not self.is_taken_from
+            value = format_ranks(named, separator=",") if can_be_partial else "all"
             value = f"{self.number}:{value}" if self.number else value
             text += f" {'To repair it' if certain else 'If the output is affected'}, run again with --redo {value}."
         where = redact(self.folder.url)

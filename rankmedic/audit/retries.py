@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 
-from rankmedic.audit.leftovers import MIN_DATA_BYTES, Completion, Fate, Leftover, earlier_files, is_data
+from rankmedic.audit.leftovers import Completion, Fate, Leftover, earlier_files, is_data
 from rankmedic.audit.records import StageRecords
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.receipts import Receipt, Role, Written
@@ -123,7 +123,7 @@ def _has_added(leftover: Leftover, later: Written) -> bool:
     sizes = [int(size) if (size := each.partition(":")[0]).isdecimal() else 0 for each in (then, now)]
     grown = sizes[1] - sizes[0]
     if leftover.written.role is Role.PLAIN and not (leftover.written.streamed or later.streamed):
-        return later.position > 0 and grown >= MIN_DATA_BYTES
+        return is_data(later if later.position else leftover.written, grown)
     return grown > 0 and stamps_differ(then, now)
 
 

@@ -32,7 +32,11 @@ def _builds_on(stage: StageRecords, ancestor: StageRecords, lookup: FileLookup) 
     folders = {written.file.folder for claims in ancestor.outputs.values() for _, written in claims}
     folders.update(ancestor.ledger.configured.setup.outputs if ancestor.ledger.configured else ancestor.destinations)
     urls = [lookup.real_url(folder) for folder in folders]
-    return not (urls and (stage.sources or stage.readings)) or any(url is None or stage.reads_from(url) for url in urls)
+    # The lines of a list may name any file.
+    knows_its_input = (stage.sources or stage.readings) and not any(
+        p.opaque and not p.search for p in stage.pins.values()
+    )
+    return not (urls and knows_its_input) or any(url is None or stage.reads_from(url) for url in urls)
 
 
 def _key(stage: StageRecords, ancestor: StageRecords) -> str:

@@ -58,6 +58,8 @@ class Ledger:
     """By the digest of each file's URL."""
     pins: tuple[str, ...] = ()
     configured: events.Configured | None = None
+    starts: list[float] = field(default_factory=list)
+    """When each invocation that had ranks to run began."""
     reopenings: list[events.Reopened] = field(default_factory=list)
     must_pin_anew: bool = False
     replaced: dict[str, str] = field(default_factory=dict)
@@ -89,6 +91,7 @@ class Ledger:
                 self.drops = {k: drop for k, drop in self.drops.items() if k not in (event.key, digest(event.url))}
             case events.Configured():
                 self.configured = event
+                self.starts.append(event.at)
             case events.Reopened():
                 self.reopenings.append(event)
                 self.must_pin_anew |= event.whole

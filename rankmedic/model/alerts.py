@@ -12,6 +12,7 @@ class AlertKind(StrEnum):
     OUTPUT_APPENDED = "output_appended"
     DOCUMENTS_LOST = "documents_lost"
     DOCUMENTS_SKIPPED = "documents_skipped"
+    SIDE_EFFECT_LOST = "side_effect_lost"
     INPUT_UNREAD = "input_unread"
     INPUT_DOUBLED = "input_doubled"
     POSITIONS_DIFFER = "positions_differ"

@@ -53,6 +53,8 @@ class Written:
     appended: bool = False
     streamed: bool = False
     """It was kept open, or opened again, while documents passed."""
+    without_documents: bool = False
+    """A plain file of a step that works on files alone, as a download does, so that `position` says nothing."""
     finished: bool = False
     """It was closed and the attempt went on, so it is not cut short."""
     size: int | None = None
@@ -109,6 +111,8 @@ class Receipt:
     folders_read: tuple[str, ...] = ()
     trees_listed: tuple[str, ...] = ()
     """Digests of the folders in which it opened files, and of those that it listed."""
+    own_listings: dict[str, str] = field(default_factory=dict)
+    """A digest of the names that the first step found in each sealed folder which it listed without a pin."""
     documents: Documents = Documents()
     received: tuple[int, ...] = ()
     """How many documents each step was given."""
@@ -119,3 +123,5 @@ class Receipt:
     """How many documents it skipped on the supervisor's order."""
     losses: tuple[str, ...] = ()
     """Sentences on documents that are known to be lost although the attempt succeeded."""
+    doubts: tuple[str, ...] = ()
+    """Sentences on work of the steps that may have been lost because the rank has a process of its own."""

@@ -43,6 +43,7 @@ _ALERTS = {
     AlertKind.OUTPUT_APPENDED: "a retry appended to its output",
     AlertKind.DOCUMENTS_LOST: "documents were lost",
     AlertKind.DOCUMENTS_SKIPPED: "bad documents were skipped",
+    AlertKind.SIDE_EFFECT_LOST: "a step's side effect may be lost",
     AlertKind.INPUT_UNREAD: "input was not read",
     AlertKind.INPUT_DOUBLED: "input was read twice",
     AlertKind.POSITIONS_DIFFER: "deduplication dropped the wrong documents",

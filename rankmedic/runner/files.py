@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from rankmedic.model.receipts import Receipt, Role, Written
+from rankmedic.runner.listings import OwnListings
 from rankmedic.runner.meter import Meter
 from rankmedic.storage.files import stamp
 from rankmedic.text.sealing import digest, locate
@@ -53,10 +54,13 @@ class FileTracker:
         """The user's files that were not yet seen closed. A remote one comes with a function that tells."""
         self._removed: set[str] = set()
         self._renamed: set[str] = set()
+        self._read_back: set[str] = set()
         self._probed: set[str] = set()
         self._folders_read: set[str] = set()
         self._folders_written: set[str] = set()
         self.started_a_program = False
+        self.listings: OwnListings | None = None
+        """Set if the first step is the user's own."""
         self.on_read: Callable[[str, Callable[[], str | None]], None] = lambda url, stamp: None
 
     def ignores(self, url: str) -> bool:
@@ -72,7 +76,14 @@ class FileTracker:
         if not self.ignores(url):
             self._folders_read.add(url.rpartition("/")[0])
             self.probing(url)
+            if listings := self.listings_of_step(url):
+                listings.reading(url)
+            self._read_back.update([url] if url in self._written else ())
         self.on_read(url, current_stamp)
+
+    def listings_of_step(self, url: str) -> OwnListings | None:
+        """Return where to note a look at this file or folder, if the first step is the one that looks."""
+        return self.listings if self.listings and not (self._meter.position()[0] or self.ignores(f"{url}/")) else None
 
     def probing(self, url: str) -> None:
         if self.watched and (key := digest(url)) in self.watched:
@@ -106,6 +117,7 @@ class FileTracker:
                 position=position,
                 before=None if owner.url else before(),
                 appended=appending,
+                without_documents=owner.role is Role.PLAIN and self._meter.is_without_documents(step),
             )
             self._unsaved[url] = None
         elif position > known.position and not known.streamed:
@@ -158,7 +170,8 @@ class FileTracker:
             if not is_local(url):
                 written.append(replace(file, finished=True))
             elif os.path.isfile(url):
-                written.append(replace(file, finished=True, size=os.path.getsize(url)))
+                is_output = file.without_documents and url not in self._read_back  # as opposed to a scratch file
+                written.append(replace(file, finished=True, size=os.path.getsize(url), without_documents=is_output))
         return replace(
             receipt,
             written=tuple(written),

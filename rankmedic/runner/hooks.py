@@ -85,6 +85,12 @@ def _hook_local_files(current: Callable[[], FileTracker | None], *, probes: bool
         if path := _absolute(file):
             tracker.probing(path)
 
+    def on_listing(tracker: FileTracker, folder: Any) -> None:
+        if path := _absolute("." if folder is None else folder):
+            tracker.probing(path)
+            if (listings := tracker.listings_of_step(path)) and tracker.owner_of_call(path):  # and not an import
+                listings.listing_on_disk(path)
+
     def on_program(tracker: FileTracker, *_: Any) -> None:
         tracker.started_a_program = True
 
@@ -94,7 +100,7 @@ def _hook_local_files(current: Callable[[], FileTracker | None], *, probes: bool
         "os.remove": on_remove,
         **dict.fromkeys(("os.link", "os.symlink"), on_link),
         **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"), on_program),
-        **dict.fromkeys(("os.listdir", "os.scandir") if probes else (), on_probe),
+        **dict.fromkeys(("os.listdir", "os.scandir"), on_listing),
     }
 
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -192,6 +198,15 @@ def _hook_remote_calls(cls: Any, current: Callable[[], FileTracker | None], *, p
                     note(tracker, url_of(fs, path))
             return result
 
+    def on_listing(name: str) -> None:
+        @around(cls, name)
+        async def call(original: Any, fs: Any, *args: Any, **kwargs: Any) -> Any:
+            found = await original(fs, *args, **kwargs)
+            if args and (tracker := current()) and (listings := tracker.listings_of_step(url := url_of(fs, args[0]))):
+                urls = (url_of(fs, each if isinstance(each, str) else each["name"]) for each in found)
+                listings.listed(url, kwargs.get("prefix") or "", urls)
+            return found
+
     def on_read(tracker: FileTracker, url: str) -> None:
         tracker.reading(url, lambda: "")
 
@@ -209,6 +224,8 @@ def _hook_remote_calls(cls: Any, current: Callable[[], FileTracker | None], *, p
         on_write(name, *writes[name])
     for name in (name for name in notes if hasattr(cls, name)):
         on_paths(name, notes[name])
+    for name in {"_ls", "_find"} & vars(cls).keys():
+        on_listing(name)
 
 
 def _is_folder(call: str, source: Any) -> bool:

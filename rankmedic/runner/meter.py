@@ -34,6 +34,12 @@ class Meter:
         place = next(active, max(0, len(self._steps) - 1))
         return place, int(self._steps[place - 1][_YIELDED]) if place else 0
 
+    def is_without_documents(self, place: int) -> bool:
+        """Say whether a step is at work that was given no documents and is not yielding any."""
+        before = self._steps[place - 1]
+        is_given_none = not place or (before[_STATUS] == _SUCCESS and not before[_YIELDED])
+        return is_given_none and bool(self._steps[place][_CALL_SINCE])
+
     def wrap(self, pipeline: Iterable[Any], on_start: Callable[[], None]) -> list[Any]:
         """The steps, metered. `on_start` is called before the first, once datatrove has opened the rank's log."""
         wrapped = []

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from rankmedic.audit.outputs import checkable
 from rankmedic.errors import StorageError
@@ -27,7 +26,8 @@ class BetweenStages:
         """A digest of each input's listing, from when the script got control back from the last stage to read it."""
         self._samples: dict[Stage, list[tuple[Folder, str]]] = {}
         """A few files of each finished stage, by which a removal shows without a listing."""
-        self._latest: Sequence[Stage] = ()
+        self._latest: dict[Stage, set[str]] = {}
+        """The stages that have just ended, each with the output that was absent before the script went on."""
 
     def before_code(self, launched: Sequence[Stage], *, are_over: bool) -> None:
         for stage in launched:
@@ -36,14 +36,16 @@ class BetweenStages:
             for source in stage.workload.inputs():
                 self._listings[source.key] = _listing_of(source) if is_current else None
         self._samples = {stage: samples for stage, samples in self._present().items() if samples}
-        self._latest = [stage for stage in launched if are_over and stage in self._run.findings]
+        snapshot, ended = self._run.graph.snapshot(), (s for s in launched if are_over and s in self._run.findings)
+        self._latest = {stage: set(snapshot.audit.absent_output(snapshot[stage])) for stage in ended}
         self._samples |= {stage: self._sample(stage) for stage in self._latest}
 
     def after_code(self) -> None:
         """Record the output that was there before the script's code ran, and is not now."""
         present, snapshot = self._present(), self._run.graph.snapshot()
         for stage in (s for s, samples in self._samples.items() if s in self._latest or present[s] != samples):
-            if keys := snapshot.audit.absent_output(snapshot[stage]):
+            absent = snapshot.audit.absent_output(snapshot[stage])
+            if keys := [key for key in absent if key not in self._latest.get(stage, ())]:
                 stage.record(OutputTaken(keys=tuple(keys)), Decided(text=_TAKEN))
 
     def share_pins(self, arriving: Sequence[Stage]) -> None:
@@ -58,11 +60,8 @@ class BetweenStages:
 
     def audit_again(self) -> None:
         """A script can last for days, so look once more for the output of its earlier stages."""
-        run, snapshot = self._run, self._run.graph.snapshot()
-        for stage, before in run.findings.items():
-            if not before.is_wrong and snapshot.audit.absent_output(snapshot[stage]):
-                certain = [alert for alert in snapshot.audit.check(snapshot[stage]).alerts if alert.certain]
-                run.findings[stage] = replace(before, alerts=(*certain, *before.alerts))
+        snapshot = self._run.graph.snapshot()
+        self._run.audit_again([stage for stage in self._run.findings if snapshot.audit.absent_output(snapshot[stage])])
 
     def _sample(self, stage: Stage) -> list[tuple[Folder, str]]:
         snapshot, names = self._run.graph.snapshot(), dict[str, str]()

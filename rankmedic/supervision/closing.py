@@ -5,13 +5,14 @@ from dataclasses import replace
 from rankmedic.audit.check import Findings
 from rankmedic.journal import outcomes
 from rankmedic.journal.store import encode
-from rankmedic.model.events import Found
+from rankmedic.model.events import Decided, Found, OutputTaken
 from rankmedic.model.ranks import RankSet
 from rankmedic.model.receipts import Documents
 from rankmedic.supervision import set_aside
-from rankmedic.supervision.graph import StageGraph
+from rankmedic.supervision.graph import Snapshot, StageGraph
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
+from rankmedic.text.redact import redact
 
 
 def merge_stats(stage: Stage) -> None:
@@ -31,6 +32,8 @@ def settle_and_audit(stage: Stage, graph: StageGraph, settings: Settings) -> Fin
     snapshot = graph.snapshot()
     records = snapshot[stage]
     set_aside.after_completion(stage, snapshot)
+    if stage.took_part and stage.is_complete and not stage.workload.steps:
+        _note_consumed(stage, graph, snapshot)
     findings = snapshot.audit.check(records, stage.setup)
     graph.settle(stage, snapshot)
     if stage.journal is None:
@@ -47,3 +50,11 @@ def settle_and_audit(stage: Stage, graph: StageGraph, settings: Settings) -> Fin
             stage.journal.record(Found(text=text))
     stage.record()
     return findings
+
+
+def _note_consumed(command: Stage, graph: StageGraph, snapshot: Snapshot) -> None:
+    """No receipt shows what a command removes. The earlier stages' output was whole when it started."""
+    for stage in graph.ancestors(command):
+        if keys := snapshot.audit.absent_output(snapshot[stage]):
+            text = f"Output was removed or changed while {command.folder.url} ran, presumably by that command."
+            stage.record(OutputTaken(keys=tuple(keys)), Decided(text=redact(text)))

@@ -80,6 +80,8 @@ def _held_back(run: Run, stage: Stage) -> str | None:
         if reason := incomplete_parent(parent, stage, run.settings.policy, partial(run.keep_going, stage), run.turns):
             return reason
         run.audit(parent)
+    if stage.ledger.reopenings and stage.to_do:  # a script's earlier stages were audited before that was known
+        run.audit_again(run.graph.ancestors(stage))
     for ancestor in run.graph.ancestors(stage):
         if run.audit(ancestor).is_wrong:
             return f"Not started, because the output of {ancestor.folder.url} is wrong."

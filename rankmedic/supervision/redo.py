@@ -52,6 +52,11 @@ def requested(
     for share in (stage.workload.ranks for stage in meant):
         if outside := [rank for rank in redo.ranks or () if rank not in share]:
             raise PipelineError(f"--redo names {min(outside)}, but the ranks are {share[0]}-{share[-1]}")
+    for stage in (s for s in meant if s.ledger.taken and 0 < len(redo.ranks or ()) < s.world_size):
+        raise PipelineError(
+            f"the pipeline has moved or removed output of {stage.folder.url}, so what follows would see only these "
+            f"ranks. Run the whole stage again with --redo {graph.number(stage)}:all."
+        )
     return [Reopening(s, redo.ranks or RankSet(s.workload.ranks), redo.text) for s in meant if s not in done]
 
 

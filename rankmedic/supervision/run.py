@@ -157,6 +157,14 @@ class Run:
             self.findings[stage] = closing.settle_and_audit(stage, self.graph, self.settings)
         return self.findings[stage]
 
+    def audit_again(self, stages: Sequence[Stage]) -> None:
+        """Add what has gone wrong with these stages since their audit."""
+        snapshot = self.graph.snapshot()
+        for stage in stages:
+            if (before := self.findings.get(stage)) and not before.is_wrong:
+                certain = [alert for alert in snapshot.audit.check(snapshot[stage]).alerts if alert.certain]
+                self.findings[stage] = replace(before, alerts=(*certain, *before.alerts))
+
     def fail(self, error: RankmedicError) -> None:
         """Note that the supervisor cannot go on. The report and the summary still say so."""
         if self.error is None and not (self.stop.reason and isinstance(error, StorageError)):

@@ -15,6 +15,7 @@ from rankmedic.runner.programs import Programs
 from rankmedic.runner.receipts import PinnedInputVanished, ReceiptWriter
 from rankmedic.storage.files import write_whole
 from rankmedic.text.sealing import locate, shown
+from rankmedic.text.words import some
 from rankmedic.workloads.command import outputs
 from rankmedic.workloads.command.fields import fill_command, values_of
 from rankmedic.workloads.command.payload import ArrayScript, Call, PackedCommand
@@ -63,7 +64,7 @@ class _Attempt:
                 outputs.private_folder(packed.logging_dir, f"{self._stage}-{start.rank}", **options)
             )
         inputs = [self._input(name, text, f"{private}/in{place}") for place, (name, text) in enumerate(call.items)]
-        draft = f"{private}/{call.output.rpartition('/')[2]}" if call.output else ""
+        draft = outputs.draft_in(private, call.output) if call.output else ""
         values = {**call.values, "output": draft} | ({"input": inputs[0]} if len(inputs) == 1 else {})
         variables = {"RANK": str(start.rank), "WORLD_SIZE": str(packed.world_size), "ATTEMPT": str(start.attempt)}
         words, stdout, copy = fill_command(packed.words, values, inputs), None, None
@@ -97,17 +98,22 @@ class _Attempt:
         return path
 
     def _publish(self, draft: str, url: str, *, is_only: bool) -> None:
-        if not (files := outputs.files_in(draft, url)):
-            self._programs.fail(State.NO_OUTPUT, "The command exited with status 0, and wrote nothing to {output}.")
+        beside, named = outputs.files_beside(draft, url), outputs.files_in(draft, url)
+        if not named:
+            instead = f" Beside it, it wrote {some(map(os.path.basename, beside), 3)}." if beside else ""
+            self._programs.fail(
+                State.NO_OUTPUT, f"The command exited with status 0, and wrote nothing to {{output}}.{instead}"
+            )
+        files = beside | named
         now = round(time.time(), 3)
         written = [
             Written(file=locate(final), role=Role.DERIVED, at=now, finished=True, size=os.path.getsize(path))
             for final, path in files.items()
         ]
-        if not is_only or url not in files:  # a retry may not replace all of these, so it must know of them
+        if not is_only or list(files) != [url]:  # a retry may not replace all of these, so it must know of them
             before = [replace(each, before=outputs.stamp_of(final)) for each, final in zip(written, files, strict=True)]
             self._receipts.save(Receipt(written=tuple(written := before)))
-        outputs.publish(draft, url, files)
+        outputs.publish(draft, url, named, beside)
         self._written += written
 
     def _write(self, name: str, data: bytes) -> None:

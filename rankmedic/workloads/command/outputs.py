@@ -49,21 +49,41 @@ def private_folder(logging_dir: str, mark: str, *, beside_logs: bool, is_retry: 
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def draft_in(private: str, url: str) -> str:
+    """Return the path for `{output}`, in a folder that holds nothing but what the command writes."""
+    os.mkdir(folder := f"{private}/out")
+    return f"{folder}/{url.rpartition('/')[2]}"
+
+
+def files_beside(draft: str, url: str) -> dict[str, str]:
+    """Return what the command wrote next to `{output}`, such as an index or a checksum, by its final URL."""
+    folder, own = os.path.split(draft)
+    found: dict[str, str] = {}
+    for name in sorted(set(os.listdir(folder)) - {own}):
+        found |= files_in(f"{folder}/{name}", f"{url.rpartition('/')[0]}/{name}")
+    return found
+
+
 def files_in(draft: str, url: str) -> dict[str, str]:
     """Return each file that the command wrote, by its final URL."""
     if not os.path.isdir(draft):
         return {url: draft} if os.path.isfile(draft) else {}
     paths = (os.path.join(top, name) for top, _, names in os.walk(draft) for name in names)
-    return {url + path.removeprefix(draft): path for path in paths}
+    return {url + path.removeprefix(draft): path for path in paths if os.path.isfile(path)}  # not a broken link
 
 
-def publish(draft: str, url: str, files: dict[str, str]) -> None:
+def publish(draft: str, url: str, files: dict[str, str], beside: dict[str, str]) -> None:
     """Each file appears whole or not at all. So does a folder, if it is new and on the same disk."""
+    _put(beside)  # first, so that whoever finds the output finds these too
     if is_local(url) and os.path.isdir(draft):
         os.makedirs(os.path.dirname(url), exist_ok=True)
         with suppress(OSError):
             os.rename(draft, url)
             return
+    _put(files)
+
+
+def _put(files: dict[str, str]) -> None:
     for final, path in files.items():
         if is_local(final):
             _move(path, final)

@@ -78,6 +78,8 @@ class Accounts:
             return None
         if not through_fsspec:
             return None
+        if getattr(builtin, "remove_input", False):  # a retry cannot write again what it has no input for
+            return Owner(Role.CHECKPOINT)
         return Owner(Role.CUSTOM if getattr(builtin, "skip_existing_sigs", False) else Role.DERIVED)
 
     def add_to(self, receipt: Receipt, steps: Sequence[StepCount]) -> Receipt:

@@ -26,6 +26,7 @@ from rankmedic.workloads.datatrove.launches import hook_executors
 from rankmedic.workloads.datatrove.pinning import PinnedInputs, install_listing_hooks
 from rankmedic.workloads.datatrove.preload import import_ahead
 from rankmedic.workloads.datatrove.replay import try_singly
+from rankmedic.workloads.datatrove.side_effects import SideEffects
 from rankmedic.workloads.datatrove.steps import folder_url
 from rankmedic.workloads.datatrove.suspects import SKIPPED, Numbering, Watched, count_as_progress
 from rankmedic.workloads.datatrove.unpacking import PackedExecutor, unpack
@@ -61,7 +62,7 @@ def run(job: Job, start: Start, meter: Meter, succeeded: Callable[[], None]) -> 
     install_hooks(lambda: hooked.files, probes=bool(start.watched))
     _mark_logged_lines()
     install_listing_hooks(lambda: hooked.inputs)
-    executor = unpack(job.payload)
+    executor, functions = unpack(job.payload)
     writer = ReceiptWriter(executor.logging_dir.fs, executor.logging_dir.path, start)
     accounts = Accounts(executor.pipeline, executor.world_size)
     hooked.files = files = FileTracker(writer.save, accounts.owner_of_call, meter, _not_output(executor), start.watched)
@@ -72,7 +73,9 @@ def run(job: Job, start: Start, meter: Meter, succeeded: Callable[[], None]) -> 
     numbering = Numbering(meter, start, executor.logging_dir if job.stores_skipped else None)
     hooked.inputs = inputs = PinnedInputs(executor, job.dropped, files, meter, numbering)
     count_as_progress(executor.pipeline, meter)
-    guard, background, finished = guards.OutputGuard(), guards.BackgroundWork(), []
+    guard, finished = guards.OutputGuard(), []
+    side_effects = SideEffects(job.payload, functions, executor.world_size)
+    del functions
 
     def on_start() -> None:
         logger.info(f"{start.tag} on {host()}")
@@ -95,14 +98,14 @@ def run(job: Job, start: Start, meter: Meter, succeeded: Callable[[], None]) -> 
     except Exception:
         if not finished:  # after that, only the upload of the log can have failed
             raise
-    background.wait()
+    doubts = side_effects.finish()
     readings = inputs.readings(meter.read())
-    counted = accounts.add_to(Receipt(left_out=numbering.left_out), meter.read())
+    counted = accounts.add_to(Receipt(left_out=numbering.left_out, doubts=doubts), meter.read())
     # A step may still hold an open file. The receipt and the marker wait until nothing can go wrong.
     executor.pipeline = []
     inputs.release_steps()
     guard.check()
-    written = files.add_to(counted)
+    written = files.add_to(replace(counted, own_listings=inputs.own_listings()))
     writer.save(replace(written, host=host(), final=True, readings=readings, trees_listed=inputs.trees_listed()))
     hooked.files = hooked.inputs = None
     if finished:

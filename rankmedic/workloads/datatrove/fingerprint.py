@@ -3,7 +3,9 @@
 The code of a step's class is left out: changing it is how a bug gets fixed.
 """
 
+import dis
 import re
+from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import is_dataclass
 from datetime import date
@@ -11,7 +13,7 @@ from enum import Enum
 from functools import partial
 from pathlib import PurePath
 from string import Template
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from datatrove.io import DataFolder
@@ -34,7 +36,7 @@ def _arguments(pipeline: Sequence[Any]) -> Iterator[tuple[str, str]]:
     yield "the list of steps", " ".join(map(_name, pipeline))
     for number, step in enumerate(pipeline, 1):
         if isinstance(step, FunctionType):
-            values = _captured(step)
+            values = _settings_of(step)
         elif isinstance(step, partial):
             values = {"arguments": step.args, **step.keywords}
         else:
@@ -52,16 +54,42 @@ def _fields(holder: object) -> dict[str, object]:
     return fields | {"output_folder": target} if fields and (target := upload_target(holder)) else fields
 
 
-def _captured(function: FunctionType) -> dict[str, object]:
-    """Return a function's defaults, the variables that it closes over, and the plain constants of its module."""
+def variables_of(function: FunctionType) -> dict[str, object]:
+    """Return a function's defaults, the variables that it closes over, and the data of its module that it uses."""
     code, values = function.__code__, dict[str, object](function.__kwdefaults__ or {})
     values |= zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         if repr(cell).endswith("empty>"):
             continue
         values[name] = cell.cell_contents
-    used = {name: function.__globals__.get(name) for name in code.co_names}
-    return values | {name: value for name, value in used.items() if value is not None and isinstance(value, _PLAIN)}
+    loads = (each for inner in _codes_in(code) for each in dis.get_instructions(inner) if each.opname == "LOAD_GLOBAL")
+    used = {each.argval: function.__globals__.get(each.argval) for each in loads}
+    return values | {name: value for name, value in used.items() if _is_data(value)}
+
+
+def _is_data(value: object) -> bool:
+    is_record = isinstance(value, Namespace | SimpleNamespace) or (is_dataclass(value) and not isinstance(value, type))
+    return is_record or (value is not None and isinstance(value, (*_PLAIN, Mapping, list, tuple, Set)))
+
+
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for each in code.co_consts:
+        yield from _codes_in(each) if isinstance(each, CodeType) else ()
+
+
+def _settings_of(function: FunctionType) -> dict[str, object]:
+    """Of a script's shared settings, such as its parsed arguments, take only those that the function names."""
+    words = (word for code in _codes_in(function.__code__) for word in (*code.co_names, *code.co_consts))
+    names = {word for word in words if isinstance(word, str)}
+
+    def part_used(value: object) -> object:
+        fields = vars(value) if isinstance(value, Namespace | SimpleNamespace) else value
+        return (
+            ({name: fields[name] for name in names if name in fields} or fields) if isinstance(fields, dict) else value
+        )
+
+    return {name: part_used(value) for name, value in variables_of(function).items()}
 
 
 def _text(value: Any, depth: int) -> str:
@@ -85,7 +113,7 @@ def _text(value: Any, depth: int) -> str:
         return inner((value.func, value.args, value.keywords))
     if isinstance(value, FunctionType):
         is_installed = "-packages" in value.__code__.co_filename
-        return value.__qualname__ if is_installed else inner(value.__code__) + inner(_captured(value))
+        return value.__qualname__ if is_installed else inner(value.__code__) + inner(_settings_of(value))
     if isinstance(value, CodeType):
         return f"{value.co_code.hex()}{value.co_names}{inner(value.co_consts)}"
     if isinstance(value, PipelineStep) or is_dataclass(value):

@@ -1,10 +1,9 @@
-"""Inside a rank: notices output that was never written, and waits for work that is still under way."""
+"""Inside a rank: notices output that was never written."""
 
 import gc
 import io
 import sys
 import traceback
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from fsspec.implementations.local import LocalFileOpener
@@ -41,23 +40,3 @@ class OutputGuard:
                 self._lost.append((getattr(file, "path", "an output file"), unraisable.exc_value))
                 return
         sys.__unraisablehook__(unraisable)
-
-
-class BackgroundWork:
-    """What steps have handed to thread pools. A rank exits without the shutdown in which Python would wait for it."""
-
-    def __init__(self) -> None:
-        self._pending: set[Future[Any]] = set()
-        plain_submit = ThreadPoolExecutor.submit
-
-        def noting_submit(pool: ThreadPoolExecutor, /, *args: Any, **kwargs: Any) -> Future[Any]:
-            future = plain_submit(pool, *args, **kwargs)
-            self._pending.add(future)
-            future.add_done_callback(self._pending.discard)
-            return future
-
-        ThreadPoolExecutor.submit = noting_submit  # type: ignore[method-assign, assignment]
-
-    def wait(self) -> None:
-        while pending := self._pending.copy():
-            wait(pending)

@@ -1,17 +1,20 @@
 """Packs an executor, so that each attempt can make its own fresh copy of the steps."""
 
+import ast
 import copy
 import io
 import marshal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 from functools import lru_cache
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+from datatrove.executor.local import LocalPipelineExecutor
 from datatrove.pipeline.base import PipelineStep
 from loguru import logger
 
@@ -34,7 +37,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.step_classes: set[str] = set()
         self.copies: dict[str, object] = {}
         """The functions and classes of the pipeline's file that were copied, by name."""
-        self._source = source
+        self.functions: list[FunctionType] = []
+        """All of its functions that were copied, methods and lambdas too."""
+        self._source, self._module = source, module
         self._globals = {id(value): name for name, value in vars(module).items()}
 
     def reducer_override(self, obj: Any) -> Any:
@@ -49,6 +54,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             and obj.__module__ != self._source.module
         ):
             self.step_classes.add(f"{obj.__module__}:{obj.__qualname__}")
+        if isinstance(obj, FunctionType) and obj.__globals__ is vars(self._module):
+            self.functions.append(obj)
         if isinstance(obj, ModuleType | FunctionType | type):
             self.modules.add(module := obj.__name__ if isinstance(obj, ModuleType) else obj.__module__ or "")
             if module == self._source.module and id(obj) in self._globals:
@@ -75,6 +82,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def pack(executor: Any, pipeline_file: PipelineFile, *, import_source: bool) -> PackedExecutor:
     module, source = pipeline_file.module, pipeline_file.source
+    shares_variables = isinstance(executor, LocalPipelineExecutor) and executor.workers == 1
     executor = copy.copy(executor)
     executor.depends = None
     file = io.BytesIO()
@@ -89,6 +97,7 @@ def pack(executor: Any, pipeline_file: PipelineFile, *, import_source: bool) -> 
             pickler.dump(executor)
             pickler.dump([] if import_source else list(_patches(module)))
             pickler.dump(dict(pickler.copies))
+            pickler.dump(list(pickler.functions))
         except Exception as error:
             raise PipelineError(
                 f"the steps cannot be copied to a worker process: {describe(error)}. "
@@ -100,9 +109,26 @@ def pack(executor: Any, pipeline_file: PipelineFile, *, import_source: bool) -> 
         executor=file.getvalue(),
         source=source,
         import_source=import_source,
+        read_by_script=_read_outside(pickler.functions, source.path) if shares_variables else None,
         modules=tuple(sorted(late | set(filter(_is_installed, (pickler.modules | imported) - {source.module})))),
         step_classes=tuple(sorted(pickler.step_classes)),
     )
+
+
+def _read_outside(functions: Sequence[FunctionType], path: str) -> frozenset[str]:
+    """Return the names that a file reads anywhere but in these functions."""
+    first_lines = {function.__code__.co_firstlineno for function in functions}
+
+    def names(node: ast.AST) -> Iterator[str]:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            yield node.id
+        elif not (isinstance(node, ast.FunctionDef | ast.Lambda) and node.lineno in first_lines):
+            for child in ast.iter_child_nodes(node):
+                yield from names(child)
+
+    with suppress(OSError, SyntaxError, ValueError):  # a notebook has no such file
+        return frozenset(names(ast.parse(Path(path).read_bytes())))
+    return frozenset()
 
 
 def _patches(module: ModuleType) -> Iterator[tuple[object, str, FunctionType]]:

@@ -23,6 +23,7 @@ from rankmedic.model.pins import Pin, pin_name
 from rankmedic.model.receipts import Reading
 from rankmedic.runner.files import FileTracker
 from rankmedic.runner.hooks import around
+from rankmedic.runner.listings import OwnListings
 from rankmedic.runner.meter import Meter
 from rankmedic.runner.receipts import PinnedInputVanished
 from rankmedic.storage.files import read_whole, write_whole
@@ -62,6 +63,8 @@ class PinnedInputs:
         self._trees: set[str] = set()
         self.sharding = False
         tracker.on_read = self._on_read
+        if self._pipeline and callable(self._pipeline[0]) and not is_builtin(self._pipeline[0]):
+            tracker.listings = OwnListings()
         for cls in {type(reader) for _, reader, _ in disk_readers(self._pipeline)}:
             around(cls, "read_file")(partial(self._read_file, cls))
 
@@ -114,6 +117,10 @@ class PinnedInputs:
 
     def trees_listed(self) -> tuple[str, ...]:
         return tuple(map(digest, self._trees | {use.url for use in self._uses.values()}))
+
+    def own_listings(self) -> dict[str, str]:
+        listings, pinned = self._tracker.listings, (use.url for use in self._uses.values() if use.calls)
+        return listings.digests(without=pinned) if listings else {}
 
     def release_steps(self) -> None:
         self._pipeline = []

@@ -5,7 +5,7 @@ import pickle
 import sys
 from dataclasses import dataclass, field
 from functools import lru_cache
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from rankmedic.workloads.source import PipelineSource, import_in_rank, launches_intercepted
@@ -17,12 +17,15 @@ class PackedExecutor:
     source: PipelineSource
     import_source: bool
     """Import the pipeline's file in each rank first, as the workers of datatrove's own pool do."""
+    read_by_script: frozenset[str] | None = None
+    """The variables that the script itself reads. None if plain datatrove would not share them with the steps."""
     modules: tuple[str, ...]
     step_classes: tuple[str, ...]
     """What the fork server imports ahead."""
 
 
-def unpack(packed: PackedExecutor) -> Any:
+def unpack(packed: PackedExecutor) -> tuple[Any, list[FunctionType]]:
+    """Return the executor, and the functions of the pipeline's file that came with it."""
     source = packed.source
     sys.path.insert(0, source.search_path)
     sys.argv = [source.path, *source.args]
@@ -30,12 +33,12 @@ def unpack(packed: PackedExecutor) -> Any:
         import_in_rank(source)
     unpickler = pickle.Unpickler(io.BytesIO(packed.executor))
     with launches_intercepted(lambda _: None):  # a step's own module may end in `run()` too
-        executor, patches, copies = (unpickler.load() for _ in range(3))
+        executor, patches, copies, functions = (unpickler.load() for _ in range(4))
     for owner, name, replacement in patches:
         setattr(owner, name, replacement)
     # A step that hands a function to a process pool pickles it by name, and that name must lead to the copy.
     vars(sys.modules.setdefault(source.module, ModuleType(source.module))).update(copies)
-    return executor
+    return executor, functions
 
 
 def cached_again(function: Any, parameters: dict[str, Any]) -> Any:

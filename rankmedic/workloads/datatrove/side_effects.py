@@ -1,0 +1,136 @@
+"""Inside a rank: finishes what the steps began in the background, and notices what cannot reach the script.
+
+A rank is a process of its own, and exits without the shutdown in which Python waits for threads and flushes files.
+"""
+
+import atexit
+import io
+import sys
+import sysconfig
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from functools import partial
+from itertools import islice
+from multiprocessing.process import BaseProcess
+from types import FunctionType
+from typing import Any
+
+from rankmedic.runner.hooks import around
+from rankmedic.workloads.datatrove.fingerprint import variables_of
+from rankmedic.workloads.datatrove.unpacking import PackedExecutor
+
+JOIN_SECONDS = 30
+"""A thread may be meant to run until the script stops it, so it is not awaited for ever."""
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_SMALL = 10_000
+
+
+class SideEffects:
+    """Made before the steps run."""
+
+    def __init__(self, packed: PackedExecutor, functions: Sequence[FunctionType], world_size: int) -> None:
+        self._packed, self._background = packed, _BackgroundWork()
+        shared = () if packed.read_by_script is None else functions
+        self._variables = _SharedVariables(shared, packed.read_by_script or set(), has_other_ranks=world_size > 1)
+
+    def finish(self) -> tuple[str, ...]:
+        """Return a sentence on each effect that may be lost."""
+        module = sys.modules.get(self._packed.source.name_in_rank)
+        files = _flush_files(vars(module) if module else {}, were_reopened=not self._packed.import_source)
+        return *self._background.finish(), *self._variables.changes(), *files
+
+
+class _BackgroundWork:
+    """What the steps have handed to pools, and the threads, processes and exit handlers of the user's own code."""
+
+    def __init__(self) -> None:
+        self._pending: set[Future[Any]] = set()
+        self._started: list[Any] = []
+        self._at_exit: list[Callable[[], object]] = []
+        for pool in (ThreadPoolExecutor, ProcessPoolExecutor):
+            around(pool, "submit")(self._submit)
+        for kind in (threading.Thread, BaseProcess):
+            around(kind, "start")(self._start)
+        around(atexit, "register")(self._register)
+
+    def finish(self) -> Iterator[str]:
+        """Do as Python does at its exit, and yield a sentence on what did not end."""
+        while pending := self._pending.copy():
+            wait(pending)
+        deadline = time.monotonic() + JOIN_SECONDS
+        for each in self._started:
+            each.join(max(0, deadline - time.monotonic()))
+        while self._at_exit:
+            self._at_exit.pop()()
+        if any(each.is_alive() for each in self._started):
+            yield (
+                f"A thread or process that a step started was still running {JOIN_SECONDS} s after the last document, "
+                "and was ended. Join it in the step, or make it a daemon if its work does not matter."
+            )
+
+    def _submit(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        future = original(*args, **kwargs)
+        self._pending.add(future)
+        future.add_done_callback(self._pending.discard)
+        return future
+
+    def _start(self, original: Any, worker: Any) -> None:
+        original(worker)
+        if not worker.daemon and _is_called_by_user():
+            self._started.append(worker)
+
+    def _register(self, original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if _is_called_by_user():
+            self._at_exit.append(partial(function, *args, **kwargs))
+        return original(function, *args, **kwargs)
+
+
+def _is_called_by_user() -> bool:
+    caller = sys._getframe(3).f_code.co_filename  # past the hook and its wrapper
+    return not caller.startswith((*_LIBRARIES, "<frozen")) and "-packages" not in caller
+
+
+class _SharedVariables:
+    """With one worker, datatrove runs every rank in the script's own process, where steps can change its variables."""
+
+    def __init__(self, functions: Sequence[FunctionType], read_by_script: Set[str], *, has_other_ranks: bool) -> None:
+        self._functions, self._read_by_script, self._has_other_ranks = functions, read_by_script, has_other_ranks
+        self._before = self._states()
+
+    def changes(self) -> Iterator[str]:
+        after, self._functions = self._states(), ()  # a function may hold a file that only its destructor closes
+        for name in sorted(name for name, state in after.items() if self._before.get(name, state) != state):
+            yield (
+                f"A step changed the script's variable `{name}`. Each rank has its own copy, so the script and the "
+                "other ranks did not see the change, as they do in plain datatrove with workers=1. Use a file instead."
+            )
+
+    def _states(self) -> dict[str, object]:
+        """A set that the script never reads still matters, since it usually holds what the ranks have seen so far."""
+        variables = (pair for function in self._functions for pair in variables_of(function).items())
+        return {
+            name: _state(value)
+            for name, value in variables
+            if name in self._read_by_script or (self._has_other_ranks and isinstance(value, set))
+        }
+
+
+def _state(value: object) -> object:
+    if isinstance(value, Mapping | list | set):
+        items = value.items() if isinstance(value, Mapping) else value
+        return len(value), repr(list(islice(items, _SMALL)))
+    return value if isinstance(value, int | float | str) else None
+
+
+def _flush_files(variables: Mapping[str, object], *, were_reopened: bool) -> Iterator[str]:
+    """Flush the files that a script holds open, and yield a sentence on each that every rank has emptied."""
+    for name, file in variables.items():
+        if isinstance(file, io.IOBase) and not file.closed and file.writable():
+            file.flush()
+            if were_reopened and "w" in str(getattr(file, "mode", "")) and file not in (sys.stdout, sys.stderr):
+                yield (
+                    f"The script opens the file `{name}` for writing, and each rank opened it again, which empties "
+                    "it. Open a file for each rank inside the step."
+                )
