@@ -14,7 +14,7 @@ from rankmedic.audit.documents import (
     total_documents,
     total_files,
 )
-from rankmedic.audit.inputs import InputCheck, check_own_listings, dropped_warnings, stamps_now
+from rankmedic.audit.inputs import InputCheck, added_to_list, check_own_listings, dropped_warnings, stamps_now
 from rankmedic.audit.leftovers import Fate, Leftover
 from rankmedic.audit.outputs import absent_keys, check_outputs, check_sharing, checkable
 from rankmedic.audit.records import StageRecords
@@ -131,7 +131,7 @@ class Audit:
             yield from check.coverage()
             yield from check.replacements()
             try:
-                now = stamps_now(check.pin, check.url, self._lookup)
+                now = stamps_now(check.pin, check.url, self._lookup) | added_to_list(check.pin, self._lookup)
             except StorageError as error:
                 yield stage.alert(AlertKind.NOT_CHECKED, f"Late or changed input would have gone unnoticed: {error}")
             else:

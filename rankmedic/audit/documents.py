@@ -23,7 +23,7 @@ def total_documents(stage: StageRecords) -> Documents:
 
 def total_files(stage: StageRecords) -> Documents:
     """Count inputs and output files for a stage without steps, which is a command."""
-    if stage.unchecked or not stage.checked or any(log.opened.steps for log in stage.ledger.runs.values()):
+    if stage.unchecked or not stage.checked or not stage.is_command:
         return Documents()
     read = sum(len(reading.files) for readings in stage.readings.values() for reading in readings.values())
     return Documents(read or None, len(stage.outputs) or None)

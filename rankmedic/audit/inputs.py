@@ -33,6 +33,15 @@ def stamps_now(pin: Pin, url: str, lookup: FileLookup) -> dict[str, str]:
     return {name: file.stamp for name, file in found if file}
 
 
+def added_to_list(pin: Pin, lookup: FileLookup) -> dict[str, str]:
+    """Return the paths that have been added to a reader's list since it was pinned, without stamps."""
+    file = lookup.folder(pin.sealed_list) if pin.sealed_list else None
+    lines = (line.strip() for line in ((file and file.text("")) or "").splitlines())
+    pinned = {name.partition("?")[0] for name in pin.files}
+    paths = {line.partition("?")[0] for line in lines if line}
+    return dict.fromkeys(paths - pinned, "") if paths & pinned else {}  # or else it is another night's list
+
+
 def dropped_warnings(ledger: Ledger) -> Iterator[str]:
     if dropped := sorted(ledger.dropped):
         yield f"Left out with --drop-input: {some(dropped)}. Once a file is replaced, --redo all takes it in again."

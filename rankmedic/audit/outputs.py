@@ -40,13 +40,17 @@ def check_outputs(stage: StageRecords, listed: Mapping[str, Listed], successors:
     missing: list[Claim] = []
     changed: list[Claim] = []
     replaced: list[Claim] = []
+    unread: list[Claim] = []
     unseen: list[Claim] = []
     for claims in checkable(stage):
         rank, written = claims[0]
         folder = listed[written.file.folder]
         found = folder.files.get(written.file.key)
         if found and successors.have_replaced(written):
-            replaced += () if successors.excuse(written, is_gone=False) else claims
+            if not successors.excuse(written, is_gone=False):
+                replaced += claims
+            elif not successors.have_read(written):
+                unread += claims
             continue
         if folder.error or (found and _fits(found.size, claims)) or written.file.key in stage.removed:
             continue
@@ -68,6 +72,10 @@ def check_outputs(stage: StageRecords, listed: Mapping[str, Listed], successors:
             if any(written.role is Role.CHECKPOINT for _, written in claims):
                 text += " The step resumes from checkpoints, so remove those of these ranks first."
             yield stage.alert(kind, text, _ranks(claims), certain=certain, redo=True)
+    if unread:
+        ranks, files = _named(unread)
+        text = f"A later stage wrote over output of {ranks} that no stage had read: {files}. Give each its own folder."
+        yield stage.alert(AlertKind.OUTPUT_SHARED, text, _ranks(unread))
     if unseen:
         ranks, files = _named(unseen)
         text = f"Output of {ranks} is not on this machine. It may be on the disk of the node that wrote it: {files}."

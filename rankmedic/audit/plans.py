@@ -13,3 +13,4 @@ def link(plan: StoredPlan, members: Mapping[int, StageRecords]) -> None:
     own.number = plan.own + 1 if len(plan.stages) > 1 or plan.script else None
     own.ancestors = [members[place] for place in sorted(plan.ancestors(plan.own)) if place in members]
     own.run_stages = list(members.values())
+    own.depends = [members[place] for place in plan.stages[plan.own].depends if place in members]

@@ -39,12 +39,18 @@ class StageRecords:
     number: int | None = None
     """Its place in a plan of several stages, from 1."""
     ancestors: list["StageRecords"] = field(default_factory=list)
+    depends: list["StageRecords"] = field(default_factory=list)
+    """The parents that the user named."""
     run_stages: list["StageRecords"] = field(default_factory=list)
     """All stages of its run."""
 
     @property
     def is_complete(self) -> bool:
         return len(self.completed) == self.world_size
+
+    @property
+    def is_command(self) -> bool:
+        return bool(self.ledger.runs) and not any(log.opened.steps for log in self.ledger.runs.values())
 
     @cached_property
     def output_folders(self) -> frozenset[str]:

@@ -32,11 +32,14 @@ def _builds_on(stage: StageRecords, ancestor: StageRecords, lookup: FileLookup) 
     folders = {written.file.folder for claims in ancestor.outputs.values() for _, written in claims}
     folders.update(ancestor.ledger.configured.setup.outputs if ancestor.ledger.configured else ancestor.destinations)
     urls = [lookup.real_url(folder) for folder in folders]
-    # The lines of a list may name any file.
-    knows_its_input = (stage.sources or stage.readings) and not any(
-        p.opaque and not p.search for p in stage.pins.values()
-    )
-    return not (urls and knows_its_input) or any(url is None or stage.reads_from(url) for url in urls)
+    if not (urls and (stage.sources or stage.readings)) or any(url is None or stage.reads_from(url) for url in urls):
+        return True
+    if not stage.is_command:
+        return False
+    # No receipt shows what else a command reads, and a list may spell a path in any way.
+    listed = {name.rpartition("/")[2] for pin in stage.pins.values() if pin.search is None for name in pin.files}
+    written = (claims[0][1].file.name for claims in ancestor.outputs.values())
+    return ancestor in stage.depends or not listed.isdisjoint(written)
 
 
 def _key(stage: StageRecords, ancestor: StageRecords) -> str:

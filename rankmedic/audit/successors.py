@@ -43,6 +43,10 @@ class Successors:
             not later.appended for later in _later_claims(written, self._same_folder)
         )
 
+    def have_read(self, written: Written) -> bool:
+        key, url = written.file.key, self._lookup.real_url(written.file.folder) or ""
+        return bool(taken_at(self._stage, written)) or any(self._reads(other, key, url) for other in self._others)
+
     def excuse(self, written: Written, *, is_gone: bool) -> bool:
         """Say whether the run can do without the file as it was written."""
         key, url = written.file.key, self._lookup.real_url(written.file.folder) or ""

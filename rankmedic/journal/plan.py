@@ -18,6 +18,8 @@ class PlannedStage:
     parents: tuple[int, ...] = ()
     sources: tuple[str, ...] = ()
     """The digests of the folders that it may read."""
+    depends: tuple[int, ...] = ()
+    """The parents that the user named, as opposed to those that a script merely ran before it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,7 +24,9 @@ class Pin:
     warning: str | None = None
     sealed_folder: str | None = None
     search: Search | None = None
-    """None where the files came from a list of paths, so that no file can arrive late."""
+    """None where the files came from a list of paths."""
+    sealed_list: str | None = None
+    """Where that list is."""
     growing: bool = False
     """The stage's own ranks put files into the folder, so each must list it for itself."""
     opaque: bool = False

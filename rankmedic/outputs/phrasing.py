@@ -38,7 +38,7 @@ _OWNERS_BY_TYPE = {ExitType.USER_FAILURE: "the pipeline's owner", ExitType.PLATF
 _ALERTS = {
     AlertKind.OUTPUT_MISSING: "output is missing",
     AlertKind.OUTPUT_CHANGED: "output has changed",
-    AlertKind.OUTPUT_SHARED: "ranks overwrote each other",
+    AlertKind.OUTPUT_SHARED: "output was overwritten",
     AlertKind.OUTPUT_LEFT_OVER: "a failed attempt left output",
     AlertKind.OUTPUT_APPENDED: "a retry appended to its output",
     AlertKind.DOCUMENTS_LOST: "documents were lost",

@@ -6,6 +6,7 @@ What a native library or another program opens by itself is not seen.
 import asyncio
 import os
 import sys
+import tempfile
 import weakref
 from collections.abc import Callable
 from functools import wraps
@@ -69,6 +70,11 @@ def _hook_local_files(current: Callable[[], FileTracker | None], *, probes: bool
             appending = bool(flags & os.O_APPEND)
             tracker.writing(path, owner_of(tracker, path), lambda: local_stamp(path), appending=appending)
 
+    def on_temporary(tracker: FileTracker, file: Any) -> None:
+        """A draft that is made beside its final name stays in the output if the rank is killed."""
+        if (path := _absolute(file)) and os.path.dirname(path) != tempfile.gettempdir() and not tracker.ignores(path):
+            tracker.writing(path, owner_of(tracker, path), lambda: None)
+
     def on_rename(tracker: FileTracker, source: Any, target: Any, *_: Any) -> None:
         if (old := _absolute(source)) and (new := _absolute(target)) and not tracker.ignores(new):
             tracker.renaming(old, new, owner_of(tracker, new))
@@ -96,6 +102,7 @@ def _hook_local_files(current: Callable[[], FileTracker | None], *, probes: bool
 
     handlers: dict[str, Callable[..., None]] = {
         "open": on_open,
+        "tempfile.mkstemp": on_temporary,
         "os.rename": on_rename,
         "os.remove": on_remove,
         **dict.fromkeys(("os.link", "os.symlink"), on_link),

@@ -42,7 +42,13 @@ def modified(info: Mapping[str, Any]) -> float:
 def stamp(info: Mapping[str, Any]) -> str:
     """Return `SIZE:VERSION`, which changes when the file does. It is empty if storage said nothing of the file."""
     version = info.get("ETag") or info.get("md5Hash") or info.get("blob_id") or modified(info)
+    version = "" if info.get("islink") else version  # fsspec gives the target's size, but the link's own time
     return f"{info.get('size')}:{str(version).strip(chr(34))}" if info else ""
+
+
+def is_journal_file(path: str) -> bool:
+    """Logging folders may lie inside an input, where a glob for `*.jsonl` would also find our own files."""
+    return path.endswith(".jsonl") and ("rankmedic/events/" in path or "rankmedic/receipts/" in path)
 
 
 def stamps_differ(one: str, other: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from rankmedic.errors import StorageError
 from rankmedic.model.pins import Search
-from rankmedic.storage.files import modified, stamp, url_of
+from rankmedic.storage.files import is_journal_file, modified, stamp, url_of
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.listing import Entry
 from rankmedic.storage.spill import SpillMap
@@ -90,7 +90,7 @@ class FileLookup:
             whole = f"{glob.escape(folder.root.rstrip('/'))}/{pattern if glob.has_magic(pattern) else f'*{pattern}'}"
             return dict(folder.fs.glob(whole, maxdepth=depth, detail=True))
 
-        found = folder.patiently(f"list {folder.url}", find).items()
+        found = (each for each in folder.patiently(f"list {folder.url}", find).items() if not is_journal_file(each[0]))
         top = f"{folder.root.rstrip('/')}/"
         return {path.removeprefix(top): stamp(i) for path, i in found if (i["type"] == "directory") == folders}
 

@@ -1,5 +1,6 @@
 """Tells what a script's own code does to the data between two stages from what happens to the data by accident."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -61,7 +62,13 @@ class BetweenStages:
     def audit_again(self) -> None:
         """A script can last for days, so look once more for the output of its earlier stages."""
         snapshot = self._run.graph.snapshot()
-        self._run.audit_again([stage for stage in self._run.findings if snapshot.audit.absent_output(snapshot[stage])])
+        writers = Counter(folder for stage in self._run.graph for folder in snapshot[stage].output_folders)
+
+        def is_in_doubt(stage: Stage) -> bool:
+            shares_a_folder = any(writers[folder] > 1 for folder in snapshot[stage].output_folders)
+            return shares_a_folder or bool(snapshot.audit.absent_output(snapshot[stage]))
+
+        self._run.audit_again(list(filter(is_in_doubt, self._run.findings)))
 
     def _sample(self, stage: Stage) -> list[tuple[Folder, str]]:
         snapshot, names = self._run.graph.snapshot(), dict[str, str]()

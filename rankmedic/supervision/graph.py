@@ -62,6 +62,7 @@ class StageGraph:
             implied = [stage for stage in earlier if stage is after or _feeds(stage, workload)]
             parents = list(dict.fromkeys([*(found[place] for place in planned.parents), *implied]))
             stage = self._by_url[workload.folder.url] = Stage(workload, parents, self._name)
+            stage.depends = [found[place] for place in planned.parents]
             self.stages.append(stage)
             found.append(stage)
         self._lookup = None
@@ -141,6 +142,7 @@ class StageGraph:
                 stage.world_size,
                 tuple(places[parent] for parent in stage.parents),
                 tuple(sorted(map(digest, stage.workload.source_folders))),
+                tuple(places[parent] for parent in stage.depends),
             )
             for stage in self
         )

@@ -9,7 +9,7 @@ from rankmedic.model.ranks import RankSet
 from rankmedic.supervision.choices import no_such_stage
 from rankmedic.supervision.drops import resolve_drops, restorations
 from rankmedic.supervision.graph import StageGraph
-from rankmedic.supervision.redo import Reopening, refuse_other_folders, requested, starts_over
+from rankmedic.supervision.redo import Reopening, missed_redo_all, refuse_other_folders, requested, starts_over
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
 
@@ -43,6 +43,9 @@ class Repairs:
                 )
             if found is not None and (redo.stage or redo.ranks):
                 self._redos.remove(redo)
+        if graph.is_scripted:
+            owed = [s for s in arriving if missed_redo_all(s, graph.home) and all(e.stage is not s for e in asked)]
+            asked += (Reopening(stage, RankSet(stage.workload.ranks), "all") for stage in owed)
         anew = [s for s in arriving if starts_over(s) and not any(e.stage is s and e.is_whole for e in asked)]
         opening = Opening([*asked, *(Reopening(stage, RankSet(range(stage.world_size))) for stage in anew)], restored)
         redone = {stage: opening.ranks_of(stage) for stage in arriving}

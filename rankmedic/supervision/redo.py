@@ -70,6 +70,13 @@ def starts_over(stage: Stage) -> bool:
     return any(own[-1].result is Result.SUCCEEDED for own in ledger.attempts.values())
 
 
+def missed_redo_all(stage: Stage, home: Stage) -> bool:
+    """Say whether a script was given `--redo all`, and failed or was stopped before it came to this stage."""
+    asked = max((each.at for each in home.ledger.reopenings if (each.request or "").lower() == "all"), default=None)
+    since = (*stage.ledger.starts, *(each.at for each in stage.ledger.reopenings if each.whole))
+    return asked is not None and stage is not home and bool(stage.completed) and max(since, default=0) < asked
+
+
 def refuse_other_folders(stage: Stage) -> None:
     """Refuse to mix the output of completed ranks with that of another input, or in another folder."""
     known = stage.ledger.configured

@@ -162,8 +162,9 @@ class Run:
         snapshot = self.graph.snapshot()
         for stage in stages:
             if (before := self.findings.get(stage)) and not before.is_wrong:
-                certain = [alert for alert in snapshot.audit.check(snapshot[stage]).alerts if alert.certain]
-                self.findings[stage] = replace(before, alerts=(*certain, *before.alerts))
+                alerts = snapshot.audit.check(snapshot[stage]).alerts
+                new = [alert for alert in alerts if alert.certain or alert.kind is AlertKind.OUTPUT_SHARED]
+                self.findings[stage] = replace(before, alerts=(*new, *before.alerts))
 
     def fail(self, error: RankmedicError) -> None:
         """Note that the supervisor cannot go on. The report and the summary still say so."""

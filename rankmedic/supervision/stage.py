@@ -37,6 +37,8 @@ class Stage:
         self._damaged = [EXECUTOR] if launch and launch.is_rebuilt else []
         self.selected: Collection[int] = workload.ranks
         self.queues = not isinstance(workload.engine_config(), LocalConfig)
+        self.depends: list[Stage] = []
+        """The parents that the user named."""
         self.shared_inputs: set[str] | None = None
         """The only inputs whose pins it takes over from earlier stages. None is all."""
         self.setup = workload.setup()

@@ -103,3 +103,36 @@ copy("in", "out", 2).run()
     assert script.as_main("--skip-bad-documents", "1").status == 0
     (alert,) = script.bug(False).as_main("--redo", "1:0").json["alerts"]
     assert (alert["kind"], alert["redo"], len(script.ids())) == ("documents_skipped", "2:0", 39)
+
+
+def test_a_command_runs_again_after_the_stage_that_it_depends_on_and_after_no_other(script):
+    script.add_input(1).write(f"""{TWO_STAGES}
+import rankmedic
+first = copy("in", "model", 1)
+first.run()
+for number, depends in ((2, first), (3, None)):
+    noting = ["sh", "-c", f"echo {{number}} >> notes; touch $0", "{{output}}"]
+    folders = {{"logging_dir": f"logs{{number}}", "inputs": f"{{ROOT}}/in/*", "output": f"out{{number}}/x"}}
+    rankmedic.Command(noting, depends=depends, **folders).run()
+""")
+    assert (script.as_main().status, script.as_main("--redo", "1:all").status) == (0, 0)
+    assert script.notes() == ["2", "3", "2"]
+
+
+def test_redo_all_reaches_the_later_stages_of_a_script_after_a_failure(script):
+    script.add_input().write(f"""{TWO_STAGES}
+copy("in", "first", 1, trouble(how="bug")).run()
+copy("in", "out", 2).run()
+""")
+    assert script.as_main().status == 0
+    assert script.add_input(1, prefix="late").bug().as_main("--redo", "all").status == 1
+    assert (script.bug(False).as_main().status, script.ids()) == (0, script.ids("in"))
+    assert "Nothing ran" in script.as_main().json["stages"][0]["warnings"][0]
+
+
+def test_stages_that_write_the_same_names_get_an_alert(script):
+    script.add_input(2, folder="x").add_input(2, folder="y").write(f"""{TWO_STAGES}
+for dump in "xy":
+    copy(dump, "out", dump).run()
+""")
+    assert script.as_main().alerts == script.verify().alerts == {"output_shared": False}

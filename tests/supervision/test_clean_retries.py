@@ -114,6 +114,12 @@ OWN_WRITERS = {
             Path(ROOT, "out", f"{uuid.uuid4().hex}.jsonl").write_text("".join(map(line, batch)))
             checkpoint.write_text(str(done := done + len(batch)))
     """,
+    "a temporary file beside the final one": """
+        import tempfile
+        with tempfile.NamedTemporaryFile("w", dir=f"{ROOT}/out", delete=False) as file:
+            file.writelines(map(line, data))
+        os.replace(file.name, f"{ROOT}/out/{rank}.jsonl")
+    """,
     "renaming whole batches into place": """
         while batch := list(itertools.islice(data, 4)):
             (HOME / f"draft{rank}").write_text("".join(map(line, batch)))

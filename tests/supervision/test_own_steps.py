@@ -133,3 +133,17 @@ def test_only_the_arguments_that_a_step_uses_count_as_its_setup(script, option, 
     """)
     script.as_main("--ranks", "0")
     assert script.as_main("--", option, "2").alerts == alerts
+
+
+def test_a_step_may_spawn_processes_that_call_a_function_of_the_script(script):
+    script.add_input(1).write("""
+        import concurrent.futures, multiprocessing
+        def same(document):
+            return document
+        def step(data, rank, world_size):
+            with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                yield from pool.map(same, data)
+        if __name__ == "__main__":
+            stage(JsonlReader(f"{ROOT}/in"), step, JsonlWriter(f"{ROOT}/out"), tasks=1, workers=1).run()
+    """)
+    assert (script.as_main().status, script.ids()) == (0, script.ids("in"))

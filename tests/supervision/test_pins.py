@@ -1,6 +1,7 @@
 """A pin changes nothing in an undisturbed run, and holds for every stage that reads the input."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -199,3 +200,26 @@ def test_mending_the_code_of_a_step_raises_no_alert(script):
     assert script.add_input().write(body % '["language"]').run().status == 1
     result = script.write(body % '.get("language")').run()
     assert (result.status, result.alerts, result.stage["warnings"]) == (0, {}, [])
+
+
+@pytest.mark.system
+def test_links_and_logging_folders_in_an_input_are_no_change_to_it(script):
+    script.add_input(folder="blobs").fs.mkdirs(script.url("in"))
+    for number, path in enumerate(script.files("blobs")):
+        Path(script.url(f"in/{number}.jsonl")).symlink_to(path)
+    script.write("""
+        reader = JsonlReader(f"{ROOT}/in", glob_pattern="**/*.jsonl")
+        first = stage(JsonlReader(f"{ROOT}/blobs"), logs="in/logs")
+        executor = stage(reader, JsonlWriter(f"{ROOT}/out"), depends=first)
+    """)
+    assert (script.run().alerts, script.ids()) == ({}, script.ids("blobs"))
+
+
+@pytest.mark.system
+def test_a_line_that_is_added_to_a_list_of_paths_is_named_as_late(script):
+    (paths := script.home / "paths.txt").write_text("part0.jsonl\npart1.jsonl\n")
+    script.add_input().write("""executor = stage(JsonlReader(f"{ROOT}/in", paths_file="paths.txt"))""")
+    assert script.run().alerts == {}
+    paths.write_text("part0.jsonl\npart1.jsonl\npart2.jsonl\n")
+    result = script.verify()
+    assert (result.alerts, "part2.jsonl" in result.alert_text) == ({"input_late": False}, True)

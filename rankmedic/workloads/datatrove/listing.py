@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import os
 from dataclasses import dataclass
 from typing import Any
 
 from datatrove.io import DataFolder, get_shard_from_paths_file
 
 from rankmedic.model.pins import Pin, Search
-from rankmedic.storage.files import stamp
+from rankmedic.storage.files import is_journal_file, stamp
 from rankmedic.text.redact import redact
 from rankmedic.text.sealing import seal
 from rankmedic.workloads.datatrove.steps import folder_url
@@ -68,6 +69,7 @@ class Listing:
             repeats=tuple(names) if len(files) < len(names) else None,
             sealed_folder=seal(self.url),
             search=Search(self.glob_pattern, self.recursive) if is_search else None,
+            sealed_list=seal(_absolute(self.paths_file)) if isinstance(self.paths_file, str) else None,
         )
 
     def _list(self, fs: Any) -> tuple[list[str], dict[str, Any]]:
@@ -87,4 +89,8 @@ class Listing:
 
         folder.find, folder.glob = keeping(type(folder).find), keeping(type(folder).glob)
         names = _list_files(folder, self.subdirectory, self.recursive, self.glob_pattern, self.include_directories)
-        return names, infos
+        return [name for name in names if not is_journal_file(name)], infos
+
+
+def _absolute(url: str) -> str:
+    return url if "://" in url else os.path.abspath(url)

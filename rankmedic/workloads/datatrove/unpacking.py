@@ -1,14 +1,17 @@
 """Gives a rank its own copy of the executor."""
 
 import io
+import os
 import pickle
 import sys
 from dataclasses import dataclass, field
 from functools import lru_cache
+from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from rankmedic.workloads.source import PipelineSource, import_in_rank, launches_intercepted
+from rankmedic.workloads.source import MAIN, PipelineSource, import_in_rank, launches_intercepted
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,6 +41,9 @@ def unpack(packed: PackedExecutor) -> tuple[Any, list[FunctionType]]:
         setattr(owner, name, replacement)
     # A step that hands a function to a process pool pickles it by name, and that name must lead to the copy.
     vars(sys.modules.setdefault(source.module, ModuleType(source.module))).update(copies)
+    if source.module == MAIN and os.path.isfile(source.path):  # for the processes that a step spawns
+        main, name = sys.modules[MAIN], f"{source.package}.{Path(source.path).stem}"
+        main.__file__, main.__spec__ = source.path, ModuleSpec(name, None) if source.package else None
     return executor, functions
 
 
