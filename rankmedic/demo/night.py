@@ -59,6 +59,7 @@ def run_demo(*, with_prefect: bool) -> bool:
         for message in slack.messages:
             show([line(f"  > {text}") for text in as_plain_text(message).split("\n")])
         surprises = [what for what, held in _checks(fs, status, len(slack.messages)).items() if not held]
+    show([line("\nThe embedded server has now stopped, so the page and the commands above no longer work.")])
     if surprises:
         show([line(f"\nThe night did not go as scripted. Expected: {'; '.join(surprises)}.", "bold red")])
     else:

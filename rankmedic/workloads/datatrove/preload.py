@@ -75,12 +75,23 @@ def _rehearse_s3_client() -> None:
             client.meta.service_model.shape_for_error_code("NoSuchKey")
             for operation in ("get_object", "put_object", "head_object"):
                 await client.generate_presigned_url(operation, {"Bucket": "none", "Key": "none"})
+            _load_certificates(client._endpoint.http_session)
 
     loop = asyncio.new_event_loop()
     try:
         loop.run_until_complete(rehearse())
     finally:
         loop.close()
+
+
+def _load_certificates(session: Any) -> None:
+    """Reading the trusted certificates takes a client longer than all else, even for an endpoint without TLS.
+
+    The first client of each rank that has the same `verify` setting gets the result, so no two clients share it.
+    """
+    build = type(session)._build_verify_context
+    ready = {session._verify: build(session)}
+    type(session)._build_verify_context = lambda other: ready.pop(other._verify, None) or build(other)
 
 
 def _remembered(function: Callable[..., Any], key: Callable[..., Hashable]) -> Callable[..., Any]:
