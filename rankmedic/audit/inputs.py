@@ -119,10 +119,12 @@ class InputCheck:
         late = [name for name in sorted(now.keys() - pin.files.keys()) if not self._is_dropped(name)]
         writers = {name: writer_of(f"{self.url}/{name}") for name in late}
         if late := [name for name, writer in writers.items() if writer is None or writer in stage.ancestors]:
+            # Machines that share a stage cannot start it over together, so its pin stays.
+            is_shared = any(last - first + 1 < stage.world_size for first, last in stage.ledger.latest_runs())
             text = (
                 f"{count(len(late), 'file')} arrived in {pin.folder} after the stage started, and "
                 f"{'is' if len(late) == 1 else 'are'} left out: {some(late)}. "
-                "Run them with a new logging_dir, or take them in with --redo all."
+                f"Run them with a new logging_dir{'' if is_shared else ', or take them in with --redo all'}."
             )
             yield stage.alert(AlertKind.INPUT_LATE, text)
         changed = {name: rank for rank, name, was in self._read() if stamps_differ(was, now.get(name, was))}

@@ -20,7 +20,7 @@ from rankmedic.text.sealing import identity, locate
 MIN_DATA_BYTES = 64
 """A smaller file that a step opened once, with Python's `open`, is taken for a flag or a counter."""
 MIN_BYTES_WITHOUT_DOCUMENTS = 128
-"""The same for a step that takes no documents, where the size is all that there is to go by."""
+"""The same for a step that takes no documents, where only the size tells. It doubles for an appended file, such as a log."""
 _USERS = (Role.CUSTOM, Role.PLAIN)
 
 
@@ -51,7 +51,7 @@ class Leftover:
 def is_data(written: Written, size: int | None) -> bool:
     if written.role is not Role.PLAIN or written.streamed:
         return True
-    least = MIN_BYTES_WITHOUT_DOCUMENTS if written.without_documents else MIN_DATA_BYTES
+    least = MIN_BYTES_WITHOUT_DOCUMENTS * (1 + written.appended) if written.without_documents else MIN_DATA_BYTES
     return (written.position > 0 or written.without_documents) and (size is None or size >= least)
 
 
@@ -80,7 +80,6 @@ def earlier_files(
             if each.role in _USERS and each.position and not each.appended:
                 rewritten.setdefault(each.step, set()).add(each.file.key)
         small = {each.step for each in files if each.position and not is_data(each, each.size)}
-        listing = {e.step for e in files if e.without_documents and (e.appended or not is_data(e, e.size))}
         for each in files:
             known = found.get(each.file.key)
             found[each.file.key] = Leftover(
@@ -89,8 +88,7 @@ def earlier_files(
                 each,
                 before=each.before and (known.before if known else each.before),
                 first_position=first.get(each.step, 0),
-                has_checkpoint=each.step in small
-                or (each.step in rewritten if each.appended else each.without_documents and each.step in listing),
+                has_checkpoint=each.step in small or (each.appended and each.step in rewritten),
                 was_complete=was_complete,
             )
     return found
@@ -100,6 +98,8 @@ def must_go_before_retry(leftover: Leftover, *, is_only_writer: bool) -> bool:
     """Say whether a retry would append to the file, or could take it for finished work."""
     written = leftover.written
     if leftover.before is not None or written.role in (Role.CHECKPOINT, Role.UPLOADED):
+        return False
+    if written.without_documents:  # such a step may keep track of its progress in ways that no receipt shows
         return False
     if written.appended:
         numbers = map(int, re.findall(r"[0-9]{1,7}", written.file.name))
@@ -113,7 +113,7 @@ def must_go_before_retry(leftover: Leftover, *, is_only_writer: bool) -> bool:
 
 
 def _may_be_cut_short(written: Written) -> bool:
-    return not written.finished and (written.role is Role.CUSTOM or written.streamed or written.without_documents)
+    return not written.finished and (written.role is Role.CUSTOM or written.streamed)
 
 
 def to_watch(leftovers: Mapping[str, Leftover]) -> Iterator[str]:
@@ -159,13 +159,15 @@ class Completion:
         written = leftover.written
         if not is_data(written, found.size):
             return Fate.KEEP
+        if written.without_documents:
+            return Fate.KEEP if written.finished else Fate.DOUBT
         took_documents = any(self._received[written.step : written.step + 1])
         if written.step in self._first:
             restarted = self._first[written.step] <= leftover.first_position
         else:
             restarted = not took_documents and bool(written.position or written.streamed) and written.step > 0
         # Without documents, no position shows that a step began again at the start.
-        if written.without_documents or (written.step in self._noting_progress and not took_documents):
+        if written.step in self._noting_progress and not took_documents:
             restarted = False
         if self._probed.isdisjoint((written.file.key, identity(written.file.folder))):
             return Fate.MOVE if restarted else Fate.DOUBT

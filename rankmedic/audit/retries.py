@@ -20,7 +20,7 @@ _CLOCK_SLACK = 5
 _ADVICE = {
     Fate.MOVE: "Their documents are doubled. `rankmedic run` moves such files aside if storage lets it.",
     Fate.SPOILED: "They were there before and were written over, so they were not moved. Restore or remove them.",
-    Fate.DOUBT: "They were not moved, since the step may have built on them. If it did not, they double documents.",
+    Fate.DOUBT: "They were not moved, since the step may have built on them. They may be cut short or doubled.",
 }
 
 
@@ -60,8 +60,11 @@ class Remains:
     def fates(self, stage: StageRecords, listed: Mapping[str, Listed], inputs: Set[str]) -> dict[Fate, list[Leftover]]:
         fates: dict[Fate, list[Leftover]] = defaultdict(list)
         completions = {rank: Completion(stage.checked.get(rank)) for rank in {e.rank for e in self.of_completed}}
+        in_use = {claims[0][1].file.folder for claims in stage.outputs.values()} if self.of_completed else set()
         for leftover in self.of_completed:
             written = leftover.written
+            if written.temporary and written.file.folder not in in_use:
+                continue
             folder = listed.get(written.file.folder, Listed())
             found = folder.files.get(written.file.key)
             is_known_only_redacted = not written.at and MASK in shown(written.file)

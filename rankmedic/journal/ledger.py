@@ -12,6 +12,7 @@ from rankmedic.model.events import Ended, Event, Judged, Opened, Result, Started
 from rankmedic.model.kinds import Behavior
 from rankmedic.model.messages import State
 from rankmedic.model.ranks import RankSet
+from rankmedic.model.report import Outcome
 from rankmedic.text.ranges import is_in_spans
 from rankmedic.text.sealing import digest
 
@@ -62,6 +63,8 @@ class Ledger:
     """When each invocation that had ranks to run began."""
     reopenings: list[events.Reopened] = field(default_factory=list)
     must_pin_anew: bool = False
+    redo_all_at: float | None = None
+    """When `--redo all` was given, if no run has been complete since."""
     replaced: dict[str, str] = field(default_factory=dict)
     taken: dict[str, float] = field(default_factory=dict)
     """When a script took each of these files or folders of the output."""
@@ -97,6 +100,8 @@ class Ledger:
                 self.must_pin_anew |= event.whole
                 if event.whole:
                     self.damaged.clear()
+                if (event.request or "").lower() == "all":
+                    self.redo_all_at = event.at
                 self.runs[run].redo_requests.add(event.request)
             case events.SetAside():
                 self.runs[run].set_aside[event.rank] += event.files
@@ -122,6 +127,8 @@ class Ledger:
                 self.files, self.pins, self.must_pin_anew = event.files, event.pins, False
             case events.Closed():
                 self.runs[run].closed = True
+                if event.outcome == Outcome.COMPLETE:
+                    self.redo_all_at = None
 
     @property
     def dropped(self) -> set[str]:

@@ -53,6 +53,8 @@ class Written:
     appended: bool = False
     streamed: bool = False
     """It was kept open, or opened again, while documents passed."""
+    temporary: bool = False
+    """It was made by `tempfile`, and not renamed."""
     without_documents: bool = False
     """A plain file of a step that works on files alone, as a download does, so that `position` says nothing."""
     finished: bool = False

@@ -20,6 +20,7 @@ class Owner:
     role: Role
     url: str | None = None
     """Where the file ends up, if the one being written is only a local copy."""
+    is_temporary: bool = False
 
 
 def local_stamp(path: str) -> str | None:
@@ -117,6 +118,7 @@ class FileTracker:
                 position=position,
                 before=None if owner.url else before(),
                 appended=appending,
+                temporary=owner.is_temporary,
                 without_documents=owner.role is Role.PLAIN and self._meter.is_without_documents(step),
             )
             self._unsaved[url] = None
@@ -138,7 +140,7 @@ class FileTracker:
             if known := self._written.get(old):
                 self._folders_written.add(os.path.dirname(new))
                 before = self._written[new].before if new in self._written else local_stamp(new)
-                moved = replace(known, file=locate(new), before=before, finished=True)
+                moved = replace(known, file=locate(new), before=before, finished=True, temporary=False)
                 if old in self._renamed:  # the name of a draft is used again, for later documents
                     moved = replace(moved, position=self._meter.position()[1], streamed=False)
                 self._written[new] = moved

@@ -9,6 +9,8 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import wraps
 from stat import S_ISDIR
 from typing import Any, cast
@@ -73,7 +75,8 @@ def _hook_local_files(current: Callable[[], FileTracker | None], *, probes: bool
     def on_temporary(tracker: FileTracker, file: Any) -> None:
         """A draft that is made beside its final name stays in the output if the rank is killed."""
         if (path := _absolute(file)) and os.path.dirname(path) != tempfile.gettempdir() and not tracker.ignores(path):
-            tracker.writing(path, owner_of(tracker, path), lambda: None)
+            owner = owner_of(tracker, path)
+            tracker.writing(path, owner and replace(owner, is_temporary=True), lambda: None)
 
     def on_rename(tracker: FileTracker, source: Any, target: Any, *_: Any) -> None:
         if (old := _absolute(source)) and (new := _absolute(target)) and not tracker.ignores(new):
@@ -84,6 +87,9 @@ def _hook_local_files(current: Callable[[], FileTracker | None], *, probes: bool
             tracker.writing(path, None, lambda: None)
 
     def on_remove(tracker: FileTracker, file: Any, folder: int) -> None:
+        if folder >= 0:  # as `shutil.rmtree` removes
+            with suppress(OSError):
+                file, folder = os.path.join(os.readlink(f"/proc/self/fd/{folder}"), os.fsdecode(file)), -1
         if folder < 0 and (path := _absolute(file)) and not tracker.ignores(path):
             tracker.removing(path)
 

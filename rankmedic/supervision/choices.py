@@ -41,6 +41,12 @@ class Selection:
         for stage in arriving:
             stage.select((choice.ranks or frozenset(stage.workload.ranks)) if stage is chosen else frozenset())
 
+    def apply_to_reopened(self, stage: Stage) -> None:
+        """`--redo` may have made this the script's first incomplete stage."""
+        if self._choice and self._choice.stage is None and not (self._is_used or stage.selected):
+            self._is_used = True
+            stage.select(self._choice.ranks or frozenset(stage.workload.ranks))
+
     def refuse_if_unused(self, graph: StageGraph) -> None:
         if self._choice and self._choice.stage and not self._is_used:
             raise no_such_stage("--ranks", self._choice, graph)

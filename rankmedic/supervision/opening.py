@@ -44,7 +44,7 @@ class Repairs:
             if found is not None and (redo.stage or redo.ranks):
                 self._redos.remove(redo)
         if graph.is_scripted:
-            owed = [s for s in arriving if missed_redo_all(s, graph.home) and all(e.stage is not s for e in asked)]
+            owed = [s for s in arriving if missed_redo_all(s, graph) and all(e.stage is not s for e in asked)]
             asked += (Reopening(stage, RankSet(stage.workload.ranks), "all") for stage in owed)
         anew = [s for s in arriving if starts_over(s) and not any(e.stage is s and e.is_whole for e in asked)]
         opening = Opening([*asked, *(Reopening(stage, RankSet(range(stage.world_size))) for stage in anew)], restored)

@@ -4,6 +4,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from rankmedic.errors import PipelineError
+from rankmedic.journal.plan import location_from
 from rankmedic.model.events import Reopened, Result
 from rankmedic.model.ranks import RankSet
 from rankmedic.storage.layout import EXECUTOR, marker_name
@@ -70,11 +71,14 @@ def starts_over(stage: Stage) -> bool:
     return any(own[-1].result is Result.SUCCEEDED for own in ledger.attempts.values())
 
 
-def missed_redo_all(stage: Stage, home: Stage) -> bool:
+def missed_redo_all(stage: Stage, graph: StageGraph) -> bool:
     """Say whether a script was given `--redo all`, and failed or was stopped before it came to this stage."""
-    asked = max((each.at for each in home.ledger.reopenings if (each.request or "").lower() == "all"), default=None)
+    home, plan = graph.home, graph.earlier_plan
+    if home.ledger.redo_all_at is None or plan is None or stage is home or not stage.completed:
+        return False
     since = (*stage.ledger.starts, *(each.at for each in stage.ledger.reopenings if each.whole))
-    return asked is not None and stage is not home and bool(stage.completed) and max(since, default=0) < asked
+    was_planned = location_from(home.folder, stage.folder) in (each.location for each in plan.stages)
+    return was_planned and max(since, default=0) < home.ledger.redo_all_at
 
 
 def refuse_other_folders(stage: Stage) -> None:

@@ -243,6 +243,7 @@ class Run:
         opening = self.opening_for(stages)
         for reopening in opening.reopenings:
             reopening.carry_out()
+            self._selection.apply_to_reopened(reopening.stage)
         for stage, drop in opening.drops:
             stage.hold()
             stage.open_journal().record(drop)

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from rankmedic.audit.leftovers import Leftover, earlier_files, is_data, must_go_before_retry, to_watch
+from rankmedic.audit.leftovers import Leftover, earlier_files, must_go_before_retry, to_watch
 from rankmedic.errors import StorageError
 from rankmedic.model.events import SetAside
 from rankmedic.storage.layout import SET_ASIDE
@@ -53,8 +53,6 @@ def _move(stage: Stage, files: Iterable[tuple[Leftover, Listed]]) -> None:
         leftover, listed = pair
         if listed.folder is None or (found := listed.files.get(leftover.written.file.key)) is None:
             return None
-        if not is_data(leftover.written, found.size) and leftover.written.without_documents:
-            return None  # a killed attempt could not record that it is only a flag
         place = f"{SET_ASIDE}/{leftover.rank:05d}.{leftover.attempt}/{listed.folder.root.strip('/')}/{found.name}"
         # A logging folder may lie inside the output, where the next stage's glob would still find the file.
         is_inside = any(stage.folder.url.startswith(f"{url}/") for url in (listed.folder.url, *stage.workload.folders))

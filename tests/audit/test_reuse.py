@@ -136,3 +136,20 @@ for dump in "xy":
     copy(dump, "out", dump).run()
 """)
     assert script.as_main().alerts == script.verify().alerts == {"output_shared": False}
+
+
+def test_redo_all_of_one_night_leaves_another_that_shares_its_first_stage_alone(script):
+    script.add_input().write(f"""{TWO_STAGES}
+copy("in", "prepared", "prepare").run()
+copy("in", f"out/{{sys.argv[1]}}", sys.argv[1]).run()
+""")
+    assert [script.as_main("--", day).status for day in ("monday", "tuesday")] == [0, 0]
+    assert script.add_input(1, prefix="late").as_main("--redo", "all", "--", "tuesday").status == 0
+    assert script.as_main("--", "monday").status == 0
+    assert (len(script.ids("out/monday")), len(script.ids("out/tuesday"))) == (40, 50)
+
+
+def test_ranks_without_a_stage_mean_the_one_that_redo_reopens(script):
+    assert script.add_input().write(f"{TWO_STAGES}\ncopy('in', 'out', 1).run()").as_main().status == 0
+    assert script.add_input(1, documents=12).as_main("--redo", "0", "--ranks", "0").status == 0
+    assert len(script.ids()) == 42

@@ -220,8 +220,9 @@ def test_the_other_commands_read_its_folder_and_speak_of_no_documents(each):
 
 
 def test_files_that_a_command_writes_beside_its_output_are_kept(each):
-    script = 'mkdir "$1"; cp "$0" "$1/copy"; ln -s nowhere "$1/broken"; echo sum > "$1.md5"'
+    script = 'mkdir "$1"; cp "$0" "$1/copy"; ln -s nowhere "$1/broken"; echo sum > "$1.md5"; echo > "$1/../index"'
     result = each.add("in/a")(
         "--inputs", "in/*", "--output", "out/{name}", "--", "sh", "-c", script, "{input}", "{output}"
     )
     assert (result.status, each.files()) == (0, {"a/copy": b"in/a", "a.md5": b"sum\n"})
+    assert (result.alerts, list(each.files("logs/set_aside"))) == ({"side_effect_lost": False}, ["00000.1/a/index"])

@@ -38,11 +38,12 @@ def test_a_step_that_takes_no_documents_is_right_or_gets_an_alert(script, way):
     skips, target, notes = WAYS[way]
     result = script.add_input().write(COPYING.format(skips=skips, target=target, notes=notes)).run()
     assert (result.status, result.stage["recovered"]) == (0, [0])
-    assert (script.ids() == script.ids("in")) is (way != "appending")
-    assert list(result.alerts) == {
-        "appending": ["output_appended"],
-        "keeping a list of those done": ["output_left_over"],
-    }.get(way, [])
+    assert (script.ids() == script.ids("in"), list(result.alerts)) == {
+        "skipping the files that exist": (False, ["output_left_over"]),
+        "keeping a list of those done": (True, []),
+        "appending": (False, ["output_appended"]),
+    }[way]
+    assert script.files("logs/set_aside") == []
 
 
 @pytest.mark.parametrize("on_s3", [False, True])
@@ -90,10 +91,12 @@ def test_a_rank_finishes_what_its_step_began_in_the_background(script):
         def step(data, rank, world_size):
             yield from data
             atexit.register(note, "at exit")
+            atexit.unregister(atexit.register(later, "withdrawn"))
+            (closed := multiprocessing.get_context("fork").Process()).start(), closed.join(), closed.close()
             multiprocessing.get_context("fork").Process(target=later, args=["process"]).start()
             threading.Thread(target=later, args=["thread"]).start()
             threading.Thread(target=time.sleep, args=[3600], daemon=True).start()
-        executor = stage(JsonlReader(f"{ROOT}/in"), step, tasks=1)
+        executor = stage(JsonlReader(f"{ROOT}/in"), step, tasks=1, workers=1)
     """)
     assert (script.run().alerts, sorted(script.notes())) == ({}, ["at exit", "process", "thread"])
 
@@ -105,6 +108,8 @@ def test_a_rank_finishes_what_its_step_began_in_the_background(script):
         ("SEEN = set()", "SEEN.add(document.text)", "", True),
         ("FILE = open(HOME / 'ids', 'w')", "FILE.write(document.id)", "", True),
         ("FILE = open(HOME / 'notes', 'a')", "print(document.id, file=FILE)", "", False),
+        ("BLOCKED = set()", "BLOCKED.update(['spam'])", "", False),
+        ("CLIENTS = {}", "CLIENTS.setdefault(1, object())", "CLIENTS.clear()", False),
         ("CACHE = {}", "CACHE.setdefault(document.id, 1)", "", False),
     ],
 )
@@ -147,3 +152,22 @@ def test_a_step_may_spawn_processes_that_call_a_function_of_the_script(script):
             stage(JsonlReader(f"{ROOT}/in"), step, JsonlWriter(f"{ROOT}/out"), tasks=1, workers=1).run()
     """)
     assert (script.as_main().status, script.ids()) == (0, script.ids("in"))
+
+
+def test_a_step_may_wipe_the_scratch_folder_that_ranks_share(script):
+    script.add_input().write("""
+        import tempfile
+        def step(data, rank, world_size):
+            shutil.rmtree(HOME / "scratch", ignore_errors=True)
+            (HOME / "scratch").mkdir()
+            with fsspec.open(HOME / f"scratch/{rank}", "w") as file:
+                file.write("unpacked")
+            (HOME / "work").mkdir(exist_ok=True)
+            for document in data:
+                with tempfile.NamedTemporaryFile("w", dir=HOME / "work") as file:
+                    print(document.text * 10, file=file, flush=True)
+                    yield document
+        steps = step, trouble(how="kill"), JsonlWriter(f"{ROOT}/out")
+        executor = stage(JsonlReader(f"{ROOT}/in"), *steps, workers=1)
+    """)
+    assert (script.run().alerts, script.ids()) == ({}, script.ids("in"))

@@ -20,6 +20,11 @@ from rankmedic.workloads.command import outputs
 from rankmedic.workloads.command.fields import fill_command, values_of
 from rankmedic.workloads.command.payload import ArrayScript, Call, PackedCommand
 
+_SET_ASIDE = (
+    "The command wrote files beside {output} that are not named after it. Ranks could overwrite each other's, so they "
+    "are in set_aside/ of the logging folder. To keep them with the output, make --output a folder."
+)
+
 
 def preload(job: Job) -> None:
     assert isinstance(job.payload, PackedCommand)
@@ -39,6 +44,7 @@ class _Attempt:
         self._receipts = ReceiptWriter(self._fs, packed.logging_dir, start)
         self._read: dict[str, str] = {}
         self._written: list[Written] = []
+        self._doubts: tuple[str, ...] = ()
 
     def run(self) -> None:
         packed, start = self._packed, self._start
@@ -49,7 +55,8 @@ class _Attempt:
         if (printed := self._programs.recorder.printed()) or start.attempt > 1:
             self._write(f"logs/task_{start.rank:05d}.log", f"{printed}\n".encode(errors="replace"))
         readings = (Reading(pin=packed.pin, files=self._read, strided=True),) if packed.pin else ()
-        self._receipts.save(Receipt(host=host(), final=True, written=tuple(self._written), readings=readings))
+        receipt = Receipt(host=host(), final=True, written=tuple(self._written), readings=readings, doubts=self._doubts)
+        self._receipts.save(receipt)
         self._write(f"completions/{start.rank:05d}", b"")
 
     def _call(self, call: Call, stack: ExitStack, *, is_only: bool) -> None:
@@ -98,13 +105,17 @@ class _Attempt:
         return path
 
     def _publish(self, draft: str, url: str, *, is_only: bool) -> None:
-        beside, named = outputs.files_beside(draft, url), outputs.files_in(draft, url)
+        attempt = f"{self._start.rank:05d}.{self._start.attempt}"
+        aside = f"{self._packed.logging_dir}/set_aside/{attempt}/{os.path.basename(url)}"
+        beside, named = outputs.files_beside(draft, url, aside), outputs.files_in(draft, url)
         if not named:
             instead = f" Beside it, it wrote {some(map(os.path.basename, beside), 3)}." if beside else ""
             self._programs.fail(
                 State.NO_OUTPUT, f"The command exited with status 0, and wrote nothing to {{output}}.{instead}"
             )
-        files = beside | named
+        files = {final: path for final, path in beside.items() if not final.startswith(aside)} | named
+        if len(files) < len(beside) + len(named):
+            self._doubts = (_SET_ASIDE,)
         now = round(time.time(), 3)
         written = [
             Written(file=locate(final), role=Role.DERIVED, at=now, finished=True, size=os.path.getsize(path))

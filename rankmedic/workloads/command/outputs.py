@@ -55,12 +55,17 @@ def draft_in(private: str, url: str) -> str:
     return f"{folder}/{url.rpartition('/')[2]}"
 
 
-def files_beside(draft: str, url: str) -> dict[str, str]:
-    """Return what the command wrote next to `{output}`, such as an index or a checksum, by its final URL."""
+def files_beside(draft: str, url: str, elsewhere: str) -> dict[str, str]:
+    """Return what the command wrote next to `{output}`, by its final URL.
+
+    An index or a checksum is named after the output, and goes with it. Any other name may be the same in every rank, so
+    that file goes `elsewhere`.
+    """
     folder, own = os.path.split(draft)
-    found: dict[str, str] = {}
+    stem, found = own.partition(".")[0] or own, dict[str, str]()
     for name in sorted(set(os.listdir(folder)) - {own}):
-        found |= files_in(f"{folder}/{name}", f"{url.rpartition('/')[0]}/{name}")
+        target = url.rpartition("/")[0] if name.startswith((f"{stem}.", f"{stem}_", f"{stem}-")) else elsewhere
+        found |= files_in(f"{folder}/{name}", f"{target}/{name}")
     return found
 
 

@@ -15,6 +15,7 @@ from pathlib import PurePath
 from string import Template
 from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
+from zlib import crc32
 
 from datatrove.io import DataFolder
 from datatrove.pipeline.base import PipelineStep
@@ -23,6 +24,7 @@ from rankmedic.text.sealing import digest
 from rankmedic.workloads.datatrove.steps import folder_url, upload_target
 
 _MAX_DEPTH = 5
+_MAX_ITEMS = 10_000
 # They do not change which documents come out. A file name often holds the time on purpose.
 _IGNORED = {"stats", "output_filename", "file_progress", "doc_progress", "local_working_dir", "batch_size"}
 _PLAIN = (str, bytes, int, float, type(None), Enum, PurePath, date, re.Pattern, range)
@@ -67,9 +69,12 @@ def variables_of(function: FunctionType) -> dict[str, object]:
     return values | {name: value for name, value in used.items() if _is_data(value)}
 
 
+def _is_record(value: object) -> bool:
+    return isinstance(value, Namespace | SimpleNamespace) or (is_dataclass(value) and not isinstance(value, type))
+
+
 def _is_data(value: object) -> bool:
-    is_record = isinstance(value, Namespace | SimpleNamespace) or (is_dataclass(value) and not isinstance(value, type))
-    return is_record or (value is not None and isinstance(value, (*_PLAIN, Mapping, list, tuple, Set)))
+    return _is_record(value) or (value is not None and isinstance(value, (*_PLAIN, Mapping, list, tuple, Set)))
 
 
 def _codes_in(code: CodeType) -> Iterator[CodeType]:
@@ -84,7 +89,7 @@ def _settings_of(function: FunctionType) -> dict[str, object]:
     names = {word for word in words if isinstance(word, str)}
 
     def part_used(value: object) -> object:
-        fields = vars(value) if isinstance(value, Namespace | SimpleNamespace) else value
+        fields = getattr(value, "__dict__", value) if _is_record(value) else value
         return (
             ({name: fields[name] for name in names if name in fields} or fields) if isinstance(fields, dict) else value
         )
@@ -103,6 +108,8 @@ def _text(value: Any, depth: int) -> str:
         return value.template
     if depth >= _MAX_DEPTH:
         return type(value).__name__
+    if isinstance(value, Mapping | list | tuple | Set) and len(value) > _MAX_ITEMS:  # a blocklist, say
+        return f"{len(value)} {sum(crc32(each.encode(errors='replace')) for each in value if isinstance(each, str))}"
     if isinstance(value, Mapping):
         return repr(sorted((inner(key), inner(each)) for key, each in value.items()))
     if isinstance(value, list | tuple | Set):

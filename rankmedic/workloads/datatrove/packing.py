@@ -15,6 +15,7 @@ from typing import Any
 
 import cloudpickle
 from datatrove.executor.local import LocalPipelineExecutor
+from datatrove.executor.slurm import SlurmPipelineExecutor
 from datatrove.pipeline.base import PipelineStep
 from loguru import logger
 
@@ -109,6 +110,7 @@ def pack(executor: Any, pipeline_file: PipelineFile, *, import_source: bool) -> 
         executor=file.getvalue(),
         source=source,
         import_source=import_source,
+        calls_exit_handlers=shares_variables or isinstance(executor, SlurmPipelineExecutor),
         read_by_script=_read_outside(pickler.functions, source.path) if shares_variables else None,
         modules=tuple(sorted(late | set(filter(_is_installed, (pickler.modules | imported) - {source.module})))),
         step_classes=tuple(sorted(pickler.step_classes)),

@@ -120,7 +120,8 @@ class PinnedInputs:
 
     def own_listings(self) -> dict[str, str]:
         listings, pinned = self._tracker.listings, (use.url for use in self._uses.values() if use.calls)
-        return listings.digests(without=pinned) if listings else {}
+        may_have_fetched = self._tracker.started_a_program
+        return listings.digests(without=pinned) if listings and not may_have_fetched else {}
 
     def release_steps(self) -> None:
         self._pipeline = []

@@ -22,6 +22,8 @@ class PackedExecutor:
     """Import the pipeline's file in each rank first, as the workers of datatrove's own pool do."""
     read_by_script: frozenset[str] | None = None
     """The variables that the script itself reads. None if plain datatrove would not share them with the steps."""
+    calls_exit_handlers: bool = False
+    """The workers of datatrove's own pools are ended without them."""
     modules: tuple[str, ...]
     step_classes: tuple[str, ...]
     """What the fork server imports ahead."""
