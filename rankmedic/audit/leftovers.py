@@ -20,7 +20,7 @@ from rankmedic.text.sealing import identity, locate
 MIN_DATA_BYTES = 64
 """A smaller file that a step opened once, with Python's `open`, is taken for a flag or a counter."""
 MIN_BYTES_WITHOUT_DOCUMENTS = 128
-"""The same for a step that takes no documents, where only the size tells. It doubles for an appended file, such as a log."""
+"""The same for a step that takes no documents, where only the size tells. It doubles for an appended file."""
 _USERS = (Role.CUSTOM, Role.PLAIN)
 
 
