@@ -217,3 +217,17 @@ def test_the_audit_lists_folders_and_asks_for_no_file(tmp_path, bucket, proxy):
     assert (script.verify().stage["checked"], len(script.files("out"))) == (4, 80)
     assert len(requests) < 40
     assert not [path for _, path in requests if "/out/" in path.partition("?")[0] or "/receipts/" in path]
+
+
+@pytest.mark.system
+def test_an_inference_runner_that_hangs_is_stalled_although_it_logs_its_metrics(script, model):
+    hang = """
+    if document.id.endswith("3") and not (HOME / "struck").exists():
+        (HOME / "struck").touch()
+        await __import__("asyncio").sleep(3600)
+    return (await"""
+    body = INFERENCE.format(model=model, name="all", more="", before="").replace("\n    return (await", hang)
+    script.add_input(1, 6).write(body.replace("max_concurrent", "metric_interval=1, max_concurrent"))
+    result = script.run("--stall-timeout", 15)
+    assert [each["phrase"] for each in result.stage["recoveries"]] == ["STALLED"], result.err
+    assert (result.status, result.alerts, script.ids()) == (0, {}, script.ids("in"))
