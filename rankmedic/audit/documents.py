@@ -1,7 +1,7 @@
 """Checks what the receipts say of the documents themselves: losses, positions, and counts that look wrong."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from rankmedic.audit.outliers import far_from_siblings
 from rankmedic.audit.records import StageRecords
@@ -30,11 +30,7 @@ def total_files(stage: StageRecords) -> Documents:
 
 
 def check_losses(stage: StageRecords) -> Iterator[Alert]:
-    losses: dict[str, list[int]] = defaultdict(list)
-    for rank, receipt in stage.remarkable.items():
-        for sentence in receipt.losses:
-            losses[sentence].append(rank)
-    if losses:
+    if losses := _ranks_by_sentence(stage, lambda receipt: receipt.losses):
         ranks = [rank for each in losses.values() for rank in each]
         causes = " ".join(f"In {name_ranks(each, 5)}: {sentence}" for sentence, each in list(losses.items())[:3])
         text = f"Documents of the completed {name_ranks(ranks)} are lost. {causes}"
@@ -49,10 +45,7 @@ def check_losses(stage: StageRecords) -> Iterator[Alert]:
 
 
 def check_doubts(stage: StageRecords) -> Iterator[Alert]:
-    doubts: dict[str, list[int]] = defaultdict(list)
-    for rank, receipt in stage.remarkable.items():
-        for sentence in receipt.doubts:
-            doubts[sentence].append(rank)
+    doubts = _ranks_by_sentence(stage, lambda receipt: receipt.doubts)
     yield from (stage.alert(AlertKind.SIDE_EFFECT_LOST, text, ranks) for text, ranks in list(doubts.items())[:5])
 
 
@@ -118,6 +111,14 @@ def check_counts(stage: StageRecords, total: Documents) -> Iterator[Alert]:
             f"In {name_ranks(odd)}, {written:,} of {read:,} documents were kept, against {others} in the other ranks."
         )
         yield stage.alert(AlertKind.RANK_OUTLIER, text, odd, redo=True)
+
+
+def _ranks_by_sentence(stage: StageRecords, sentences_of: Callable[[Receipt], Iterable[str]]) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = defaultdict(list)
+    for rank, receipt in stage.remarkable.items():
+        for sentence in sentences_of(receipt):
+            found[sentence].append(rank)
+    return found
 
 
 def _counts(receipts: Iterable[tuple[int, Receipt]]) -> Iterator[tuple[int, int, int]]:

@@ -54,8 +54,7 @@ def check_own_listings(stage: StageRecords) -> Iterator[Alert]:
         for folder, names in receipt.own_listings.items():
             seen[folder].add(names)
     changed = {shown(folder).rpartition("/")[0] for folder, versions in seen.items() if len(versions) > 1}
-    written = {shown(claims[0][1].file.folder) for claims in stage.outputs.values()} if changed else set()
-    if folders := sorted(changed - written):
+    if changed and (folders := sorted(changed.difference(map(shown, stage.folders_written)))):
         text = (
             f"The first step lists {some(folders, 3)} by itself, and the ranks saw different files there. If it shares "
             "them out by position, some were read twice and others not at all. DataFolder.get_shard would be pinned."

@@ -100,6 +100,11 @@ class StageRecords:
         return found
 
     @cached_property
+    def folders_written(self) -> frozenset[str]:
+        """The sealed folders that hold those files."""
+        return frozenset(written.file.folder for claims in self.outputs.values() for _, written in claims)
+
+    @cached_property
     def removed(self) -> set[str]:
         return {key for receipt in self.remarkable.values() for key in receipt.removed}
 

@@ -60,10 +60,9 @@ class Remains:
     def fates(self, stage: StageRecords, listed: Mapping[str, Listed], inputs: Set[str]) -> dict[Fate, list[Leftover]]:
         fates: dict[Fate, list[Leftover]] = defaultdict(list)
         completions = {rank: Completion(stage.checked.get(rank)) for rank in {e.rank for e in self.of_completed}}
-        in_use = {claims[0][1].file.folder for claims in stage.outputs.values()} if self.of_completed else set()
         for leftover in self.of_completed:
             written = leftover.written
-            if written.temporary and written.file.folder not in in_use:
+            if written.temporary and written.file.folder not in stage.folders_written:
                 continue
             folder = listed.get(written.file.folder, Listed())
             found = folder.files.get(written.file.key)

@@ -29,7 +29,7 @@ def has_changed(stage: StageRecords, ancestor: StageRecords) -> bool:
 
 def _builds_on(stage: StageRecords, ancestor: StageRecords, lookup: FileLookup) -> bool:
     """A stage that only waits for another does not build on it. When in doubt, it does."""
-    folders = {written.file.folder for claims in ancestor.outputs.values() for _, written in claims}
+    folders = set(ancestor.folders_written)
     folders.update(ancestor.ledger.configured.setup.outputs if ancestor.ledger.configured else ancestor.destinations)
     urls = [lookup.real_url(folder) for folder in folders]
     if not (urls and (stage.sources or stage.readings)) or any(url is None or stage.reads_from(url) for url in urls):

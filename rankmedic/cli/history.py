@@ -43,14 +43,8 @@ def history(arguments: Namespace) -> int:
         counts = [asdict(night) | {"usual": asdict(usual)} for night, usual in nights]
         print_json({"runs": found.nights, **failures, "nights": counts, "results": list(map(_result_as_json, runs))})
         return 0
-    show(
-        [
-            line(
-                f"{count(len(rows), 'supervised night')}, with {count(len(kinds), 'kind')} of failure.",
-                "bold",
-            )
-        ]
-    )
+    headline = f"{count(len(rows), 'supervised night')}, with {count(len(kinds), 'kind')} of failure."
+    show([line(headline, "bold")])
     if rows:
         Console().print(_results(rows[-_NIGHTS:]))
     if nights:

@@ -79,7 +79,8 @@ class FileTracker:
             self.probing(url)
             if listings := self.listings_of_step(url):
                 listings.reading(url)
-            self._read_back.update([url] if url in self._written else ())
+            if self.knows(url):
+                self._read_back.add(url)
         self.on_read(url, current_stamp)
 
     def listings_of_step(self, url: str) -> OwnListings | None:

@@ -9,6 +9,7 @@ from rankmedic.errors import StorageError
 from rankmedic.model.events import Decided, OutputTaken
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.threads import concurrently
+from rankmedic.supervision.graph import Snapshot
 from rankmedic.supervision.run import Run
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.sealing import digest
@@ -39,7 +40,7 @@ class BetweenStages:
         self._samples = {stage: samples for stage, samples in self._present().items() if samples}
         snapshot, ended = self._run.graph.snapshot(), (s for s in launched if are_over and s in self._run.findings)
         self._latest = {stage: set(snapshot.audit.absent_output(snapshot[stage])) for stage in ended}
-        self._samples |= {stage: self._sample(stage) for stage in self._latest}
+        self._samples |= {stage: _sample(stage, snapshot) for stage in self._latest}
 
     def after_code(self) -> None:
         """Record the output that was there before the script's code ran, and is not now."""
@@ -70,13 +71,6 @@ class BetweenStages:
 
         self._run.audit_again(list(filter(is_in_doubt, self._run.findings)))
 
-    def _sample(self, stage: Stage) -> list[tuple[Folder, str]]:
-        snapshot, names = self._run.graph.snapshot(), dict[str, str]()
-        for claims in checkable(snapshot[stage]):
-            if len(names) < _SAMPLED_FOLDERS:
-                names.setdefault(claims[0][1].file.folder, claims[0][1].file.name)
-        return [(folder, name) for sealed, name in names.items() if (folder := snapshot.lookup.folder(sealed))]
-
     def _present(self) -> dict[Stage, list[tuple[Folder, str]]]:
         def still_there(samples: list[tuple[Folder, str]]) -> list[tuple[Folder, str]]:
             with suppress(StorageError):  # the audit says so if a folder cannot be read
@@ -84,6 +78,14 @@ class BetweenStages:
             return samples
 
         return dict(zip(self._samples, concurrently(still_there, list(self._samples.values()), width=16), strict=True))
+
+
+def _sample(stage: Stage, snapshot: Snapshot) -> list[tuple[Folder, str]]:
+    names: dict[str, str] = {}
+    for claims in checkable(snapshot[stage]):
+        if len(names) < _SAMPLED_FOLDERS:
+            names.setdefault(claims[0][1].file.folder, claims[0][1].file.name)
+    return [(folder, name) for sealed, name in names.items() if (folder := snapshot.lookup.folder(sealed))]
 
 
 def _listing_of(source: Input) -> str | None:

@@ -35,14 +35,13 @@ class Repairs:
         graph, snapshot, asked = self._graph, self._graph.snapshot(), list[Reopening]()
         restored: list[tuple[Stage, InputDropped | InputRestored]] = []
         for redo in list(self._redos):
-            found = requested(redo, graph, arriving, snapshot)
-            asked += found or ()
-            if not (redo.stage or redo.ranks):
-                restored += (
-                    (each.stage, event) for each in found or () for event in restorations(each.stage, snapshot)
-                )
-            if found is not None and (redo.stage or redo.ranks):
+            if (found := requested(redo, graph, arriving, snapshot)) is None:
+                continue
+            asked += found
+            if redo.stage or redo.ranks:
                 self._redos.remove(redo)
+            else:
+                restored += ((each.stage, event) for each in found for event in restorations(each.stage, snapshot))
         if graph.is_scripted:
             owed = [s for s in arriving if missed_redo_all(s, graph) and all(e.stage is not s for e in asked)]
             asked += (Reopening(stage, RankSet(stage.workload.ranks), "all") for stage in owed)

@@ -128,7 +128,7 @@ class Pinner:
         if len(stage.checked) < len(stage.completed):  # without receipts, only its folders are known
             known = stage.ledger.configured
             return any(map(is_inside, known.setup.outputs if known else stage.destinations))
-        if not any(map(is_inside, {claims[0][1].file.folder for claims in stage.outputs.values()})):
+        if not any(map(is_inside, stage.folders_written)):
             return False
         now = self._list(source).files if source else stamps_now(pin, url, self._lookup)
         return any(digest(f"{url}/{name}") in stage.outputs for name, _ in now.items() - pin.files.items())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.entry_points.test_morning import paste
+from tests.support.night import paste
 
 pytestmark = pytest.mark.system
 

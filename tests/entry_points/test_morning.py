@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from tests.support.night import rankmedic
+from tests.support.night import paste, rankmedic
 
 pytestmark = pytest.mark.system
 
@@ -18,12 +18,6 @@ stage(JsonlReader(f"{ROOT}/in"), JsonlWriter(f"{ROOT}/mid/{day}"), logs=f"logs/{
 steps = JsonlReader(f"{ROOT}/mid/{day}"), LambdaFilter(check), JsonlWriter(f"{ROOT}/out/{day}")
 stage(*steps, logs=f"logs/{day}/filter", workers=1).run()
 """
-
-
-def paste(command):
-    program, *words = shlex.split(command)
-    assert program == "rankmedic"
-    return rankmedic(*words)
 
 
 def test_diagnose_gives_the_commands_that_replay_and_skip_a_document(script):

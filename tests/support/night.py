@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -77,6 +78,13 @@ def finish(process, seconds=300):
 
 def rankmedic(*arguments, **options):
     return finish(start(*arguments, **options))
+
+
+def paste(command):
+    """Run a command that a report gives."""
+    program, *words = shlex.split(command)
+    assert program == "rankmedic"
+    return rankmedic(*words)
 
 
 class Night:
