@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cache
 
 from rankmedic.analysis.history.record import History
+from rankmedic.journal.files import encode
 from rankmedic.journal.ledger import Ledger
-from rankmedic.journal.outcomes import FOLDER, Outcomes, Tally, outcomes_of
-from rankmedic.journal.store import encode
+from rankmedic.journal.outcomes import Outcomes, Tally, outcomes_of
 from rankmedic.model.events import Ended, Judged, Result, Started
+from rankmedic.model.layout import OUTCOMES
 from rankmedic.model.policy import Policy
 from rankmedic.model.verdict import Evidence
 from rankmedic.storage.folder import Folder
@@ -110,7 +111,9 @@ def main():
     with minio(), tempfile.TemporaryDirectory() as disk:
         for root in (disk, f"s3://{BUCKET}"):
             folder = Folder.open(root)
-            files = [(f"{day}/{name}", data) for day in range(365) for name in ("executor.json", f"{FOLDER}/run.json")]
+            files = [
+                (f"{day}/{name}", data) for day in range(365) for name in ("executor.json", f"{OUTCOMES}/run.journal")
+            ]
             list(concurrently(lambda file, folder=folder: folder.write(*file), files, 8))
             print(f"365 nights in {root.partition(':')[0]}: {measure(*RANKMEDIC, 'history', root).seconds:.1f} s")
 

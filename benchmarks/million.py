@@ -21,6 +21,7 @@ from rankmedic.model.messages import Exit, Progress, StepCount, StepStatus
 from rankmedic.model.policy import Policy
 from rankmedic.model.receipts import Documents, Receipt, Role, Written
 from rankmedic.runner.receipts import ReceiptWriter
+from rankmedic.storage.files import local_stamp
 from rankmedic.supervision.drive import drive
 from rankmedic.supervision.run import Run
 from rankmedic.supervision.settings import Settings
@@ -58,8 +59,10 @@ class SimulatedEngine(Engine):
         if self._luck.random() < FAILURE_RATE:
             return Exit(rank=start.rank, attempt=start.attempt, exit_code=1, progress=progress, log=RESET)
         (file := self._out / f"{start.rank:05d}.jsonl.gz").touch()
-        written = Written(file=locate(str(file)), role=Role.DOCUMENTS, at=time.time(), finished=True, size=0)
-        receipt = Receipt(final=True, written=(written,), documents=Documents(1000, 1000), received=(0, 1000))
+        written = Written(
+            file=locate(str(file)), role=Role.DRAFT, at=time.time(), finished=True, stamp=local_stamp(file)
+        )
+        receipt = Receipt(final=True, written=(written,), documents=Documents(1000, 1000))
         ReceiptWriter(self._folder.fs, self._folder.root, start).save(receipt)
         Path(self._folder.path(f"completions/{start.rank:05d}")).touch()
         return Exit(rank=start.rank, attempt=start.attempt, succeeded=True, exit_code=0, progress=progress)

@@ -26,6 +26,7 @@ def request_of(parameters: Mapping[str, Any], scheduled: datetime) -> Request:
         "policy": {**given.get("policy", {}), **stated},
         "args": tuple(map(str, given.get("args", ()))),
         "drop_inputs": tuple(given.get("drop_inputs", ())),
+        "output_dirs": tuple(given.get("output_dirs", ())),
         "redo": tuple([given["redo"]] if isinstance(given.get("redo"), str) else given.get("redo", ())),
         "scheduled_date": date_in(given.get("timezone", "UTC"), scheduled),
     }

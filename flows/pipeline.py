@@ -65,6 +65,9 @@ def run_pipeline(
     drop_inputs: list[str] | None = None,
     redo: str | list[str] | None = None,
     strict: bool = False,
+    output_dirs: list[str] | None = None,
+    leftovers: str | None = None,
+    success_file: bool = False,
     history: str | None = None,
     timezone: str = "UTC",
     name: str | None = None,
@@ -89,6 +92,9 @@ def run_pipeline(
         drop_inputs: Pinned input files to leave out from now on.
         redo: Completed ranks to run again, as in 0-3,7, all or 2:all.
         strict: Fail on any alert, not only on a certain one.
+        output_dirs: Folders that your own code writes to, for the audit to list. {scheduled_date} is filled in.
+        leftovers: For files that your own code wrote in a failed attempt: alert, keep or set-aside.
+        success_file: Write _SUCCESS into the output folder once the stage is verified.
         history: A folder of earlier nights to report on and learn from.
         timezone: That of the scheduled date.
         name: What the report calls the pipeline.

@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from rankmedic.errors import NoStageError, RankmedicError
+from rankmedic.errors import NoStageError, NotVerified, RankmedicError
 
 if TYPE_CHECKING:
     from rankmedic.api.command import Command
+    from rankmedic.model.manifest import OutputFile
     from rankmedic.model.report import Report
 
-__all__ = ["Command", "RankmedicError", "diagnose", "run", "verify"]
+__all__ = ["Command", "NotVerified", "RankmedicError", "diagnose", "manifest", "run", "verify"]
 
 
 def __getattr__(name: str) -> object:
@@ -62,9 +63,20 @@ def verify(
 ) -> Report:
     """Hold the receipts of a logging folder against its input and its output. Writes nothing.
 
-    The report is not `ok` if a rank is incomplete or an alert is certain. With `strict`, any alert counts.
-    Raises `RankmedicError` when the folder cannot be read.
+    The report is not `ok` if a rank is incomplete or an alert is certain. With `strict`, any alert counts, and so
+    does a stage that is not verified. Raises `RankmedicError` when the folder cannot be read.
     """
-    from rankmedic.app.verify import as_verification, diagnosis_of
+    from rankmedic.app.verify import diagnosis_of, verification
 
-    return as_verification(diagnosis_of(str(url), None, storage_options).read()[0], strict=strict)
+    diagnosis = diagnosis_of(str(url), None, storage_options)
+    return verification(diagnosis, diagnosis.read()[0], strict=strict)
+
+
+def manifest(url: str | PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> list[OutputFile]:
+    """Audit the stage of this logging folder, and return its output files, each with `url`, `size` and `rank`.
+
+    Raises `NotVerified` unless the stage is complete and verified, and `RankmedicError` if it cannot be read.
+    """
+    from rankmedic.app.verify import output_files
+
+    return output_files(str(url), storage_options)

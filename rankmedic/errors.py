@@ -27,6 +27,10 @@ class NoStageError(StorageError):
     """A folder can be read, and neither is nor holds a logging folder."""
 
 
+class NotVerified(RankmedicError):
+    """`rankmedic.manifest` raises this, if a stage is not complete or its output was not seen and found right."""
+
+
 class PipelineError(RankmedicError):
     """The pipeline cannot be loaded, or cannot be supervised as it is."""
 

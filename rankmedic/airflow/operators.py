@@ -120,6 +120,7 @@ class RunPipelineOperator(_CommandOperator):
         "policy",
         "ranks",
         "redo",
+        "output_dirs",
         "report_name",
         *_SHARED,
     )
@@ -137,21 +138,26 @@ class RunPipelineOperator(_CommandOperator):
         redo: str | None = None,
         strict: bool = False,
         skip_bad_documents: int | None = None,
+        output_dirs: Sequence[str] = (),
+        leftovers: str | None = None,
+        success_file: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.pipeline, self.pipeline_params, self.scheduled_date = pipeline, pipeline_params, scheduled_date
         self.policy, self.ranks, self.report_name = policy, ranks, report_name
         self.args, self.redo, self.strict, self.skip_bad_documents = args, redo, strict, skip_bad_documents
+        self.output_dirs, self.leftovers, self.success_file = output_dirs, leftovers, success_file
 
     def execute(self, context: Any) -> dict[str, Any]:
         params = [f"--param={key}={value}" for key, value in (self.pipeline_params or {}).items()]
+        params += (f"--output-dir={url}" for url in self.output_dirs)
         options = {"scheduled_date": self.scheduled_date, "ranks": self.ranks, "name": self.report_name}
         options |= {"redo": self.redo or None, "skip_bad_documents": str(self.skip_bad_documents or "") or None}
         report = self._report(
             context,
             ["run", self.pipeline, "--no-prefect", *params, *["--strict"] * self.strict],
-            {**options, **(self.policy or {})},
+            {**options, "leftovers": self.leftovers, "success_file": self.success_file, **(self.policy or {})},
             self.args,
         )
         summary = summary_of(report)

@@ -31,6 +31,8 @@ def summary_of(report: dict[str, Any]) -> dict[str, Any]:
         "causes": sorted(causes, key=lambda cause: -cause["count"])[:MAX_CAUSES],
         "alerts": [{key: alert[key] for key in _OF_ALERT} for alert in report.get("alerts", ())[:MAX_CAUSES]],
         "script_error": report.get("script_error"),
+        "verified": all(stage.get("verified") for stage in stages),
+        "manifest": stages[-1].get("manifest") if stages else None,
         "documents": [stage.get("documents") for stage in stages],
         "warnings": [*report["warnings"], *(text for stage in stages for text in stage["warnings"])][:MAX_CAUSES],
     }

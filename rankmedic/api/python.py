@@ -35,6 +35,7 @@ def module_of(frame: FrameType) -> ModuleType:
 
 
 def _request(options: dict[str, Any], caller: ModuleType) -> Request:
+    options = {"output_dirs" if name == "output_dir" else name: value for name, value in options.items()}
     policy = dict(options.pop("policy", {})) | {n: options.pop(n) for n in Policy.model_fields.keys() & options.keys()}
     if unknown := sorted(options.keys() - _OPTIONS):
         known = some(sorted({"prefect", *_OPTIONS}), 20)
@@ -47,8 +48,9 @@ def _request(options: dict[str, Any], caller: ModuleType) -> Request:
         redo = options["redo"]
         is_several = isinstance(redo, list | tuple) and all(isinstance(each, str) for each in redo)
         options["redo"] = tuple(redo) if is_several else (_ranks_as_text(redo),)
-    if drops := options.get("drop_inputs"):
-        options["drop_inputs"] = tuple(map(str, drops if isinstance(drops, list | tuple | set) else [drops]))
+    for name in options.keys() & {"drop_inputs", "output_dirs"}:
+        given = options[name]
+        options[name] = tuple(map(str, given if isinstance(given, list | tuple | set) else [given]))
     if isinstance(day := options.get("scheduled_date"), str):
         options["scheduled_date"] = date.fromisoformat(day)
     return Request(pipeline=getattr(caller, "__file__", None) or "pipeline", policy=policy, **options)

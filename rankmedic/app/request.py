@@ -15,11 +15,13 @@ from rankmedic.analysis.history.record import History
 from rankmedic.app.engines import engine_for
 from rankmedic.app.ranks import parse_choice
 from rankmedic.diagnosis.stages import open_stages
-from rankmedic.errors import StorageError
+from rankmedic.errors import RankmedicError, StorageError
 from rankmedic.model.policy import Policy
+from rankmedic.model.receipts import Leftovers
 from rankmedic.model.targets import split_target
 from rankmedic.outputs.slack.settings import SlackSettings
 from rankmedic.storage.access import S3Access
+from rankmedic.storage.folder import Folder
 from rankmedic.storage.renewal import forget_clients, s3_credentials
 from rankmedic.supervision.policy import make_policy
 from rankmedic.supervision.run import Run
@@ -62,6 +64,9 @@ class Request:
     drop_inputs: tuple[str, ...] = ()
     redo: tuple[str, ...] = ()
     strict: bool = False
+    output_dirs: tuple[str, ...] = ()
+    leftovers: str | None = None
+    success_file: bool = False
     history: str | None = None
     scheduled_date: date = field(default_factory=date.today)
     name: str | None = None
@@ -84,14 +89,18 @@ class Request:
 
     @property
     def filled_args(self) -> list[str]:
-        return [word.replace("{scheduled_date}", self.scheduled_date.isoformat()) for word in self.args]
+        return self.filled(self.args)
+
+    def filled(self, words: Sequence[str]) -> list[str]:
+        return [word.replace("{scheduled_date}", self.scheduled_date.isoformat()) for word in words]
 
     def command(self) -> str:
         """Return the command that runs the same pipeline in the same way."""
-        named = ("spec", "history", "name", "slack_block", "storage_block", "policy_block")
+        named = ("spec", "leftovers", "success_file", "history", "name", "slack_block", "storage_block", "policy_block")
         options = {**self.policy, **{name: getattr(self, name) for name in named}, "strict": self.strict}
         options |= {"prefect": self.prefect, "no_prefect": self.prefect is False}
-        return self._command(self.typed or ("run", self.pipeline), options)
+        folders = (f"--output-dir={url}" for url in self.filled(self.output_dirs))
+        return self._command((*(self.typed or ("run", self.pipeline)), *folders), options)
 
     def replay_command(self) -> str:
         return self._command(("replay", self.pipeline), {"storage_block": self.storage_block})
@@ -143,6 +152,9 @@ class Request:
                 drop_inputs=self.drop_inputs,
                 redo=tuple(map(parse_choice, self.redo)),
                 strict=self.strict,
+                output_dirs=tuple(Folder.open(url).url for url in self.filled(self.output_dirs)),
+                leftovers=_leftovers(self.leftovers),
+                success_file=self.success_file,
                 find_patterns=insights,
                 name=self.name,
             )
@@ -152,6 +164,13 @@ class Request:
                 settings = replace(settings, command=exact.command(), replay_command=exact.replay_command())
             run = Run(loaded, replace(settings, history=_history(self.history)))
             yield Prepared(run, slack)
+
+
+def _leftovers(text: str | None) -> Leftovers | None:
+    try:
+        return Leftovers(text.lower().replace("_", "-")) if text else None
+    except ValueError:
+        raise RankmedicError(f"leftovers must be alert, keep or set-aside, not {text!r}") from None
 
 
 def _history(root: str | None) -> History | None:

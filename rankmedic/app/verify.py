@@ -6,12 +6,19 @@ from typing import Any
 
 from rankmedic.diagnosis.commands import failed_on_doubt
 from rankmedic.diagnosis.stages import Diagnosis, open_stages
-from rankmedic.errors import NoStageError
-from rankmedic.model.report import Report
-from rankmedic.text.words import count
+from rankmedic.errors import NoStageError, NotVerified, RankmedicError
+from rankmedic.model.manifest import OutputFile
+from rankmedic.model.receipts import Role, Written
+from rankmedic.model.report import Outcome, Report
+from rankmedic.storage.files import stamps_differ
+from rankmedic.storage.lookup import Found
+from rankmedic.text.clean import printable
+from rankmedic.text.redact import redact
+from rankmedic.text.sealing import shown
+from rankmedic.text.words import count, some
 from rankmedic.verdicts.spec.load import load_spec
 
-_NO_RECEIPT = "A rank that ran without rankmedic, or under release 0.1, has no receipt."
+_NO_RECEIPT = "A rank that ran without rankmedic has no receipt."
 
 
 def diagnosis_of(
@@ -35,15 +42,44 @@ def array_or_raise(error: NoStageError, url: str, spec: Any, storage_options: Ma
     return report
 
 
-def as_verification(report: Report, *, strict: bool = False) -> Report:
-    """Add a warning for the completed ranks that the audit could not check."""
+def verification(diagnosis: Diagnosis, report: Report, *, strict: bool = False) -> Report:
+    """Add what the audit could not check, and the files that nobody accounts for. `report` is the diagnosis's own."""
     stages = []
     for stage in report.stages:
+        warnings = list(stage.warnings)
         if unchecked := stage.completed - stage.checked:
             why = "Its supervisor audits it at its end." if stage.running or stage.waiting else _NO_RECEIPT
-            stage = replace(
-                stage, warnings=(*stage.warnings, f"Output not checked: {count(unchecked, 'completed rank')}. {why}")
+            warnings.append(f"Output not checked: {count(unchecked, 'completed rank')}. {why}")
+        if (inventory := diagnosis.inventories.get(stage.logging_dir)) and (newer := inventory.newer_files()):
+            text = (
+                f"Not in the manifest: {count(len(newer), 'file')} that came after the stage began, {some(newer, 5)}."
             )
-        stages.append(stage)
+            warnings.append(redact(printable(text)))
+        stages.append(replace(stage, warnings=tuple(warnings)))
     report = replace(report, stages=tuple(stages))
+    if strict and report.ok and report.unverified and not report.alerts:
+        return replace(report, outcome=Outcome.INCOMPLETE, command=None)
     return failed_on_doubt(report) if strict else report
+
+
+def output_files(url: str, storage_options: Mapping[str, Any] | None = None) -> list[OutputFile]:
+    """Audit one stage, and return its output files. Raises `NotVerified` unless all of them are there and right."""
+    diagnosis = diagnosis_of(url, None, storage_options)
+    if len(diagnosis.folders) > 1:
+        names = some((folder.url for folder in diagnosis.folders), 5)
+        raise RankmedicError(f"{url} holds several logging folders. Name the one whose output you want: {names}")
+    report, where = diagnosis.read()[0], redact(diagnosis.folders[0].url)
+    stage = next(stage for stage in report.stages if stage.logging_dir == where)
+    if stage.completed < stage.world_size:
+        raise NotVerified(f"{where} is incomplete: {stage.completed:,} of {count(stage.world_size, 'rank')} complete")
+    if not stage.verified:
+        doubts = (each.text for each in report.alerts if each.logging_dir == where and each.puts_output_in_doubt)
+        raise NotVerified(f"{where} is not verified: {next(doubts, stage.unverified_because or _NO_RECEIPT)}")
+    files = [(rank, written, found) for rank, written, found in diagnosis.inventories[where].files()]
+    if gone := [shown(w.file) for _, w, found in files if not (w.by_child or (found and _fits(w, found)))]:
+        raise NotVerified(f"the pipeline itself has moved or changed output of {where}: {some(gone, 5)}")
+    return sorted((OutputFile(found.url, found.size, rank) for rank, _, found in files if found), key=lambda f: f.url)
+
+
+def _fits(written: Written, found: Found) -> bool:
+    return written.role is Role.OWN or written.appended_to is not None or not stamps_differ(written.stamp, found.stamp)

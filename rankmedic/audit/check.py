@@ -5,33 +5,29 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain
 
-from rankmedic.audit.documents import (
-    check_counts,
-    check_doubts,
-    check_losses,
-    check_positions,
-    check_skips,
-    total_documents,
-    total_files,
-)
+from rankmedic.audit import documents
 from rankmedic.audit.inputs import InputCheck, added_to_list, check_own_listings, dropped_warnings, stamps_now
-from rankmedic.audit.leftovers import Fate, Leftover
-from rankmedic.audit.outputs import absent_keys, check_outputs, check_sharing, checkable
+from rankmedic.audit.inventory import Inventory
+from rankmedic.audit.kept_state import check_retries, shortfalls
+from rankmedic.audit.outputs import Claim, absent_keys, check_outputs, check_sharing, checkable
 from rankmedic.audit.records import StageRecords
-from rankmedic.audit.retries import Remains, check_appends, check_remains
+from rankmedic.audit.retries import EarlierFiles, check_appends, check_leftovers, check_unseen
 from rankmedic.audit.setups import check_setups
 from rankmedic.audit.staleness import rewritten_ancestor
 from rankmedic.audit.successors import InputUse, Successors
 from rankmedic.errors import StorageError
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.events import Setup
-from rankmedic.model.receipts import Documents
+from rankmedic.model.layout import MANIFEST
+from rankmedic.model.receipts import Documents, Dropped, Role
 from rankmedic.model.report import StageReport
-from rankmedic.storage.lookup import FileLookup, Listed
-from rankmedic.text.sealing import digest
+from rankmedic.storage.lookup import FileLookup
+from rankmedic.text.clean import printable
+from rankmedic.text.redact import redact
+from rankmedic.text.sealing import digest, shown
 from rankmedic.text.words import some
 
-# Programs that were written before there were alerts look for these among a stage's warnings.
+# The first release had no alerts, and documented these among a stage's warnings.
 _ALSO_WARNINGS = (
     AlertKind.INPUT_LATE,
     AlertKind.INPUT_CHANGED,
@@ -41,22 +37,44 @@ _ALSO_WARNINGS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Findings:
     alerts: tuple[Alert, ...] = ()
     warnings: tuple[str, ...] = ()
     documents: Documents = Documents()
-    checked: int = 0
     files: Documents = Documents()
+    dropped: tuple[Dropped, ...] = ()
+    checked: int = 0
+    is_complete: bool = False
+    unverified_because: str | None = None
+    manifest: str | None = None
 
     @property
     def is_wrong(self) -> bool:
         return any(alert.certain for alert in self.alerts)
 
+    @property
+    def verified(self) -> bool:
+        is_in_doubt = self.unverified_because or any(alert.puts_output_in_doubt for alert in self.alerts)
+        return self.is_complete and not is_in_doubt
+
     def add_to(self, stage: StageReport) -> StageReport:
         also = (alert.text for alert in self.alerts if alert.kind in _ALSO_WARNINGS)
-        warnings = tuple(dict.fromkeys((*stage.warnings, *self.warnings, *also)))
-        return replace(stage, warnings=warnings, documents=self.documents, files=self.files, checked=self.checked)
+        return replace(
+            stage,
+            warnings=tuple(dict.fromkeys((*stage.warnings, *self.warnings, *also))),
+            documents=self.documents,
+            files=self.files,
+            dropped=self.dropped,
+            checked=self.checked,
+            verified=self.verified,
+            unverified_because=self.unverified_because,
+            manifest=self.manifest,
+        )
+
+
+def manifest_url(stage: StageRecords) -> str:
+    return redact(f"{stage.folder.url}/{MANIFEST}")
 
 
 class Audit:
@@ -64,50 +82,81 @@ class Audit:
         self._stages, self._lookup = stages, lookup
         self._uses = cache(self._input_use)
 
+    def inventory(self, stage: StageRecords) -> Inventory:
+        """List the stage's output folders, and sort out what is in them."""
+        earlier = EarlierFiles(stage, self._lookup, shortfalls(stage).keys())
+        folders = {
+            claims[0][1].file.folder for claims in stage.outputs.values() if claims[0][1].role is not Role.UPLOADED
+        }
+        # A folder is listed with all below it only if the stage wrote below it.
+        nested = (
+            top for top in stage.setup.outputs if top and any(shown(f).startswith(f"{shown(top)}/") for f in folders)
+        )
+        contents = self._lookup.list(folders | earlier.folders(), {*nested, *stage.listed_folders})
+        dropped = {key for other in (stage, *stage.run_stages) for key in other.ledger.drops}
+        disposals = earlier.disposals(contents, self.pinned_keys(stage) | dropped) if earlier.files else {}
+        return Inventory(stage, self._lookup, contents, disposals, tuple(earlier.warnings(contents)))
+
     def check(self, stage: StageRecords, setup: Setup | None = None) -> Findings:
+        return self.examine(stage, setup)[0]
+
+    def examine(
+        self, stage: StageRecords, setup: Setup | None = None, inventory: Inventory | None = None
+    ) -> tuple[Findings, Inventory | None]:
         """Audit a stage. `setup` is that of the pipeline as it is now, where the caller has it."""
         try:
-            return self._check(stage, setup)
+            inventory = inventory or self.inventory(stage)
+            return self._check(inventory, setup), inventory
         except StorageError as error:
-            return Findings((stage.alert(AlertKind.NOT_CHECKED, f"The output was not checked: {error}"),))
-
-    def leftovers_to_move(self, stage: StageRecords) -> list[tuple[Leftover, Listed]]:
-        remains = replace(Remains.of(stage), of_incomplete=[])
-        listed = self._lookup.list(remains.folders())
-        return [(each, listed[each.written.file.folder]) for each in self._fates(stage, remains, listed)[Fate.MOVE]]
+            return Findings(alerts=(stage.alert(AlertKind.NOT_CHECKED, f"The output was not checked: {error}"),)), None
 
     def absent_output(self, stage: StageRecords) -> list[str]:
-        return absent_keys(stage, self._lookup.list({claims[0][1].file.folder for claims in checkable(stage)}))
+        inventory = self.inventory(stage)
+        return absent_keys(stage, _files_to_check(inventory), inventory.contents)
 
     def pinned_keys(self, stage: StageRecords) -> set[str]:
         return {digest(f"{check.url}/{name}") for check in self._inputs(stage) for name in check.pin.files}
 
-    def _check(self, stage: StageRecords, setup: Setup | None) -> Findings:
-        remains, total = Remains.of(stage), total_documents(stage)
-        listed = self._lookup.list({claims[0][1].file.folder for claims in checkable(stage)} | remains.folders())
-        errors = sorted({folder.error for folder in listed.values() if folder.error})
-        stale = list(self._check_staleness(stage))
+    def _check(self, inventory: Inventory, setup: Setup | None) -> Findings:
+        stage, contents = inventory.stage, inventory.contents
+        total, dropped = documents.total_documents(stage), documents.dropped_by_errors(stage)
+        stale, successors = (
+            list(self._check_staleness(stage)),
+            Successors(stage, self._stages, self._lookup, self._uses),
+        )
+        errors = sorted(contents.errors.values())[:1]
         alerts = (
             *stale,
-            *check_outputs(stage, listed, Successors(stage, self._stages, self._lookup, self._uses)),
+            *check_outputs(stage, _files_to_check(inventory), contents, successors),
             *check_sharing(stage),
-            *check_remains(stage, self._fates(stage, remains, listed)),
-            *check_appends(stage),
-            *check_losses(stage),
-            *check_doubts(stage),
-            *check_skips(stage),
-            *(() if stale else (*check_positions(stage), *self._check_inputs(stage))),
+            *inventory.check_older(),
+            *check_leftovers(stage, inventory.disposals),
+            *check_unseen(stage),
+            *check_appends(stage, contents, self._lookup),
+            *check_retries(stage, shortfalls(stage)),
+            *documents.check_losses(stage),
+            *documents.check_dropped(stage, dropped),
+            *documents.check_doubts(stage),
+            *documents.check_skips(stage),
+            *(() if stale else (*documents.check_positions(stage), *self._check_inputs(stage))),
             *check_own_listings(stage),
-            *check_counts(stage, total),
+            *documents.check_counts(stage, total),
             *check_setups(stage, setup),
             *_check_journal(stage),
-            *(stage.alert(AlertKind.NOT_CHECKED, f"Some output was not checked: {error}") for error in errors[:1]),
+            *(stage.alert(AlertKind.NOT_CHECKED, f"Some output was not checked: {error}") for error in errors),
         )
-        warnings = (*dropped_warnings(stage.ledger), *remains.warnings(listed))
-        return Findings(alerts, warnings, total, len(stage.checked), total_files(stage))
-
-    def _fates(self, stage: StageRecords, remains: Remains, listed: dict[str, Listed]) -> dict[Fate, list[Leftover]]:
-        return remains.fates(stage, listed, self.pinned_keys(stage) if remains.of_completed else set())
+        unseen = inventory.unverified_because() if stage.is_complete else None
+        return Findings(
+            alerts=alerts,
+            warnings=(*dropped_warnings(stage.ledger), *(redact(printable(each)) for each in inventory.warnings)),
+            documents=total,
+            files=documents.total_files(stage),
+            dropped=dropped,
+            checked=len(stage.checked),
+            is_complete=stage.is_complete,
+            unverified_because=unseen and printable(unseen),
+            manifest=manifest_url(stage) if stage.has_current_manifest else None,
+        )
 
     def _check_staleness(self, stage: StageRecords) -> Iterator[Alert]:
         if stage.completed and (ancestor := rewritten_ancestor(stage, self._lookup)):
@@ -117,7 +166,7 @@ class Audit:
     def _inputs(self, stage: StageRecords) -> Iterator[InputCheck]:
         dropped = {key for other in (stage, *stage.run_stages) for key in other.ledger.drops}
         for key, pin in stage.pins.items():
-            if url := self._lookup.real_url(pin.sealed_folder or pin.folder):
+            if url := self._lookup.real_url(pin.sealed_folder):
                 yield InputCheck(stage, key, url, dropped)
 
     def _input_use(self, stage: StageRecords) -> InputUse:
@@ -148,6 +197,10 @@ class Audit:
             if url.startswith(f"{each.folder.url}/") or key in each.outputs
         )
         return next(chain(reusing, holders), None)
+
+
+def _files_to_check(inventory: Inventory) -> Iterator[Sequence[Claim]]:
+    return chain(checkable(inventory.stage), ([claim] for claim in inventory.unclaimed.values()))
 
 
 def _check_journal(stage: StageRecords) -> Iterator[Alert]:

@@ -1,15 +1,18 @@
 """Checks what the receipts say of the documents themselves: losses, positions, and counts that look wrong."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from rankmedic.audit.outliers import far_from_siblings
 from rankmedic.audit.records import StageRecords
 from rankmedic.journal.skips import as_culprits, skips_in
 from rankmedic.model.alerts import Alert, AlertKind
-from rankmedic.model.receipts import Documents, Receipt, Sequence
+from rankmedic.model.receipts import Documents, Dropped, Receipt, Sequence
 from rankmedic.text.ranges import name_ranks
-from rankmedic.text.words import count, some
+from rankmedic.text.words import count, dropped_line, some
+
+NOTICEABLE_SHARE = 0.05
+"""Of a step's documents. Extractors time out on a few pages of every crawl."""
 
 
 def total_documents(stage: StageRecords) -> Documents:
@@ -36,12 +39,35 @@ def check_losses(stage: StageRecords) -> Iterator[Alert]:
         text = f"Documents of the completed {name_ranks(ranks)} are lost. {causes}"
         yield stage.alert(AlertKind.DOCUMENTS_LOST, text, ranks, certain=True, redo=True)
     skipped = {
-        rank: files for rank in sorted({*stage.remarkable, *stage.unchecked}) if (files := _skipped(stage, rank))
+        rank: files for rank in sorted({*stage.noteworthy, *stage.unchecked}) if (files := _skipped(stage, rank))
     }
     if files := tuple(file for each in skipped.values() for file in each):
         text = f"The reader skipped corrupt input in {count(len(files), 'file')}, so {name_ranks(skipped)} completed"
         text += f" without some documents: {some(files)}. Check that input, and replace it if you can."
         yield stage.alert(AlertKind.INPUT_SKIPPED, text, skipped, redo=True)
+
+
+def dropped_by_errors(stage: StageRecords) -> tuple[Dropped, ...]:
+    """Add up what each step dropped because of errors and time-outs."""
+    causes: dict[int, Counter[str]] = defaultdict(Counter)
+    for receipt in stage.noteworthy.values():
+        for place, own in receipt.dropped.items():
+            causes[place].update(own)
+    given = {place: sum(_given_to(place, receipt) for receipt in stage.checked.values()) for place in causes}
+    return tuple(Dropped(stage.step_name(place), dict(causes[place]), given[place]) for place in sorted(causes))
+
+
+def check_dropped(stage: StageRecords, dropped: Iterable[Dropped]) -> Iterator[Alert]:
+    if many := [each for each in dropped if sum(each.causes.values()) >= NOTICEABLE_SHARE * each.of]:
+        text = " ".join(f"{dropped_line(each)}." for each in many[:3])
+        ranks = [rank for rank, receipt in stage.noteworthy.items() if receipt.dropped]
+        yield stage.alert(AlertKind.DOCUMENTS_DROPPED, text, ranks, redo=True)
+
+
+def _given_to(place: int, receipt: Receipt) -> int:
+    """A reader is given none, and its lines are those that it passed on and those that it could not read."""
+    given = (0, *receipt.reach.given)[place : place + 2]
+    return max(sum(given[:1]), sum(given[1:]) + sum(receipt.dropped.get(place, {}).values()))
 
 
 def check_doubts(stage: StageRecords) -> Iterator[Alert]:
@@ -53,13 +79,13 @@ def check_skips(stage: StageRecords) -> Iterator[Alert]:
     """Count the documents that the completed ranks left out, by their receipts, and name them from the journal."""
     skips = skips_in(stage.ledger, stage.completed, ())
     if named := [str(each) for rank in sorted(skips) for each in as_culprits(stage.ledger, rank, skips[rank])]:
-        number = sum(receipt.left_out for receipt in stage.remarkable.values()) or len(named)
+        number = sum(receipt.left_out for receipt in stage.noteworthy.values()) or len(named)
         text = f"{count(number, 'document')} left out with --skip-bad-documents: {'; '.join(named[:3])}"
         more = f"; and {len(named) - 3:,} more, which --json lists" if len(named) > 3 else ""
         yield stage.alert(AlertKind.DOCUMENTS_SKIPPED, f"{text}{more}.", skips)
     # A stage follows the skips of earlier ones, and these may have run again without them since.
-    left_out = {rank: receipt.left_out for rank, receipt in stage.remarkable.items() if receipt.left_out}
-    others = (r.left_out for other in stage.run_stages if other is not stage for r in other.remarkable.values())
+    left_out = {rank: receipt.left_out for rank, receipt in stage.noteworthy.items() if receipt.left_out}
+    others = (r.left_out for other in stage.run_stages if other is not stage for r in other.noteworthy.values())
     if not named and left_out and sum(left_out.values()) > sum(others):
         text = f"The output of {name_ranks(left_out)} lacks documents that an earlier stage once skipped."
         yield stage.alert(AlertKind.DOCUMENTS_SKIPPED, text, left_out, redo=True)
@@ -68,7 +94,7 @@ def check_skips(stage: StageRecords) -> Iterator[Alert]:
 def check_positions(stage: StageRecords) -> Iterator[Alert]:
     """Deduplication drops by rank and position, so it must be given the very documents that it took signatures of."""
     wrong: dict[str, list[int]] = defaultdict(list)
-    for rank, receipt in stage.remarkable.items():
+    for rank, receipt in stage.noteworthy.items():
         for applied in (each for each in receipt.sequences if each.applies):
             signed = [
                 (each, other.world_size == stage.world_size)
@@ -101,7 +127,7 @@ def check_counts(stage: StageRecords, total: Documents) -> Iterator[Alert]:
         text = f"No document came from the input files of {name_ranks(empty)}, although they are not empty."
         yield stage.alert(AlertKind.RANK_OUTLIER, text, empty, redo=True)
     # Deduplication keeps the copy that the lowest rank has, so its ranks differ by design.
-    if total.written is None or any(each.applies for r in stage.remarkable.values() for each in r.sequences):
+    if total.written is None or any(each.applies for r in stage.noteworthy.values() for each in r.sequences):
         return
     if odd := far_from_siblings(_counts(stage.checked.items())):
         own = [counts[1:] for counts in _counts((rank, stage.checked[rank]) for rank in odd)]
@@ -115,7 +141,7 @@ def check_counts(stage: StageRecords, total: Documents) -> Iterator[Alert]:
 
 def _ranks_by_sentence(stage: StageRecords, sentences_of: Callable[[Receipt], Iterable[str]]) -> dict[str, list[int]]:
     found: dict[str, list[int]] = defaultdict(list)
-    for rank, receipt in stage.remarkable.items():
+    for rank, receipt in stage.noteworthy.items():
         for sentence in sentences_of(receipt):
             found[sentence].append(rank)
     return found
@@ -129,7 +155,7 @@ def _skipped(stage: StageRecords, rank: int) -> tuple[str, ...]:
     if rank in stage.checked:
         return stage.checked[rank].skipped
     attempt = stage.completing_attempt(rank)
-    return attempt.ended.progress.skipped if attempt and attempt.ended and attempt.ended.progress else ()
+    return stage.receipt_of(attempt).skipped if attempt else ()
 
 
 def _is_same(signed: Sequence, applied: Sequence, *, stops_early: bool) -> bool:

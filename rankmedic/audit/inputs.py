@@ -9,6 +9,7 @@ from rankmedic.audit.records import StageRecords
 from rankmedic.journal.ledger import Ledger, failures
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.events import Result
+from rankmedic.model.layout import SUCCESS
 from rankmedic.model.pins import Pin
 from rankmedic.model.receipts import Reading
 from rankmedic.storage.files import stamps_differ
@@ -26,11 +27,8 @@ def stamps_now(pin: Pin, url: str, lookup: FileLookup) -> dict[str, str]:
         return lookup.search(folder, pin.search)
     if url.startswith(("http:", "https:")):  # a web server cannot be listed
         return {}
-    parents = {name: f"{url}/{name}".rpartition("/")[0] for name in pin.files}
-    sealed = {parent: seal(parent) for parent in set(parents.values())}
-    listed = lookup.list(sealed.values())
-    found = ((name, listed[sealed[parent]].files.get(digest(f"{url}/{name}"))) for name, parent in parents.items())
-    return {name: file.stamp for name, file in found if file}
+    contents = lookup.list(map(seal, {f"{url}/{name}".rpartition("/")[0] for name in pin.files}))
+    return {name: file.stamp for name in pin.files if (file := contents.files.get(digest(f"{url}/{name}")))}
 
 
 def added_to_list(pin: Pin, lookup: FileLookup) -> dict[str, str]:
@@ -50,7 +48,7 @@ def dropped_warnings(ledger: Ledger) -> Iterator[str]:
 def check_own_listings(stage: StageRecords) -> Iterator[Alert]:
     """Find the folders that a step listed without a pin, and in which the ranks saw different files."""
     seen: dict[str, set[str]] = defaultdict(set)
-    for receipt in stage.remarkable.values():
+    for receipt in stage.noteworthy.values():
         for folder, names in receipt.own_listings.items():
             seen[folder].add(names)
     changed = {shown(folder).rpartition("/")[0] for folder, versions in seen.items() if len(versions) > 1}
@@ -116,6 +114,7 @@ class InputCheck:
         if self.is_fetched:
             return
         late = [name for name in sorted(now.keys() - pin.files.keys()) if not self._is_dropped(name)]
+        late = [name for name in late if name.rpartition("/")[2] != SUCCESS]
         writers = {name: writer_of(f"{self.url}/{name}") for name in late}
         if late := [name for name, writer in writers.items() if writer is None or writer in stage.ancestors]:
             # Machines that share a stage cannot start it over together, so its pin stays.
@@ -161,7 +160,7 @@ class InputCheck:
         order = pin.order
         for rank in stage.unchecked:
             for name in (name for name in order[rank :: stage.world_size] if not self._is_dropped(name)):
-                yield rank, name, stage.ledger.replaced.get(f"{pin.folder}/{name}", pin.files[name])
+                yield rank, name, pin.files[name]
 
     def _is_repair(self, rank: int, name: str, stamp: str) -> bool:
         earlier = self.stage.ledger.attempts[rank][:-1]

@@ -1,122 +1,134 @@
 """Checks that each file of a completed rank is there and whole, and belongs to that rank alone."""
 
+import os
 import socket
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
-from rankmedic.audit.leftovers import is_data
 from rankmedic.audit.records import StageRecords
 from rankmedic.audit.successors import Successors, taken_at
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.receipts import Role, Written
-from rankmedic.storage.lookup import Listed
+from rankmedic.storage.files import is_local, size_in, stamps_differ
+from rankmedic.storage.lookup import Contents, Found
 from rankmedic.text.ranges import name_ranks
 from rankmedic.text.sealing import identity, shown
 from rankmedic.text.words import count, some
 
-Claim = tuple[int, Written]
+Claim = tuple[int | None, Written]
+
+_MISSING = AlertKind.OUTPUT_MISSING, True, "Output of the completed {ranks} is missing: {files}."
+_CHANGED = AlertKind.OUTPUT_CHANGED, True, "Output of the completed {ranks} is no longer what was written: {files}."
+_TOUCHED = (
+    AlertKind.OUTPUT_CHANGED,
+    False,
+    "Output of the completed {ranks} was modified, and has kept its size: {files}.",
+)
+_REPLACED = AlertKind.OUTPUT_CHANGED, True, "Another stage wrote over output of {ranks} that is still needed: {files}."
+_UNREAD = (
+    AlertKind.OUTPUT_SHARED,
+    False,
+    "A later stage wrote over output of {ranks} that no stage had read: {files}. Give each its own folder.",
+)
+_ELSEWHERE = (
+    AlertKind.NOT_CHECKED,
+    False,
+    "Output of {ranks} is not on this machine. It may be on the disk of the node that wrote it: {files}.",
+)
 
 
-def checkable(stage: StageRecords) -> Iterator[list[Claim]]:
-    """Yield the claims on each file that can be looked for."""
+def checkable(stage: StageRecords) -> Iterator[Sequence[Claim]]:
+    """Yield the claims on each file that can be looked for. A file that the user's code read back may be a cache."""
     for claims in stage.outputs.values():
         written = claims[0][1]
-        if written.finished and written.role is not Role.UPLOADED and is_data(written, written.size):
+        is_known = written.finished and not written.by_child and written.role is not Role.UPLOADED
+        if is_known and (not written.was_read or stage.is_output(written)):
             yield claims
 
 
-def absent_keys(stage: StageRecords, listed: Mapping[str, Listed]) -> list[str]:
-    """Return the keys of the files that are gone or have another size, or that of their folder if all are gone."""
+def absent_keys(stage: StageRecords, files: Iterable[Sequence[Claim]], contents: Contents) -> list[str]:
+    """Return the keys of the files that are gone or changed, or that of their folder if all are gone."""
     keys: dict[str, None] = {}
-    for claims in checkable(stage):
-        written = claims[0][1]
-        folder = listed[written.file.folder]
-        found = folder.files.get(written.file.key)
-        if not (folder.error or (found and _fits(found.size, claims)) or taken_at(stage, written)):
-            keys[written.file.key if folder.files else identity(written.file.folder)] = None
+    for claims in files:
+        file = claims[0][1].file
+        is_whole = (found := contents.files.get(file.key)) and _difference(found, claims) is None
+        if not (is_whole or file.folder in contents.errors or taken_at(stage, claims[0][1])):
+            keys[file.key if identity(file.folder) in contents.filled else identity(file.folder)] = None
     return list(keys)
 
 
-def check_outputs(stage: StageRecords, listed: Mapping[str, Listed], successors: Successors) -> Iterator[Alert]:
-    missing: list[Claim] = []
-    changed: list[Claim] = []
-    replaced: list[Claim] = []
-    unread: list[Claim] = []
-    unseen: list[Claim] = []
-    for claims in checkable(stage):
+def check_outputs(
+    stage: StageRecords, files: Iterable[Sequence[Claim]], contents: Contents, successors: Successors
+) -> Iterator[Alert]:
+    problems: dict[tuple[AlertKind, bool, str], list[Claim]] = defaultdict(list)
+    for claims in files:
         rank, written = claims[0]
-        folder = listed[written.file.folder]
-        found = folder.files.get(written.file.key)
+        found, problem = contents.files.get(written.file.key), None
         if found and successors.have_replaced(written):
             if not successors.excuse(written, is_gone=False):
-                replaced += claims
+                problem = _REPLACED
             elif not successors.have_read(written):
-                unread += claims
-            continue
-        if folder.error or (found and _fits(found.size, claims)) or written.file.key in stage.removed:
-            continue
-        if successors.excuse(written, is_gone=not found):
-            continue
-        is_local = folder.folder is not None and folder.folder.is_local
-        # The disk of another node cannot be told from a shared folder that has lost every file.
-        elsewhere = is_local and not folder.files and stage.checked[rank].host != socket.gethostname()
-        (changed if found else unseen if elsewhere and not _is_shared(stage, folder) else missing).extend(claims)
-    for kind, claims, what in (
-        (AlertKind.OUTPUT_MISSING, missing, "Output of the completed {ranks} is missing"),
-        (AlertKind.OUTPUT_CHANGED, changed, "Output of the completed {ranks} no longer has the size that was written"),
-        (AlertKind.OUTPUT_CHANGED, replaced, "Another stage wrote over output of {ranks} that is still needed"),
-    ):
-        if claims:
-            ranks, files = _named(claims)
-            certain = any(written.role is not Role.PLAIN or written.streamed for _, written in claims)
-            text = f"{what.format(ranks=ranks)}: {files}."
+                problem = _UNREAD
+        elif written.file.folder not in contents.errors and written.file.key not in stage.removed:
+            problem = _difference(found, claims) if found else _MISSING
+            if problem and successors.excuse(written, is_gone=not found):
+                problem = None
+            elif problem is _MISSING and _may_be_on_another_disk(stage, rank, written, contents):
+                problem = _ELSEWHERE
+        if problem:
+            problems[problem] += claims
+    for problem in (_MISSING, _CHANGED, _TOUCHED, _REPLACED, _UNREAD, _ELSEWHERE):
+        if claims := problems.get(problem, []):
+            kind, can_be_certain, template = problem
+            # Outside the folders that the stage names, a file of the user's own code may have been a temporary one.
+            certain = can_be_certain and any(w.role is not Role.OWN or stage.is_named(w) for _, w in claims)
+            text = template.format(**_named(claims))
             if any(written.role is Role.CHECKPOINT for _, written in claims):
                 text += " The step resumes from checkpoints, so remove those of these ranks first."
-            yield stage.alert(kind, text, _ranks(claims), certain=certain, redo=True)
-    if unread:
-        ranks, files = _named(unread)
-        text = f"A later stage wrote over output of {ranks} that no stage had read: {files}. Give each its own folder."
-        yield stage.alert(AlertKind.OUTPUT_SHARED, text, _ranks(unread))
-    if unseen:
-        ranks, files = _named(unseen)
-        text = f"Output of {ranks} is not on this machine. It may be on the disk of the node that wrote it: {files}."
-        yield stage.alert(AlertKind.NOT_CHECKED, text, _ranks(unseen))
+            yield stage.alert(kind, text, _ranks(claims), certain=certain, redo=problem not in (_UNREAD, _ELSEWHERE))
 
 
 def check_sharing(stage: StageRecords) -> Iterator[Alert]:
-    shared = [
+    shared: list[Claim] = [
         claim
         for claims in stage.outputs.values()
-        if len(claims) > 1 and all(w.role in (Role.DOCUMENTS, Role.UPLOADED) and not w.appended for _, w in claims)
+        if len(claims) > 1 and all(written.role in (Role.DRAFT, Role.UPLOADED) for _, written in claims)
         for claim in claims
     ]
     if shared:
-        ranks, files = _named(shared)
         text = (
-            f"Only the last of {ranks} to write each of these files kept its documents: {files}. "
-            "Put ${rank} into the writer's output_filename."
+            "Only the last of {ranks} to write each of these files kept its documents: {files}. ".format(
+                **_named(shared)
+            )
+            + "Put ${rank} into the writer's output_filename."
         )
         yield stage.alert(AlertKind.OUTPUT_SHARED, text, _ranks(shared), certain=True, redo=True)
 
 
-def _fits(size: int, claims: list[Claim]) -> bool:
-    sizes = [written.size for _, written in claims if written.size is not None]
-    if any(written.appended for _, written in claims):
-        return size >= max(sizes, default=0)
-    return not sizes or len(claims) > 1 or size in sizes
+def _difference(found: Found, claims: Sequence[Claim]) -> tuple[AlertKind, bool, str] | None:
+    if any(written.appended_to is not None for _, written in claims):  # others may append too
+        return _CHANGED if found.size < max(size_in(written.stamp) or 0 for _, written in claims) else None
+    if len(claims) > 1 or not stamps_differ(stamp := claims[0][1].stamp, found.stamp):
+        return None
+    # A disk has only the time to go by, which `touch` or a restore changes too.
+    return _TOUCHED if is_local(found.url) and size_in(stamp) == found.size else _CHANGED
 
 
-def _is_shared(stage: StageRecords, folder: Listed) -> bool:
-    """Take a folder for shared with the nodes if it exists here, or lies beside the logging folder."""
-    assert folder.folder
-    beside = stage.folder.is_local and folder.folder.root.startswith(stage.folder.root.rpartition("/")[0] + "/")
-    return beside or folder.folder.info("") is not None
+def _may_be_on_another_disk(stage: StageRecords, rank: int | None, written: Written, contents: Contents) -> bool:
+    """A folder is taken for shared with the nodes if it exists here, or lies beside the logging folder."""
+    folder = shown(written.file.folder)
+    if rank is None or not is_local(folder) or identity(written.file.folder) in contents.filled:
+        return False
+    is_beside = stage.folder.is_local and folder.startswith(stage.folder.root.rpartition("/")[0] + "/")
+    return stage.checked[rank].host != socket.gethostname() and not (is_beside or os.path.exists(folder))
 
 
-def _ranks(claims: list[Claim]) -> list[int]:
-    return [rank for rank, _ in claims]
+def _ranks(claims: Sequence[Claim]) -> list[int]:
+    ranks = [rank for rank, _ in claims]
+    return [] if None in ranks else [rank for rank in ranks if rank is not None]
 
 
-def _named(claims: list[Claim]) -> tuple[str, str]:
+def _named(claims: Sequence[Claim]) -> dict[str, str]:
     files = sorted({shown(written.file) for _, written in claims})
     number = f"{count(len(files), 'file')}, " if len(files) > 1 else ""
-    return name_ranks(_ranks(claims)), number + some(files, 5)
+    return {"ranks": name_ranks(ranks) if (ranks := _ranks(claims)) else "stage", "files": number + some(files, 5)}

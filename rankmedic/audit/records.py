@@ -8,18 +8,23 @@ from hashlib import sha256
 
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import Ledger
+from rankmedic.journal.manifest import Baseline, read_baseline
 from rankmedic.journal.pins import read_pin
 from rankmedic.journal.receipts import AttemptId, ReceiptStore
 from rankmedic.model.alerts import Alert, AlertKind
+from rankmedic.model.events import Setup
+from rankmedic.model.messages import State
 from rankmedic.model.pins import Pin
 from rankmedic.model.ranks import RankSet
 from rankmedic.model.receipts import Reading, Receipt, Role, Written
+from rankmedic.storage.files import has_version
 from rankmedic.storage.folder import Folder
+from rankmedic.storage.lookup import FileLookup
 from rankmedic.storage.spill import SpillMap
 from rankmedic.text.clean import printable
 from rankmedic.text.ranges import format_ranks, spans
 from rankmedic.text.redact import redact
-from rankmedic.text.sealing import digest, enclosing_digests, identity
+from rankmedic.text.sealing import digest, enclosing_digests, identity, shown
 
 _MAX_REDO_SPANS = 50
 
@@ -52,11 +57,37 @@ class StageRecords:
     def is_command(self) -> bool:
         return bool(self.ledger.runs) and not any(log.opened.steps for log in self.ledger.runs.values())
 
+    @property
+    def setup(self) -> Setup:
+        return self.ledger.configured.setup if self.ledger.configured else Setup(outputs=self.destinations)
+
     @cached_property
     def output_folders(self) -> frozenset[str]:
         """The digests of the folders that it is set to write to."""
-        known = self.ledger.configured
-        return frozenset(map(identity, known.setup.outputs if known else self.destinations))
+        return frozenset(map(identity, self.setup.outputs))
+
+    @property
+    def main_outputs(self) -> list[str]:
+        return [each for each in self.setup.outputs if each not in self.setup.side_outputs]
+
+    @cached_property
+    def hides_output(self) -> bool:
+        return self.setup.hides_output or any(each.started_a_program for each in self.noteworthy.values())
+
+    @property
+    def folders_to_baseline(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.ledger.declared.output_dirs, *self.setup.own_outputs)))
+
+    @cached_property
+    def listed_folders(self) -> tuple[str, ...]:
+        """The sealed folders in which every new file is taken for the stage's output, since Python may not see all."""
+        if self.setup.own_outputs and (self.setup.hides_output or any(map(self._is_blind, self.receipts.values()))):
+            return self.folders_to_baseline
+        return self.ledger.declared.output_dirs
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        return read_baseline(self.folder) if self.folders_to_baseline else Baseline()
 
     @property
     def is_taken_from(self) -> bool:
@@ -79,13 +110,22 @@ class StageRecords:
         return RankSet(self.completed) - RankSet(self.checked)
 
     @cached_property
-    def remarkable(self) -> Mapping[int, Receipt]:
+    def noteworthy(self) -> Mapping[int, Receipt]:
         """The few of those receipts that tell of more than files read and written."""
         every = self.checked.items()
         return SpillMap(
             (rank, r)
             for rank, r in every
-            if r.losses or r.skipped or r.sequences or r.removed or r.left_out or r.own_listings or r.doubts
+            if r.losses
+            or r.skipped
+            or r.sequences
+            or r.removed
+            or r.left_out
+            or r.own_listings
+            or r.doubts
+            or r.comparison
+            or r.dropped
+            or r.started_a_program
         )
 
     @cached_property
@@ -106,7 +146,7 @@ class StageRecords:
 
     @cached_property
     def removed(self) -> set[str]:
-        return {key for receipt in self.remarkable.values() for key in receipt.removed}
+        return {key for receipt in self.noteworthy.values() for key in receipt.removed}
 
     @cached_property
     def readings(self) -> Mapping[str, Mapping[int, Reading]]:
@@ -124,27 +164,80 @@ class StageRecords:
 
     @cached_property
     def version(self) -> str:
-        """Changes whenever another attempt completes one of the ranks."""
+        """A digest of the output files with their versions. Where those are not known, it takes the attempt's time."""
         summed = sha256()
         for rank in RankSet(self.completed):
-            attempt = self.completing_attempt(rank)
-            summed.update(f"{rank}:{attempt and attempt.started.at},".encode())
+            written = self.checked.get(rank, Receipt()).written
+            if written and not self.hides_output and all(has_version(each.stamp) for each in written):
+                summed.update(repr(sorted((each.file.key, each.stamp) for each in written)).encode())
+            else:
+                attempt = self.completing_attempt(rank)
+                summed.update(f"{rank}:{attempt and attempt.started.at},".encode())
         return summed.hexdigest()[:16]
+
+    @property
+    def manifest_version(self) -> str:
+        declared = self.ledger.declared
+        return digest(repr((self.version, declared.output_dirs, declared.leftovers.value)))
+
+    @property
+    def has_current_manifest(self) -> bool:
+        return self.ledger.published.version == self.manifest_version
 
     @cached_property
     def _read(self) -> tuple[set[str], set[str]]:
         folders = {each for receipt in self.checked.values() for each in receipt.folders_read}
         return folders, {each for receipt in self.checked.values() for each in receipt.trees_listed} | {*self.sources}
 
+    def _is_blind(self, receipt: Receipt) -> bool:
+        return receipt.started_a_program or (receipt.final and not receipt.written and bool(receipt.documents.read))
+
     def _resumed_from(self, rank: int, last: Receipt) -> Iterable[Written]:
         """Return the files of earlier attempts that a step which resumes from checkpoints did not write again."""
         attempts = self.ledger.attempts.eventful.get(rank, ())[:-1]
         earlier = (self.receipts.get((rank, each.started.attempt)) for each in attempts)
         files = (each for receipt in filter(None, earlier) for each in receipt.written if each.role is Role.CHECKPOINT)
-        kept = {each.file.key: replace(each, finished=True) for each in files}
+        kept = {each.file.key: replace(each, finished=True, stamp="") for each in files}
         for each in last.written if kept else ():
             kept.pop(each.file.key, None)
         return kept.values()
+
+    def receipt_of(self, attempt: Attempt) -> Receipt:
+        return self.store.of(self.folder, self.ledger, attempt)
+
+    def is_named(self, written: Written) -> bool:
+        """Say whether the file lies below a folder that a step or the user names as output."""
+        folders = (*self.setup.outputs, *self.ledger.declared.output_dirs)
+        return any(f"{shown(written.file.folder)}/".startswith(f"{shown(each)}/") for each in folders if each)
+
+    def may_write(self, written: Written) -> bool:
+        """Say whether the file lies where the stage writes now. The user's own code may write anywhere."""
+        return self.is_named(written) or written.role is Role.OWN or self.is_command
+
+    def is_output(self, written: Written) -> bool:
+        """Where the stage names its output, the files that the user's code writes elsewhere are caches and the like."""
+        is_told = bool(self.main_outputs or self.ledger.declared.output_dirs)
+        return written.role is not Role.OWN or not is_told or self.is_named(written)
+
+    def may_have_written_unseen(self, attempt: Attempt) -> bool:
+        if attempt.ended and attempt.ended.state in (State.REJECTED, State.NOT_STARTED, State.TRIAL_PASSED):
+            return False
+        has_no_output = bool(self.setup.own_steps) and not (self.main_outputs or self.outputs)
+        return self.setup.hides_output or has_no_output or self.receipt_of(attempt).started_a_program
+
+    def ran_in_company(self, attempts: Iterable[AttemptId]) -> bool:
+        """Say whether any other rank may have been writing while one of these attempts ran."""
+        ids = set(attempts)
+        own = (each for rank, _ in ids for each in self.ledger.attempts[rank] if (rank, each.started.attempt) in ids)
+        is_alone = len(self.ledger.latest_runs()) == 1 and all(a.ended and a.ended.together == 1 for a in own)
+        return not (is_alone and len(ids) == 1) and len({rank for rank, _ in ids}) < self.world_size
+
+    def step_name(self, place: int) -> str:
+        steps = next((log.opened.steps for log in reversed(self.ledger.runs.values())), ())
+        return f"step {place + 1}" + (f" ({steps[place].label})" if place < len(steps) else "")
+
+    def writes_below(self, url: str, lookup: FileLookup) -> bool:
+        return any(f"{lookup.real_url(each)}/".startswith(f"{url}/") for each in self.folders_written)
 
     def reads_from(self, folder_url: str) -> bool:
         folders, trees = self._read

@@ -1,4 +1,4 @@
-"""Notices that the ranks of one stage ran with different arguments."""
+"""Notices that the ranks of one stage ran with different code or settings."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -30,5 +30,5 @@ def check_setups(stage: StageRecords, now: Setup | None) -> Iterator[Alert]:
 
 
 def _changes(then: Setup, now: Setup) -> list[str]:
-    """An argument that only one of the two has came with a change of code, which the list of steps tells of."""
+    """A setting or a file that only one of the two has came with a change of code, which another entry tells of."""
     return [name for name, value in now.arguments.items() if then.arguments.get(name, value) != value]

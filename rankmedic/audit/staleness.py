@@ -29,8 +29,7 @@ def has_changed(stage: StageRecords, ancestor: StageRecords) -> bool:
 
 def _builds_on(stage: StageRecords, ancestor: StageRecords, lookup: FileLookup) -> bool:
     """A stage that only waits for another does not build on it. When in doubt, it does."""
-    folders = set(ancestor.folders_written)
-    folders.update(ancestor.ledger.configured.setup.outputs if ancestor.ledger.configured else ancestor.destinations)
+    folders = {*ancestor.folders_written, *ancestor.setup.outputs, *ancestor.listed_folders}
     urls = [lookup.real_url(folder) for folder in folders]
     if not (urls and (stage.sources or stage.readings)) or any(url is None or stage.reads_from(url) for url in urls):
         return True

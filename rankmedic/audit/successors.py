@@ -39,8 +39,8 @@ class Successors:
 
     def have_replaced(self, written: Written) -> bool:
         """Say whether another stage of the run has written its own documents over the file, whatever their size."""
-        return written.role in (Role.DOCUMENTS, Role.DERIVED) and any(
-            not later.appended for later in _later_claims(written, self._same_folder)
+        return written.role in (Role.DRAFT, Role.STEP) and any(
+            later.appended_to is None for later in _later_claims(written, self._same_folder)
         )
 
     def have_read(self, written: Written) -> bool:

@@ -106,7 +106,8 @@ def parser() -> argparse.ArgumentParser:
     diagnose.add_argument("--html", metavar="FILE", help="also write the report as one self-contained page")
     diagnose.add_argument("--notify", action="store_true", help="also post the report to Slack")
     verify = command("verify", "diagnose:verify", "check a run's output against its receipts", "folder", "json")
-    verify.add_argument("--strict", action="store_true", help=_STRICT)
+    verify.add_argument("--strict", action="store_true", help="exit 1 on any alert, and if a stage is not verified")
+    command("manifest", "manifest:manifest", "print the URL of each output file of a verified stage", "folder", "json")
     for sub in (diagnose, verify):
         sub.add_argument("--history", metavar="ROOT", help=_HISTORY)
 
@@ -168,6 +169,21 @@ def _add_supervision_options(command: argparse.ArgumentParser) -> None:
         help="run completed ranks again: 0-3,7 or all. A stage is named as in --ranks",
     )
     add("--strict", action="store_true", help=_STRICT)
+    add(
+        "--output-dir",
+        action="append",
+        default=[],
+        metavar="URL",
+        help="a folder that your own code writes to, for the audit to list. It may be repeated",
+    )
+    add(
+        "--leftovers",
+        type=str.lower,
+        choices=("alert", "keep", "set-aside"),
+        help="for files that your own code wrote in a failed attempt: keep if a repeat is safe, set-aside if the step "
+        "starts over (default alert)",
+    )
+    add("--success-file", action="store_true", help="write _SUCCESS into the output folder once the stage is verified")
     add("--history", metavar="ROOT", help=_HISTORY)
     add("--dry-run", action="store_true", help="show what would run, and write nothing")
     add(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rankmedic.api.prefect import storage_options
-from rankmedic.app.verify import array_or_raise, as_verification, diagnosis_of
+from rankmedic.app.verify import array_or_raise, diagnosis_of, verification
 from rankmedic.cli.output import print_report
 from rankmedic.diagnosis.stages import open_stages
 from rankmedic.diagnosis.view import StageView
@@ -43,8 +43,9 @@ def diagnose(arguments: Namespace) -> int:
 
 def verify(arguments: Namespace) -> int:
     options = storage_options(arguments.storage_block)
-    report = _with_history(*diagnosis_of(arguments.logging_dir, None, options).read(), arguments.history, options)
-    return print_report(as_verification(report, strict=arguments.strict), as_json=arguments.json)
+    diagnosis = diagnosis_of(arguments.logging_dir, None, options)
+    report = _with_history(*diagnosis.read(), arguments.history, options)
+    return print_report(verification(diagnosis, report, strict=arguments.strict), as_json=arguments.json)
 
 
 def _with_history(

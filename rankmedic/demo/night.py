@@ -52,20 +52,28 @@ def run_demo(*, with_prefect: bool) -> bool:
         command = ["run", "rankmedic.demo.pipeline:nightly", "--name", "demo", "--backoff", "1"]
         command += ["--skip-bad-documents", "1"]
         command += [] if with_prefect else ["--no-prefect"]
-        show([line(f"$ rankmedic {' '.join(command)}", "bold")])
-        status = subprocess.call([sys.executable, "-m", "rankmedic", *command], cwd=folder)
-
+        status = _rankmedic(command, folder)
         show([line("\nThe message that Slack received:\n", "bold")])
         for message in slack.messages:
             show([line(f"  > {text}") for text in as_plain_text(message).split("\n")])
-        surprises = [what for what, held in _checks(fs, status, len(slack.messages)).items() if not held]
-    show([line("\nThe embedded server has now stopped, so the page and the commands above no longer work.")])
+        checks = _checks(fs, status, len(slack.messages))
+
+        show([line(f"\nIn the morning, someone grants access to rank {DENIED_RANK}'s file and resumes the run.")])
+        proxy.rule = lambda method, path: None
+        checks["a healed run"] = _rankmedic([*command[:8], "--no-prefect"], folder) == 0
+        checks["a manifest"] = _rankmedic(["manifest", "s3://demo/logs"], folder) == 0
+        surprises = [what for what, held in checks.items() if not held]
     if surprises:
         show([line(f"\nThe night did not go as scripted. Expected: {'; '.join(surprises)}.", "bold red")])
     else:
-        told = "two ranks recovered, one document was skipped with an alert, and the denied rank was not retried"
-        show([line(f"\nThe night went as scripted: {told}.", "green")])
+        told = "The night went as scripted, and these are its verified files. The embedded server has now stopped."
+        show([line(f"\n{told}", "green")])
     return not surprises
+
+
+def _rankmedic(words: list[str], folder: str) -> int:
+    show([line(f"\n$ rankmedic {' '.join(words)}", "bold")])
+    return subprocess.call([sys.executable, "-m", "rankmedic", *words], cwd=folder)
 
 
 def _sealed_environment(folder: str, endpoint: str, webhook: str) -> dict[str, str | None]:

@@ -8,8 +8,9 @@ from rankmedic.errors import RankmedicError
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.lease import live_holders
 from rankmedic.journal.plan import read_plan
-from rankmedic.journal.store import JournalReader, evidence_name, read_heartbeats
+from rankmedic.journal.store import JournalReader, read_heartbeats
 from rankmedic.model.events import Result
+from rankmedic.model.layout import evidence_name
 from rankmedic.storage.files import modified
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import log_name, marker_name

@@ -1,6 +1,6 @@
 """Adds up what is known of each rank into a stage's report. Pure."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
@@ -10,9 +10,10 @@ from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import Ledger, failures
 from rankmedic.journal.skips import as_culprits, skips_in
 from rankmedic.model.culprits import Culprit
+from rankmedic.model.events import SetAside
+from rankmedic.model.layout import SET_ASIDE
 from rankmedic.model.messages import Heartbeat
 from rankmedic.model.report import Group, RankDecision, RankState, Recovery, StageReport
-from rankmedic.storage.layout import SET_ASIDE
 from rankmedic.text.ranges import name_ranks
 from rankmedic.text.words import count, describe_resources
 
@@ -42,9 +43,7 @@ def build_stage(
     recovered = {rank: attempts for rank, attempts in history.items() if rank in completed and failures(attempts)}
     logs = [log for run, log in ledger.runs.items() if run in runs]
     decisions = [text for log in logs for text in log.decisions]
-    if moved := sum((log.set_aside for log in logs), Counter[int]()):
-        left = f"{count(moved.total(), 'file')} that earlier attempts of {name_ranks(moved)} left"
-        decisions.append(f"Moved {left} to {logging_dir}/{SET_ASIDE}/.")
+    moves = [each for log in logs for each in log.set_aside]
     skips = skips_in(ledger, completed, runs)
     stage = StageReport(
         logging_dir=logging_dir,
@@ -55,7 +54,8 @@ def build_stage(
         recovered=tuple(recovered),
         recoveries=_recoveries(recovered),
         warnings=tuple(dict.fromkeys(text for log in logs for text in log.warnings)),
-        decisions=tuple(dict.fromkeys(decisions)),
+        decisions=tuple(dict.fromkeys((*_moves(moves, logging_dir), *decisions))),
+        moved=sum(each.files for each in moves),
         findings=tuple(text for log in logs for text in log.findings),
         steps=steps_in_journal(ledger, world_size, completed, heartbeats, live=not states.keys().isdisjoint(_LIVE)),
         rank_decisions=tuple(
@@ -65,6 +65,15 @@ def build_stage(
         ),
     )
     return replace(stage, **{state.value: tuple(sorted(ranks)) for state, ranks in states.items()})  # type: ignore[arg-type]
+
+
+def _moves(events: Sequence[SetAside], logging_dir: str) -> tuple[str, ...]:
+    if not events:
+        return ()
+    number, names = sum(each.files for each in events), [name for each in events for name in each.names][:3]
+    left = f"{count(number, 'file')} that earlier attempts of {name_ranks(each.rank for each in events)} left"
+    listed = f": {', '.join(names)}{' and more' * (number > len(names))}" if names else ""
+    return (f"Moved {left} to {logging_dir}/{SET_ASIDE}/{listed}.",)
 
 
 def with_earlier_failures(stage: StageReport, ledger: Ledger) -> StageReport:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from rankmedic.audit.check import Audit, Findings
+from rankmedic.audit.inventory import Inventory
 from rankmedic.audit.plans import link
 from rankmedic.diagnosis.commands import with_command, with_group_commands
 from rankmedic.diagnosis.reader import StageReader
@@ -60,6 +61,8 @@ class Diagnosis:
         self._readers: dict[str, StageReader] = {}
         self._lookup = FileLookup(self.folders[0], options=self.storage_options)
         self._plans: dict[str, tuple[StoredPlan | None, dict[int, Folder]]] = {}
+        self.inventories: dict[str, Inventory] = {}
+        """Of the stages that were audited, by the logging folder as the report gives it."""
         self._audited: dict[str, tuple[object, Findings]] = {}
 
     def read(self) -> tuple[Report, list[StageView]]:
@@ -176,12 +179,14 @@ class Diagnosis:
         audit, findings = Audit(list(records.values()), self._lookup), {}
         for url, stage in records.items():
             # A stage that is under way is audited by its supervisor at its end, and `watch` must not repeat the work.
-            is_under_way = self._readers[url].is_supervised_now
+            is_under_way = self._readers[url].is_supervised_now and not stage.ledger.published.version
             if is_under_way or not (stage.ledger.runs or stage.ledger.damaged or stage.ancestors):
                 findings[url] = Findings()
                 continue
             state = (len(stage.completed), dict(stage.ledger.written))
             if self._audited.get(url, (None,))[0] != state:
-                self._audited[url] = state, audit.check(stage)
+                findings[url], inventory = audit.examine(stage)
+                self._audited[url] = state, findings[url]
+                self.inventories |= {redact(url): inventory} if inventory else {}
             findings[url] = self._audited[url][1]
         return findings

@@ -23,6 +23,8 @@ class Attempt:
     configured: Configured | None = None
     reopenings: int = 0
     """How often ranks of the stage had been reopened when it started."""
+    started_in: str = ""
+    """The invocation that started it. `invocation` is the last that recorded anything of it."""
 
     @property
     def host(self) -> str | None:
@@ -74,10 +76,10 @@ class AttemptsByRank(Mapping[int, Sequence[Attempt]]):
             self.clean.discard(rank)
         self.eventful.pop(rank, None)
         if len(attempts) == 1 and (only := attempts[0]).result is Result.SUCCEEDED:
-            key = only.run, only.invocation, id(only.machine), id(only.configured), only.reopenings
+            key = only.run, only.invocation, id(only.machine), id(only.configured), only.reopenings, only.started_in
             if key not in self._places:
                 self._places[key] = len(self._contexts)
-                self._contexts.append((only.run, only.invocation, only.machine, only.configured, only.reopenings))
+                self._contexts.append((only.run, only.invocation, only.machine, only.configured, *key[4:]))
             self._packed[rank] = self._places[key], only.started, only.ended
             self.clean.add(rank)
             self._add_up(only, 1)

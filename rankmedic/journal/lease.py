@@ -1,7 +1,7 @@
 """Keeps two supervisors off the same ranks.
 
 A supervisor writes its own lease, then looks for others. Of two that start together at least one sees the other, so
-no conditional write is needed. Ages are taken between times that the storage gave, never from a host's clock.
+no conditional write is needed. Ages are taken between times that the storage gave, where it gives any.
 """
 
 import logging
@@ -19,7 +19,8 @@ from pathlib import Path
 import psutil
 
 from rankmedic.errors import DamagedFileError, LeaseError, StorageError
-from rankmedic.journal.store import encode, load
+from rankmedic.journal.files import encode, load, remove, stems
+from rankmedic.model.layout import LEASES, SUFFIX
 from rankmedic.storage.folder import Folder
 
 RENEW_SECONDS = 10.0
@@ -28,7 +29,6 @@ LAPSE_SECONDS = 100.0
 HUB_SLOWDOWN = 30
 """In a repository of the Hugging Face Hub each write is a commit, and an hour allows only so many."""
 
-_FOLDER = "rankmedic/leases"
 log = logging.getLogger(__name__)
 
 
@@ -45,6 +45,8 @@ class Holder:
     """False while it is still looking for others."""
     released: bool = False
     """Stands in for the removal of the file, where the credentials may not delete."""
+    renewed: float = 0
+    """By the holder's clock, for a store whose listings have no times, as the Hub's."""
 
     @classmethod
     def this_process(cls, ranks: range) -> "Holder":
@@ -75,6 +77,10 @@ def _start_of(process: psutil.Process) -> float:
     return process.create_time() - psutil.boot_time()  # since boot, so that setting the clock does not move it
 
 
+def _file(name: str) -> str:
+    return f"{LEASES}/{name}{SUFFIX}"
+
+
 def _pace(folder: Folder) -> float:
     """Return the factor by which the times of a lease are stretched in this folder."""
     return HUB_SLOWDOWN if folder.url.startswith("hf://") and not folder.url.startswith("hf://buckets/") else 1
@@ -83,15 +89,15 @@ def _pace(folder: Folder) -> float:
 def read_leases(folder: Folder, damaged: set[str] | None = None) -> dict[str, tuple[Holder, float]]:
     """Return each lease's holder and time. A damaged one holds nothing, since a live holder would write it again."""
     leases = {}
-    for name, at in folder.files(_FOLDER).items():
+    for name, at in stems(folder, LEASES).items():
         try:
-            holder = load(folder, f"{_FOLDER}/{name}", Holder) if name.endswith(".json") else None
+            holder = load(folder, _file(name), Holder)
         except DamagedFileError:
             holder = None
             if damaged is not None:
-                damaged.add(f"{_FOLDER}/{name}")
+                damaged.add(_file(name))
         if holder and not holder.released:
-            leases[name] = holder, at
+            leases[name] = holder, at or holder.renewed
     return leases
 
 
@@ -113,7 +119,7 @@ class Lease:
         """The files of other leases that could not be read."""
         self._folder, self._pace = replace(folder, patience=0), _pace(folder)
         self._holder = Holder.this_process(ranks)
-        self._name = f"{secrets.token_hex(8)}.json"
+        self._name = secrets.token_hex(8)
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._renew, name="rankmedic-lease", daemon=True)
 
@@ -127,7 +133,7 @@ class Lease:
             raise
         for name in self.damaged:
             with suppress(StorageError):
-                self._folder.remove(name)
+                remove(self._folder, name)
         self._renewer.start()
 
     def release(self) -> None:
@@ -139,12 +145,12 @@ class Lease:
 
     def _end(self, name: str, holder: Holder) -> None:
         try:
-            self._folder.remove(f"{_FOLDER}/{name}")
+            remove(self._folder, _file(name))
         except StorageError:
-            self._folder.write(f"{_FOLDER}/{name}", encode(replace(holder, released=True)))
+            self._folder.write(_file(name), encode(replace(holder, released=True)))
 
     def _write(self) -> None:
-        self._folder.write(f"{_FOLDER}/{self._name}", encode(self._holder))
+        self._folder.write(_file(self._name), encode(replace(self._holder, renewed=time.time())))
 
     def _outlast_rivals(self) -> None:
         first_seen: dict[str, float] = {}
@@ -185,7 +191,7 @@ class Lease:
 
     def _was_taken_over(self) -> bool:
         try:
-            stored = load(self._folder, f"{_FOLDER}/{self._name}", Holder)
+            stored = load(self._folder, _file(self._name), Holder)
         except DamagedFileError:
             return False
         return stored is None or stored.released

@@ -1,7 +1,6 @@
 """The state that a journal's events add up to."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -14,7 +13,6 @@ from rankmedic.model.messages import State
 from rankmedic.model.ranks import RankSet
 from rankmedic.model.report import Outcome
 from rankmedic.text.ranges import is_in_spans
-from rankmedic.text.sealing import digest
 
 NOTICE = "notice: "
 """Begins the name of a message on a run that goes on."""
@@ -30,8 +28,7 @@ class RunLog:
     """Those of its latest invocation, which looks at everything again."""
     findings: list[str] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
-    set_aside: Counter[int] = field(default_factory=Counter)
-    """How many files were moved, by rank."""
+    set_aside: list[events.SetAside] = field(default_factory=list)
     redo_requests: set[str | None] = field(default_factory=set)
     posted: events.Posted | None = None
     last_summary: str | None = None
@@ -65,7 +62,10 @@ class Ledger:
     must_pin_anew: bool = False
     redo_all_at: float | None = None
     """When `--redo all` was given, if no run has been complete since."""
-    replaced: dict[str, str] = field(default_factory=dict)
+    declared: events.Declared = field(default_factory=events.Declared)
+    published: events.Published = field(default_factory=events.Published)
+    inspections: dict[tuple[int, int], events.Inspected] = field(default_factory=dict)
+    """By rank and attempt."""
     taken: dict[str, float] = field(default_factory=dict)
     """When a script took each of these files or folders of the output."""
     damaged: set[str] = field(default_factory=set)
@@ -80,7 +80,9 @@ class Ledger:
                 log.opened = replace(event, at=log.opened.at)
                 log.warnings, log.findings, log.alerts, log.last_summary = [], [], [], None
             case Started():
-                attempt = Attempt(run, invocation, event, configured=self.configured, reopenings=len(self.reopenings))
+                attempt = Attempt(
+                    run, invocation, event, None, None, None, self.configured, len(self.reopenings), invocation
+                )
                 self.attempts.put(event.rank, [*self.attempts.get(event.rank, ()), attempt])
             case Ended() | Judged():
                 self._amend_last(run, invocation, event)
@@ -89,9 +91,9 @@ class Ledger:
             case events.HostSeen():
                 self.hosts[event.host] = event.machine
             case events.InputDropped():
-                self.drops[event.key or digest(event.url)] = event
+                self.drops[event.key] = event
             case events.InputRestored():
-                self.drops = {k: drop for k, drop in self.drops.items() if k not in (event.key, digest(event.url))}
+                self.drops.pop(event.key, None)
             case events.Configured():
                 self.configured = event
                 self.starts.append(event.at)
@@ -104,13 +106,17 @@ class Ledger:
                     self.redo_all_at = event.at
                 self.runs[run].redo_requests.add(event.request)
             case events.SetAside():
-                self.runs[run].set_aside[event.rank] += event.files
+                self.runs[run].set_aside.append(event)
+            case events.Declared():
+                self.declared = event
+            case events.Published():
+                self.published = event
+            case events.Inspected():
+                self.inspections |= dict.fromkeys(event.attempts, event)
             case events.OutputTaken():
                 self.taken |= dict.fromkeys(event.keys, event.at)
             case events.Alerted():
                 self.runs[run].alerts.append(event.alert)
-            case events.InputReplaced():
-                self.replaced[event.url] = event.stamp
             case events.Decided():
                 self.runs[run].decisions.append(event.text)
             case events.Warned():

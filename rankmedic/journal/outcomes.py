@@ -9,8 +9,6 @@ from rankmedic.model.kinds import Reaction
 from rankmedic.model.receipts import Documents
 from rankmedic.model.verdict import Verdict
 
-FOLDER = "rankmedic/outcomes"
-
 
 @dataclass(frozen=True, slots=True)
 class Tally:

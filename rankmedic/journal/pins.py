@@ -1,14 +1,15 @@
 """Reads a stage's pins."""
 
-from rankmedic.journal.store import load
-from rankmedic.model.pins import FOLDER, Pin, pin_name
+from rankmedic.journal.files import load, stems
+from rankmedic.model.layout import PINS, pin_name
+from rankmedic.model.pins import Pin
 from rankmedic.storage.folder import Folder
 
 _WAY_OUT = "It said which input each rank reads. Restore it, or delete it and run again with --redo all."
 
 
 def pin_keys(folder: Folder) -> list[str]:
-    return sorted(name.removesuffix(".json") for name in folder.files(FOLDER) if name.endswith(".json"))
+    return sorted(stems(folder, PINS))
 
 
 def read_pin(folder: Folder, key: str) -> Pin | None:

@@ -3,9 +3,9 @@
 import posixpath
 from dataclasses import dataclass, replace
 
-from rankmedic.journal.store import load
+from rankmedic.journal.files import load
+from rankmedic.model.layout import PLAN
 from rankmedic.storage.folder import Folder
-from rankmedic.storage.layout import PLAN
 from rankmedic.storage.lookup import FileLookup
 from rankmedic.text.sealing import is_masked, seal
 

@@ -6,24 +6,26 @@ import secrets
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
-from itertools import groupby, islice
+from functools import cache, partial
+from itertools import islice
 
+from rankmedic.journal import upgrade
 from rankmedic.journal.attempts import Attempt
+from rankmedic.journal.files import adapter, decode, load_if_whole, read, stems
 from rankmedic.journal.ledger import Ledger
-from rankmedic.journal.store import VERSION, adapter, load_if_whole, versioned
+from rankmedic.model.layout import BUNDLES, FENCE, FINAL, PART, RECEIPTS, SUFFIX, VERSION, receipt_name
 from rankmedic.model.ranks import RankSet
-from rankmedic.model.receipts import FINAL, FOLDER, OWN_PART, Receipt
+from rankmedic.model.receipts import Reach, Receipt
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.listing import Entry
 from rankmedic.storage.spill import SpillMap
 from rankmedic.storage.threads import concurrently
 
-BUNDLES = "rankmedic/receipt_bundles"
 BUNDLE_SIZE = 5000
 
 _LISTED_APART = 16
 """For more ranks than this, one listing of all receipts is cheaper."""
-_NAME = re.compile(r"(?P<rank>\d{5,})/(?P<attempt>\d+)\.(?P<part>[\w-]+)\.jsonl")
+_NAME = re.compile(r"(?P<attempt>\d+)\.(?P<part>[\w-]+)")
 
 AttemptId = tuple[int, int]
 """A rank and the number of its attempt."""
@@ -48,39 +50,46 @@ class ReceiptStore:
         known = ChainMap(under_way, self._loose, self._bundled)
 
         def unknown(rank: int) -> list[Attempt]:
-            # The release that recorded no setup wrote no receipts either.
-            attempts = ledger.attempts.get(rank, ())
-            return [each for each in attempts if each.configured and (rank, each.started.attempt) not in known]
+            return [each for each in ledger.attempts.get(rank, ()) if (rank, each.started.attempt) not in known]
 
         wanted = RankSet(filter(unknown, ledger.attempts if ranks is None else ranks))
-        if ranks is None and wanted and self._read_bundles(folder):
+        if (ranks is None or len(wanted) > _LISTED_APART) and wanted and self._read_bundles(folder):
             wanted = RankSet(filter(unknown, wanted))
-        files = _files_by_rank(folder, wanted)
+        files, without_files = _files_by_rank(folder, wanted), cache(partial(upgrade.receipts_without_files, folder))
+
+        def receipt(attempt: Attempt, names: list[str]) -> Receipt:
+            if attempt.configured:
+                return _receipt(folder, names, attempt, ledger)
+            return adapter(Receipt).validate_python(without_files()[attempt.started.rank, attempt.started.attempt])
 
         def fetch(item: tuple[int, list[Attempt], list[str]]) -> list[tuple[int, Attempt, Receipt]]:
             rank, attempts, names = item
-            return [(rank, each, _receipt(folder, names, each, ledger)) for each in attempts]
+            return [(rank, each, receipt(each, names)) for each in attempts]
 
         work = ((rank, unknown(rank), files.get(rank, [])) for rank in wanted)
         for found in map(fetch, work) if folder.is_local else concurrently(fetch, work):
-            for rank, attempt, receipt in found:
-                (self._loose if attempt.ended else under_way)[rank, attempt.started.attempt] = receipt
+            for rank, attempt, each in found:
+                (self._loose if attempt.ended else under_way)[rank, attempt.started.attempt] = each
         return known
+
+    def of(self, folder: Folder, ledger: Ledger, attempt: Attempt) -> Receipt:
+        key = attempt.started.rank, attempt.started.attempt
+        return self._loose.get(key) or self._bundled.get(key) or self.read(folder, ledger, key[:1])[key]
 
     def bundle(self, folder: Folder) -> None:
         left = ((*attempt, receipt) for attempt, receipt in islice(self._loose.items(), self._loose_stored, None))
         while receipts := tuple(islice(left, BUNDLE_SIZE)):
             fields = adapter(_Bundle).dump_python(_Bundle(receipts), exclude_defaults=True)
-            name = f"{secrets.token_hex(8)}.json"
-            folder.write(f"{BUNDLES}/{name}", json.dumps({"version": VERSION, **fields}).encode())
+            name = secrets.token_hex(8)
+            folder.write(f"{BUNDLES}/{name}{SUFFIX}", json.dumps({"version": VERSION, **fields}).encode())
             self._bundles_read.add(name)
             self._loose_stored += len(receipts)
 
     def _read_bundles(self, folder: Folder) -> bool:
         """Return whether there was a new one."""
-        names = sorted(name for name in folder.files(BUNDLES).keys() - self._bundles_read if name.endswith(".json"))
+        names = sorted(stems(folder, BUNDLES).keys() - self._bundles_read)
         for name in names:
-            if bundle := load_if_whole(folder, f"{BUNDLES}/{name}", _Bundle):  # it only holds copies
+            if bundle := load_if_whole(folder, f"{BUNDLES}/{name}{SUFFIX}", _Bundle):  # it only holds copies
                 self._bundled.update(((rank, number), receipt) for rank, number, receipt in bundle.receipts)
             self._bundles_read.add(name)
         return bool(names)
@@ -88,34 +97,41 @@ class ReceiptStore:
 
 def _files_by_rank(folder: Folder, ranks: Set[int]) -> Mapping[int, list[str]]:
     if len(ranks) <= _LISTED_APART:
-        return {rank: [f"{rank:05d}/{name}" for name in folder.files(f"{FOLDER}/{rank:05d}")] for rank in ranks}
+        return {rank: list(stems(folder, f"{RECEIPTS}/{rank:05d}")) for rank in ranks}
 
     def collect(entries: Iterator[Entry]) -> Mapping[int, list[str]]:
-        groups = groupby((name for name, _ in entries), lambda name: name.partition("/")[0])
-        return SpillMap((int(rank), list(names)) for rank, names in groups if rank.isdecimal() and int(rank) in ranks)
+        found = SpillMap[int, list[str]]()
+        for rank, _, name in (upgrade.current_name(path).partition("/") for path, _ in entries):
+            if rank.isdecimal() and int(rank) in ranks and name.endswith(SUFFIX):
+                found[int(rank)] = [*found.get(int(rank), ()), name.removesuffix(SUFFIX)]
+        return found
 
-    return folder.scan(FOLDER, collect, recursive=True)
+    return folder.scan(RECEIPTS, collect, recursive=True)
 
 
 def _receipt(folder: Folder, names: list[str], attempt: Attempt, ledger: Ledger) -> Receipt:
-    number = attempt.started.attempt
+    rank, number = attempt.started.rank, attempt.started.attempt
     matches = filter(None, map(_NAME.fullmatch, sorted(names)))
-    parts = {match["part"]: f"{FOLDER}/{match[0]}" for match in matches if int(match["attempt"]) == number}
-    others = [name for part, name in parts.items() if part != FINAL and not part.startswith(OWN_PART)]
-    own = [parts[FINAL]] if FINAL in parts else [name for name in parts.values() if name not in others]
+    parts = [match["part"] for match in matches if int(match["attempt"]) == number and match["part"] != FENCE]
+    others = [part for part in parts if part != FINAL and not part.startswith(PART)]
+    own = [FINAL] if FINAL in parts else [part for part in parts if part not in others]
     # Once the stage has started over, an earlier attempt's damaged receipt casts no doubt on the output.
     damaged = set[str]() if any(each.whole for each in ledger.reopenings[attempt.reopenings :]) else ledger.damaged
-    return _merged(*([part for name in files for part in _parts(folder, name, damaged)] for files in (own, others)))
+
+    def lines_of(files: list[str]) -> list[Receipt]:
+        return [line for part in files for line in _lines(folder, receipt_name(rank, number, part), damaged)]
+
+    return _merged(lines_of(own), lines_of(others))
 
 
-def _parts(folder: Folder, name: str, damaged: set[str]) -> Iterator[Receipt]:
-    *lines, cut_short = (folder.read(name) or b"").split(b"\n")
-    if name.endswith(f".{FINAL}.jsonl") and (cut_short or not lines):  # only the other parts are appended to
+def _lines(folder: Folder, name: str, damaged: set[str]) -> Iterator[Receipt]:
+    *lines, cut_short = (read(folder, name) or b"").split(b"\n")
+    if name.endswith(f".{FINAL}{SUFFIX}") and (cut_short or not lines):  # only the other parts are appended to
         damaged.add(name)
     for line in lines:
         try:
-            yield adapter(Receipt).validate_python(versioned(line, f"{folder.url}/{name}"))
-        except ValueError:
+            yield adapter(Receipt).validate_python(decode(folder, name, line))
+        except (ValueError, LookupError, TypeError):
             damaged.add(name)
 
 
@@ -123,11 +139,21 @@ def _merged(own: list[Receipt], others: list[Receipt]) -> Receipt:
     """Join the parts of the attempt's own process with those of its forked children and its other nodes."""
     if len(own) == 1 and not others:
         return own[0]
+    last, every = own[-1] if own else Receipt(), (*others, *own)
     # Nobody looked at a child's files in the end: they may have been temporary.
-    written = {each.file.key: replace(each, finished=False) for part in others for each in part.written}
-    written |= {each.file.key: each for part in own for each in part.written}
-    # Every node runs the same writer, so one may have measured a file just as another began to write it again.
+    written = {each.file.key: replace(each, by_child=True) for part in others for each in part.written}
+    written |= {
+        each.file.key: each for part in (*(part for part in others if part.final), *own) for each in part.written
+    }
+    # Every node runs the same writer, so nothing tells whose version of a file is the last.
     for each in (each for part in others if part.final for each in part.written):
-        if written[each.file.key].size != each.size:
-            written[each.file.key] = replace(written[each.file.key], size=None)
-    return replace(own[-1] if own else Receipt(), written=tuple(written.values()))
+        if written[each.file.key].stamp != each.stamp:
+            written[each.file.key] = replace(written[each.file.key], stamp="")
+    return replace(
+        last,
+        written=tuple(written.values()),
+        uploads=tuple(upload for part in every for upload in part.uploads),
+        draft_folders=tuple(each for part in every for each in part.draft_folders),
+        started_a_program=any(part.started_a_program for part in every),
+        reach=next((part.reach for part in reversed(own) if part.reach.given), Reach()),
+    )

@@ -28,9 +28,8 @@ def skips_in(ledger: Ledger, completed: Container[int], runs: Container[str]) ->
 
 
 def as_culprits(ledger: Ledger, rank: int, suspects: Iterable[Suspect]) -> list[Culprit]:
-    """Name each step as the user does: a function or a step of their own by its name, and datatrove's by its class."""
     steps = next((log.opened.steps for log in reversed(ledger.runs.values())), ())
-    names = {place: step.node if step.node.isascii() else step.cls for place, step in enumerate(steps)}
+    names = {place: step.label for place, step in enumerate(steps)}
     return [
         Culprit(
             rank=rank,

@@ -6,69 +6,23 @@ import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import TypeAdapter
-
-from rankmedic.errors import DamagedFileError, StorageError
 from rankmedic.journal.attempts import Attempt
+from rankmedic.journal.files import adapter, decode, load_if_whole, read, stems
 from rankmedic.journal.ledger import Ledger
+from rankmedic.model import layout
 from rankmedic.model.events import EVENTS, Event, Opened
+from rankmedic.model.layout import HEARTBEATS, SUFFIX, VERSION, evidence_name
 from rankmedic.model.messages import Heartbeat
 from rankmedic.model.verdict import Evidence
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.threads import concurrently
 
-VERSION = 1
 SEGMENT_BYTES = 64 << 10
 
-T = TypeVar("T")
-EVENTS_FOLDER = "rankmedic/events"
-_HEARTBEATS = "rankmedic/probes"
 _NAMES = {cls: name for name, cls in EVENTS.items()}
-_SEGMENT = re.compile(r"(?P<invocation>\d{5,}-[0-9a-f]{8})\.\d{6,}\.jsonl")
-
-
-_ADAPTERS: dict[type, TypeAdapter[Any]] = {}
-
-
-def adapter(cls: type[T]) -> TypeAdapter[T]:
-    if cls not in _ADAPTERS:
-        _ADAPTERS[cls] = TypeAdapter(cls)
-    return _ADAPTERS[cls]
-
-
-def encode(record: object) -> bytes:
-    """A record as a JSON file that carries the format's version."""
-    fields = adapter(type(record)).dump_python(record)  # pydantic's JSON would mangle a file name that is not UTF-8
-    return json.dumps({"version": VERSION, **fields}).encode()
-
-
-def load(folder: Folder, name: str, cls: type[T], remedy: str = "Restore it or delete it.") -> T | None:
-    data = folder.read(name)
-    if data is None:
-        return None
-    try:
-        return adapter(cls).validate_python(versioned(data, f"{folder.url}/{name}"))
-    except ValueError as error:
-        cause = str(error)[:200] if data else "it is empty"
-        raise DamagedFileError(f"the journal file {folder.url}/{name} is damaged ({cause}). {remedy}") from None
-
-
-def load_if_whole(folder: Folder, name: str, cls: type[T]) -> T | None:
-    """Load a file that can be done without. A damaged one counts as missing."""
-    with suppress(DamagedFileError):
-        return load(folder, name, cls)
-    return None
-
-
-def versioned(data: bytes, where: str) -> dict[str, Any]:
-    fields = json.loads(data)
-    if not isinstance(fields, dict) or not isinstance(fields.get("version"), int):
-        raise ValueError("it has no version")
-    if fields["version"] > VERSION:
-        raise StorageError(f"{where} has format version {fields['version']}: upgrade rankmedic to read it")
-    return fields
+_SEGMENT = re.compile(r"(?P<invocation>\d{5,}-[0-9a-f]{8})\.\d{6,}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,19 +30,21 @@ class Heartbeats:
     beats: tuple[Heartbeat, ...]
 
 
-def evidence_name(rank: int, attempt: int) -> str:
-    return f"rankmedic/evidence/{rank:05d}.{attempt}.log"
-
-
 def heartbeats_name(invocation: str) -> str:
-    return f"{_HEARTBEATS}/{invocation}.json"
+    return f"{HEARTBEATS}/{invocation}{SUFFIX}"
+
+
+def last_signs_of_life(folder: Folder, ledger: Ledger) -> dict[str, float]:
+    """Return when each earlier invocation last wrote anything, by the storage's clock."""
+    beats = stems(folder, HEARTBEATS)
+    return {invocation: max(at, beats.get(invocation, 0)) for invocation, at in ledger.written.items()}
 
 
 def read_heartbeats(folder: Folder, attempts: Sequence[Attempt]) -> dict[int, Heartbeat]:
     """Return the last heartbeat of each of these attempts, by rank."""
     wanted = {(attempt.started.rank, attempt.started.attempt) for attempt in attempts}
-    names = sorted(name for name in folder.files(_HEARTBEATS) if name.endswith(".json")) if attempts else []
-    stored = filter(None, (load_if_whole(folder, f"{_HEARTBEATS}/{name}", Heartbeats) for name in names))
+    invocations = sorted(stems(folder, HEARTBEATS)) if attempts else []
+    stored = filter(None, (load_if_whole(folder, heartbeats_name(each), Heartbeats) for each in invocations))
     return {
         heartbeat.rank: heartbeat
         for each in stored
@@ -122,14 +78,14 @@ class JournalReader:
         self._garbled: set[str] = set()
 
     def refresh(self) -> Ledger:
-        files = {name: at for name, at in self._folder.files(EVENTS_FOLDER).items() if _SEGMENT.fullmatch(name)}
+        files = {name: at for name, at in stems(self._folder, layout.EVENTS).items() if _SEGMENT.fullmatch(name)}
         newest = {name.partition(".")[0]: name for name in sorted(files)}
         # Some stores give whole seconds. So a file that may grow, or may have since the last look, is read again.
         latest = max(files.values(), default=0)
         grew, self._growing = self._growing, {name for name in newest.values() if files[name] >= latest - 1}
         unsure = grew | self._growing
         changed = sorted(name for name, at in files.items() if name in unsure or self._taken.get(name, (-1,))[0] != at)
-        contents = concurrently(lambda name: self._folder.read(f"{EVENTS_FOLDER}/{name}"), changed, width=16)
+        contents = concurrently(lambda name: read(self._folder, f"{layout.EVENTS}/{name}{SUFFIX}"), changed, width=16)
         for name, data in zip(changed, contents, strict=True):
             invocation = name.partition(".")[0]
             self._taken[name] = files[name], self._apply(name, invocation, data or b"")
@@ -139,12 +95,13 @@ class JournalReader:
     def _apply(self, name: str, invocation: str, data: bytes) -> int:
         """Apply the new lines of a file as far as they can be read, and return how many lines have been seen."""
         *lines, unfinished = data.split(b"\n")  # one that is being appended is whole at the next look
-        path, run = f"{EVENTS_FOLDER}/{name}", None
+        path, run = f"{layout.EVENTS}/{name}{SUFFIX}", None
         with suppress(ValueError, LookupError):
-            run = versioned(lines[0], f"{self._folder.url}/{path}")["run"]
+            header = decode(self._folder, path, lines[0])
+            run = header["run"]
         for line in filter(bytes.strip, lines[max(1, self._taken.get(name, (0, 1))[1]) :] if run else ()):
             try:
-                event = _event(line)
+                event = _event(decode(self._folder, path, line, header["version"]))
                 if event and (not self.ledger.damaged or run in self.ledger.runs or isinstance(event, Opened)):
                     self.ledger.apply(str(run), invocation, event)
             except (ValueError, LookupError, TypeError):
@@ -157,9 +114,8 @@ class JournalReader:
         return len(lines)
 
 
-def _event(line: bytes) -> Event | None:
-    """Return None for an event that a later release wrote."""
-    fields = json.loads(line)
+def _event(fields: dict[str, Any]) -> Event | None:
+    """Return None for an event that this release does not know."""
     cls = EVENTS.get(fields["event"])
     return adapter(cls).validate_python(fields) if cls else None
 
@@ -189,7 +145,7 @@ class Journal:
     def flush(self) -> None:
         if self._stored == len(self._lines):
             return
-        name, added = f"{EVENTS_FOLDER}/{self.invocation}.{self._segment:06d}.jsonl", self._lines[self._stored :]
+        name, added = f"{layout.EVENTS}/{self.invocation}.{self._segment:06d}{SUFFIX}", self._lines[self._stored :]
         tail = b"\n".join([*added, b""])
         if not (self._stored and self.folder.append(name, tail, self._size)):
             header = json.dumps({"version": VERSION, "run": self.run}).encode()

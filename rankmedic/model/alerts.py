@@ -10,6 +10,10 @@ class AlertKind(StrEnum):
     OUTPUT_SHARED = "output_shared"
     OUTPUT_LEFT_OVER = "output_left_over"
     OUTPUT_APPENDED = "output_appended"
+    OUTPUT_UNSEEN = "output_unseen"
+    OUTPUT_OLDER = "output_older"
+    RETRY_DID_LESS = "retry_did_less"
+    DOCUMENTS_DROPPED = "documents_dropped"
     DOCUMENTS_LOST = "documents_lost"
     DOCUMENTS_SKIPPED = "documents_skipped"
     SIDE_EFFECT_LOST = "side_effect_lost"
@@ -31,6 +35,22 @@ class AlertKind(StrEnum):
     NOT_CHECKED = "not_checked"
 
 
+# These say that the input or the code was not what the user may have meant. The output is still what they produced.
+_NOT_ON_THE_FILES = {
+    AlertKind.DOCUMENTS_SKIPPED,
+    AlertKind.DOCUMENTS_DROPPED,
+    AlertKind.INPUT_LATE,
+    AlertKind.INPUT_CHANGED,
+    AlertKind.INPUT_REPLACED,
+    AlertKind.INPUT_SKIPPED,
+    AlertKind.SETUP_CHANGED,
+    AlertKind.NOTHING_WRITTEN,
+    AlertKind.RANK_OUTLIER,
+    AlertKind.VOLUME,
+    AlertKind.KEEP_RATE,
+}
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Alert:
     kind: AlertKind
@@ -41,3 +61,8 @@ class Alert:
     ranks: tuple[int, ...] = ()
     redo: str | None = None
     """The value of `--redo` that repairs it."""
+
+    @property
+    def puts_output_in_doubt(self) -> bool:
+        """Say whether it keeps its stage from being verified."""
+        return self.certain or self.kind not in _NOT_ON_THE_FILES

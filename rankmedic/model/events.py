@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from rankmedic.model.alerts import Alert
 from rankmedic.model.messages import Progress
+from rankmedic.model.receipts import Leftovers, Written
 from rankmedic.model.verdict import Verdict
 
 
@@ -44,6 +45,11 @@ class StepName:
     node: str
     cls: str
 
+    @property
+    def label(self) -> str:
+        """As the user knows it: a function or a step of their own by its name, and one of datatrove's by its class."""
+        return self.node if self.node.isascii() else self.cls
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Setup:
@@ -53,7 +59,16 @@ class Setup:
     outputs: tuple[str, ...] = ()
     """Sealed URLs."""
     arguments: dict[str, str] = field(default_factory=dict)
-    """A digest of each argument's value, by a name such as `step 2 (LengthFilter): min_chars`."""
+    """A digest of each setting and source file, by a name such as "`min_chars` of step 2 (LengthFilter)"."""
+    side_outputs: tuple[str, ...] = ()
+    """Those of the outputs that take only the documents which a filter excludes."""
+    own_outputs: tuple[str, ...] = ()
+    """Those of the outputs that steps of the user's own name."""
+    own_steps: tuple[int, ...] = ()
+    """The places of the steps that run the user's code."""
+    has_drafts: bool = False
+    hides_output: bool = False
+    """It may write by means that Python does not see: it is a command without `--output`, or has a library for it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -97,6 +112,41 @@ class Configured(Event):
     """The same for this stage on every night of the pipeline."""
     ancestors: dict[str, str] = field(default_factory=dict)
     """The version of each earlier stage's output, by the digest of its location in the plan."""
+    logging_dir: str = ""
+    """Its digest, by which a copy of the folder is told from the original."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Declared(Event):
+    """What the user has said about the files that their own code writes."""
+
+    output_dirs: tuple[str, ...] = ()
+    """Sealed."""
+    leftovers: Leftovers = Leftovers.ALERT
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Inspected(Event):
+    """The files that these attempts left in place, as they were before any later attempt began."""
+
+    attempts: tuple[tuple[int, int], ...]
+    """Each is a rank and the number of its attempt."""
+    stamps: dict[str, str] = field(default_factory=dict)
+    """Of the files that their receipts name, by key."""
+    found: tuple[Written, ...] = ()
+    """Files that no receipt names, and that were written while these attempts ran."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Published(Event):
+    """The stage's manifest was stored or, without a version, withdrawn."""
+
+    version: str | None = None
+    verified: bool = False
+    unclaimed: int = 0
+    """How many of its output files are in no final receipt."""
+    success_files: tuple[str, ...] = ()
+    """The sealed folders that got a `_SUCCESS`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -181,7 +231,7 @@ class Found(Event):
 class InputDropped(Event):
     url: str
     """Redacted."""
-    key: str | None = None
+    key: str
     """The digest of the real URL."""
     stamp: str | None = None
     """The file's version when it was dropped, which is empty if it was gone."""
@@ -201,6 +251,8 @@ class SetAside(Event):
 
     rank: int
     files: int
+    names: tuple[str, ...] = ()
+    """The redacted URLs that the first few had."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -216,14 +268,6 @@ class Alerted(Event):
     """An alert that a later audit could not find again, since it took the pipeline or its history to see."""
 
     alert: Alert
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class InputReplaced(Event):
-    """A pinned file changed before its rank completed. Receipts now say so, and only earlier journals hold this."""
-
-    url: str
-    stamp: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -257,6 +301,9 @@ EVENTS: dict[str, type[Event]] = {
     "opened": Opened,
     "pinned": Pinned,
     "configured": Configured,
+    "declared": Declared,
+    "inspected": Inspected,
+    "published": Published,
     "reopened": Reopened,
     "set_aside": SetAside,
     "output_taken": OutputTaken,
@@ -270,7 +317,6 @@ EVENTS: dict[str, type[Event]] = {
     "warned": Warned,
     "input_dropped": InputDropped,
     "input_restored": InputRestored,
-    "input_replaced": InputReplaced,
     "found": Found,
     "posted": Posted,
     "sending": Sending,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from rankmedic.model.culprits import Place, Suspect
+from rankmedic.model.receipts import Reach
 from rankmedic.model.verdict import Raised
 
 HEARTBEAT_SECONDS = 5.0
@@ -51,8 +52,8 @@ class Start:
     attempt: int
     tag: str
     """Logged by the rank, to tell its log from any other attempt's."""
-    watched: tuple[str, ...] = ()
-    """The keys of files and folders that earlier attempts left. The receipt says which of them this one looked at."""
+    earlier: Reach | None = None
+    """Of the earlier attempt that got furthest."""
     node_rank: int = -1
     timeout: float | None = None
     items: tuple[Item, ...] = ()
@@ -91,9 +92,6 @@ class Progress:
     files_opened: int = 0
     steps: tuple[StepCount, ...] = ()
     peak_memory: int = 0
-    outputs: tuple[str, ...] = ()
-    skipped: tuple[str, ...] = ()
-    """Attempts that left no receipt have their output and their corrupt input files here."""
     raised: tuple[Raised, ...] = ()
     suspects: tuple[Suspect, ...] = ()
     """What a failed or stuck attempt was on, and then any other documents that it found to fail alike."""

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-FOLDER = "rankmedic/inputs"
-
 
 @dataclass(frozen=True, slots=True)
 class Search:
@@ -22,7 +20,7 @@ class Pin:
     repeats: tuple[str, ...] | None = None
     """The whole order, where a list of paths names some file twice."""
     warning: str | None = None
-    sealed_folder: str | None = None
+    sealed_folder: str = ""
     search: Search | None = None
     """None where the files came from a list of paths."""
     sealed_list: str | None = None
@@ -40,7 +38,3 @@ class Pin:
     def size(self, name: str) -> int | None:
         size = self.files[name].partition(":")[0]
         return int(size) if size.isdecimal() else None
-
-
-def pin_name(key: str) -> str:
-    return f"{FOLDER}/{key}.json"

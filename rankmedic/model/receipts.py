@@ -3,12 +3,6 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-FOLDER = "rankmedic/receipts"
-FINAL, OWN_PART = "final", "part"
-"""In file names: the whole receipt, and the earlier parts that it replaces."""
-UNKNOWN_STAMP = "?"
-"""Stands for a file's earlier version when storage would not say whether there was one."""
-
 
 @dataclass(frozen=True, slots=True)
 class Location:
@@ -25,18 +19,24 @@ class Location:
 class Role(StrEnum):
     """Who wrote a file, which decides what may be done with it after a failed attempt."""
 
-    DOCUMENTS = "documents"
-    """One of the workload's own writers. Each file belongs to one rank, and a retry writes it from the start."""
-    DERIVED = "derived"
-    """Another of the workload's own steps, such as a tokenizer. A retry also starts from the beginning."""
-    CUSTOM = "custom"
-    """The user's code, through fsspec. A retry may build on the file."""
-    PLAIN = "plain"
-    """The user's code, with Python's `open`. The file may be output, or only a flag or a counter."""
+    DRAFT = "draft"
+    """One of datatrove's writers, or a command's `{output}`. The file appears only when the attempt commits."""
+    STEP = "step"
+    """Another of datatrove's steps. It writes in place, and a retry starts over."""
     CHECKPOINT = "checkpoint"
-    """A step that resumes where its last attempt stopped. The file must stay."""
+    """One of datatrove's steps that resumes where its last attempt stopped. The file must stay."""
     UPLOADED = "uploaded"
-    """A writer that sends its files to a service, where they can be neither listed nor moved."""
+    """A writer that sends its files to the Hub, where they can be neither listed nor moved."""
+    OWN = "own"
+    """The user's own code."""
+
+
+class Leftovers(StrEnum):
+    """The value of `--leftovers`: what becomes of the user's own files that a failed attempt left."""
+
+    ALERT = "alert"
+    KEEP = "keep"
+    SET_ASIDE = "set-aside"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,22 +44,32 @@ class Written:
     file: Location
     role: Role
     at: float = 0
-    """When the attempt first opened it."""
-    step: int = 0
+    """When the attempt first opened it or, for a draft, began to commit it."""
     position: int = 0
-    """How many documents the step had received by then."""
-    before: str | None = None
-    """The stamp of the file that was there at that moment."""
-    appended: bool = False
-    streamed: bool = False
-    """It was kept open, or opened again, while documents passed."""
-    temporary: bool = False
-    """It was made by `tempfile`, and not renamed."""
-    without_documents: bool = False
-    """A plain file of a step that works on files alone, as a download does, so that `position` says nothing."""
+    """How many documents had been read by then."""
+    stamp: str = ""
+    """Its size and version, as far as they are known. `storage.files.stamp` gives the form."""
     finished: bool = False
-    """It was closed and the attempt went on, so it is not cut short."""
-    size: int | None = None
+    """It was closed, and not by an exception, so it is not cut short. For a draft, its whole commit ended."""
+    appended_to: int | None = None
+    """The size that it had when the attempt opened it for appending."""
+    was_read: bool = False
+    """The attempt also read it. For an appended file, only a read before the first append counts."""
+    temporary: bool = False
+    """It, or a folder above it, was made by `tempfile`."""
+    by_child: bool = False
+    """A forked child of the attempt wrote it, and may have removed it again."""
+    pattern: str = ""
+    """The digest of its URL without the rank and the writer's counter. `text.patterns` makes it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    """A multipart upload to S3, which costs money until it is completed or aborted."""
+
+    url: str
+    """Sealed."""
+    id: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -85,6 +95,39 @@ class Documents:
     written: int | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Reach:
+    """How far an attempt got."""
+
+    given: tuple[int, ...] = ()
+    """How many documents each step had passed on."""
+    first: int | None = None
+    """A checksum of the first document that was read."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Comparison:
+    """A retry beside the earlier attempt that got furthest."""
+
+    source: int
+    """The step that reads the documents."""
+    earlier: tuple[int, ...]
+    now: tuple[int, ...]
+    """How many documents each step had passed on: in that attempt, and in the retry at the same place in the input."""
+    missed_first: bool = False
+    """The retry never read the document that the earlier attempt began with."""
+
+
+@dataclass(frozen=True, slots=True)
+class Dropped:
+    """Documents that a step dropped because of errors or time-outs, and not because of their content."""
+
+    step: str
+    causes: dict[str, int]
+    of: int
+    """How many it was given."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Sequence:
     """The documents that passed a step which knows them only by position, as deduplication does."""
@@ -100,15 +143,20 @@ class Sequence:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Receipt:
-    """An attempt stores parts of its receipt before it writes each file, and all of it before its marker."""
+    """An attempt stores a part of its receipt before each file appears, and all of it before its marker."""
 
     host: str = ""
     final: bool = False
     written: tuple[Written, ...] = ()
+    uploads: tuple[Upload, ...] = ()
+    draft_folders: tuple[str, ...] = ()
+    """Sealed. Only those outside the logging folder and the temporary folder, where the supervisor looks anyway."""
+    started_a_program: bool = False
     removed: tuple[str, ...] = ()
     """The keys of the files of others that it deleted."""
-    probed: tuple[str, ...] = ()
-    """The keys of the files and folders of earlier attempts that it looked at."""
+    read: tuple[str, ...] = ()
+    looked_at: tuple[str, ...] = ()
+    """Of a retry: the keys of the files that it read, and of the files and folders that it asked about or listed."""
     readings: tuple[Reading, ...] = ()
     folders_read: tuple[str, ...] = ()
     trees_listed: tuple[str, ...] = ()
@@ -116,8 +164,10 @@ class Receipt:
     own_listings: dict[str, str] = field(default_factory=dict)
     """A digest of the names that the first step found in each sealed folder which it listed without a pin."""
     documents: Documents = Documents()
-    received: tuple[int, ...] = ()
-    """How many documents each step was given."""
+    reach: Reach = Reach()
+    comparison: Comparison | None = None
+    dropped: dict[int, dict[str, int]] = field(default_factory=dict)
+    """How many documents each step dropped because of errors, by its place and by the name in its stats."""
     sequences: tuple[Sequence, ...] = ()
     skipped: tuple[str, ...] = ()
     """Input files of which the reader left out corrupt parts. Redacted."""
@@ -126,4 +176,4 @@ class Receipt:
     losses: tuple[str, ...] = ()
     """Sentences on documents that are known to be lost although the attempt succeeded."""
     doubts: tuple[str, ...] = ()
-    """Sentences on work of the steps that may have been lost because the rank has a process of its own."""
+    """Sentences on work of the steps that may have been lost."""

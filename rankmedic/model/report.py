@@ -8,7 +8,7 @@ from typing import Any
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.culprits import Culprit
 from rankmedic.model.messages import StepStatus
-from rankmedic.model.receipts import Documents
+from rankmedic.model.receipts import Documents, Dropped
 from rankmedic.model.verdict import Verdict
 
 
@@ -131,6 +131,15 @@ class StageReport:
     """For a command, the inputs that its completed ranks took and the files that they wrote."""
     checked: int = 0
     """How many of the completed ranks have a receipt that the audit checked."""
+    verified: bool = False
+    """The stage is complete, and the audit saw its output and found it right."""
+    unverified_because: str | None = None
+    """For a complete stage, where no alert gives the reason."""
+    manifest: str | None = None
+    """The URL of its manifest."""
+    dropped: tuple[Dropped, ...] = ()
+    moved: int = 0
+    """How many files were set aside. `decisions` names them."""
 
     def ranks_in(self, state: RankState) -> tuple[int, ...]:
         ranks: tuple[int, ...] = getattr(self, state.value)
@@ -168,6 +177,11 @@ class Report:
     @property
     def ok(self) -> bool:
         return self.outcome is Outcome.COMPLETE
+
+    @property
+    def unverified(self) -> list[StageReport]:
+        """The stages that are complete and not verified."""
+        return [stage for stage in self.stages if stage.completed == stage.world_size and not stage.verified]
 
     @property
     def did_what_was_asked(self) -> bool:

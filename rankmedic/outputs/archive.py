@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from rankmedic.diagnosis.view import StageView
-from rankmedic.journal.store import encode, load
+from rankmedic.journal.files import encode, load
+from rankmedic.model.layout import REPORTS
 from rankmedic.model.report import Report
 from rankmedic.storage.folder import Folder
-from rankmedic.storage.layout import REPORTS
 
 
 def page_name(run: str) -> str:

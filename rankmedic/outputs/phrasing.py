@@ -6,7 +6,7 @@ from rankmedic.model.alerts import AlertKind
 from rankmedic.model.kinds import ExitType, Reaction
 from rankmedic.model.report import Group, Outcome, RankState, Recovery, Report, StageReport
 from rankmedic.text.ranges import name_ranks
-from rankmedic.text.words import change, count, duration, shared_folder, some
+from rankmedic.text.words import change, count, dropped_line, duration, shared_folder, some
 
 STATES = {
     RankState.RUNNING: "Still running",
@@ -41,6 +41,10 @@ _ALERTS = {
     AlertKind.OUTPUT_SHARED: "output was overwritten",
     AlertKind.OUTPUT_LEFT_OVER: "a failed attempt left output",
     AlertKind.OUTPUT_APPENDED: "a retry appended to its output",
+    AlertKind.OUTPUT_UNSEEN: "a retry may have doubled output that cannot be seen",
+    AlertKind.OUTPUT_OLDER: "older files lie among the output",
+    AlertKind.RETRY_DID_LESS: "a retry did less than the failed attempt",
+    AlertKind.DOCUMENTS_DROPPED: "errors dropped many documents",
     AlertKind.DOCUMENTS_LOST: "documents were lost",
     AlertKind.DOCUMENTS_SKIPPED: "bad documents were skipped",
     AlertKind.SIDE_EFFECT_LOST: "a step's side effect may be lost",
@@ -70,7 +74,9 @@ def headline(report: Report) -> str:
     tally = f"{report.completed:,} of {count(report.world_size, 'rank')} complete"
     failed = sum(stage.failed for stage in report.stages)
     recovered = sum(len(stage.recovered) for stage in report.stages)
-    parts = [tally, failed and f"{failed:,} failed", recovered and f"{recovered:,} recovered"]
+    moved = sum(stage.moved for stage in report.stages)
+    parts = [tally, bool(report.ok and report.unverified) and "not verified", failed and f"{failed:,} failed"]
+    parts += [recovered and f"{recovered:,} recovered", moved and f"{count(moved, 'file')} set aside"]
     facts, lead = ", ".join(part for part in parts if isinstance(part, str)), f"{report.name}:"
     if report.alerts:
         certain = report.alerts[0].certain
@@ -89,7 +95,8 @@ def headline(report: Report) -> str:
         return f"{lead} {facts}{', but the run did not get to its end' * is_cut_short}. Action needed."
     warnings = sum(len(stage.warnings) for stage in report.stages) + len(report.warnings)
     took = f" in {duration(report.seconds)}" if report.seconds else ""
-    closing = f"{count(warnings, 'warning')} to read." if warnings else "No action needed."
+    closing = "The output was not checked." if any(s.checked for s in report.unverified) else "No action needed."
+    closing = f"{count(warnings, 'warning')} to read." if warnings else closing
     return f"{lead} {facts}{took}. {'Check the output.' if report.alerts else closing}"
 
 
@@ -108,7 +115,12 @@ def warnings_of(stage: StageReport, report: Report) -> list[str]:
 
 
 def stage_line(stage: StageReport) -> str:
-    return f"{stage.logging_dir}: {stage.completed:,} of {stage.world_size:,} complete"
+    verdict = "" if stage.completed < stage.world_size else ", verified" if stage.verified else ", not verified"
+    return f"{stage.logging_dir}: {stage.completed:,} of {stage.world_size:,} complete{verdict}"
+
+
+def unverified_line(stage: StageReport) -> str | None:
+    return (reason := stage.unverified_because) and f"{reason[0].upper()}{reason[1:]}."
 
 
 def documents_line(stage: StageReport) -> str | None:
@@ -187,6 +199,8 @@ def notes(stage: StageReport, report: Report, limit: int | None = 20) -> Iterato
     """Yield all that a stage's report says besides its causes and unfinished ranks, each with a title."""
     yield from (("Documents", text) for text in filter(None, [documents_line(stage)]))
     yield from (("Files", text) for text in filter(None, [files_line(stage)]))
+    yield from (("Dropped", dropped_line(each)) for each in stage.dropped)
+    yield from (("Not verified", text) for text in filter(None, [unverified_line(stage)]))
     yield from (("Pattern", text) for text in stage.findings)
     yield from (("Recovered", recovery_line(recovery, limit)) for recovery in stage.recoveries)
     yield from (("Decided", text) for text in stage.decisions)

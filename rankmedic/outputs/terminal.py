@@ -27,7 +27,7 @@ def show(lines: Iterator[Text] | list[Text], console: Console | None = None) -> 
 
 
 def headline(report: Report) -> Text:
-    colour = "yellow" if report.ok and report.alerts else _COLOURS.get(report.outcome, "red")
+    colour = "yellow" if report.ok and (report.alerts or report.unverified) else _COLOURS.get(report.outcome, "red")
     return line(phrasing.headline(report), f"bold {colour}")
 
 

@@ -11,6 +11,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from rankmedic.model.messages import Exit, Heartbeat, Job, Start, State
+from rankmedic.model.receipts import Reach
 from rankmedic.runner.client import ForkServer
 
 
@@ -70,7 +71,9 @@ def _for_slurm(spool: Path, batch: str) -> bool:
         return False
     record.write(json.dumps(os.environ["SLURM_ARRAY_JOB_ID"]) + "\n")
     manifest = json.loads((spool / f"{batch}.json").read_bytes())
-    starts = [Start(**fields) for fields in manifest["jobs"][index]]
+    starts = [
+        Start(**each | {"earlier": each["earlier"] and Reach(**each["earlier"])}) for each in manifest["jobs"][index]
+    ]
     if int(os.environ.get("SLURM_JOB_NUM_NODES", 1)) > 1:
         starts = [replace(start, node_rank=node) for start in starts]
     heartbeats: dict[int, Heartbeat] = {}

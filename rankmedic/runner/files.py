@@ -1,38 +1,38 @@
-"""Keeps account of the files that an attempt opens. `runner.hooks` tells it of each."""
+"""Keeps account of the files that an attempt writes in place, and of those that it reads. `runner.hooks` tells it."""
 
 import os
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from typing import Any
 
+from rankmedic.model.layout import DRAFT_PREFIX
 from rankmedic.model.receipts import Receipt, Role, Written
 from rankmedic.runner.listings import OwnListings
-from rankmedic.runner.meter import Meter
-from rankmedic.storage.files import stamp
+from rankmedic.storage.files import is_local, size_in, stamp_of
 from rankmedic.text.sealing import digest, locate
 
-_USERS = (Role.CUSTOM, Role.PLAIN)
+is_untracked: ContextVar[bool] = ContextVar("is_untracked", default=False)
+
+
+@contextmanager
+def untracked() -> Iterator[None]:
+    """Hide our own use of files from the hooks."""
+    token = is_untracked.set(True)
+    try:
+        yield
+    finally:
+        is_untracked.reset(token)
 
 
 @dataclass(frozen=True, slots=True)
 class Owner:
     role: Role
+    pattern: str = ""
     url: str | None = None
     """Where the file ends up, if the one being written is only a local copy."""
-    is_temporary: bool = False
-
-
-def local_stamp(path: str) -> str | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return stamp({"size": status.st_size, "mtime": status.st_mtime})
-
-
-def is_local(url: str) -> bool:
-    return url.startswith("/")
 
 
 class FileTracker:
@@ -41,176 +41,146 @@ class FileTracker:
     def __init__(
         self,
         save: Callable[[Receipt], None],
-        owner_of_call: Callable[[str], Owner | None],
-        meter: Meter,
+        owner_of: Callable[[str], Owner],
+        position: Callable[[], int],
         ignored: Iterable[str],
-        watched: Iterable[str],
+        *,
+        notes_reads: bool,
     ) -> None:
-        """`owner_of_call` reads the call stack. `ignored` are the beginnings of URLs that are not output."""
-        self._save, self.owner_of_call, self._meter = save, owner_of_call, meter
-        self._ignored, self.watched = tuple(ignored), frozenset(watched)
+        """`ignored` are the beginnings of URLs that are not output. `notes_reads` is for a retry."""
+        self._save, self._owner_of, self._position = save, owner_of, position
+        self._not_output, self._notes_reads = tuple(ignored), notes_reads
+        self._ignored: set[str] = set()
+        self._temporary: set[str] = set()
         self._written: dict[str, Written] = {}
-        self._unsaved: dict[str, None] = {}
-        self._maybe_open: dict[str, Callable[[], bool] | None] = {}
-        """The user's files that were not yet seen closed. A remote one comes with a function that tells."""
+        self._clients: dict[str, Any] = {}
+        self._open: set[str] = set()
         self._removed: set[str] = set()
-        self._renamed: set[str] = set()
-        self._read_back: set[str] = set()
-        self._probed: set[str] = set()
-        self._folders_read: set[str] = set()
+        self._read: set[str] = set()
+        self._looked_at: set[str] = set()
         self._folders_written: set[str] = set()
-        self.started_a_program = False
-        self.listings: OwnListings | None = None
-        """Set if the first step is the user's own."""
+        self.started_a_process = self.started_a_program = False
+        self.listings: Callable[[], OwnListings | None] = lambda: None
+        """Returns where to note what is listed and read, while a first step of the user's own is at work."""
         self.on_read: Callable[[str, Callable[[], str | None]], None] = lambda url, stamp: None
 
-    def ignores(self, url: str) -> bool:
-        return url.startswith(self._ignored) or "/__pycache__/" in url
+    @property
+    def has_own_files(self) -> bool:
+        return any(each.role is Role.OWN for each in list(self._written.values()))
 
-    def knows(self, url: str) -> bool:
-        return url in self._written
+    def ignores(self, url: str) -> bool:
+        is_ours = "/__pycache__/" in url or DRAFT_PREFIX in url
+        return is_ours or url.startswith(self._not_output) or _is_within(url, self._ignored)
+
+    def making_temporary(self, url: str, *, is_out_of_the_way: bool) -> None:
+        """Note a file or a folder that `tempfile` makes."""
+        if is_out_of_the_way:
+            self._ignored.add(url)
+        else:
+            self._temporary.add(url)
 
     def wrote_under(self, folder: str) -> bool:
         return any(f"{other}/".startswith(f"{folder}/") for other in list(self._folders_written))
 
     def reading(self, url: str, current_stamp: Callable[[], str | None]) -> None:
         if not self.ignores(url):
-            self._folders_read.add(url.rpartition("/")[0])
-            self.probing(url)
-            if listings := self.listings_of_step(url):
+            self._read.add(url)
+            if listings := self.listings():
                 listings.reading(url)
-            if self.knows(url):
-                self._read_back.add(url)
         self.on_read(url, current_stamp)
 
-    def listings_of_step(self, url: str) -> OwnListings | None:
-        """Return where to note a look at this file or folder, if the first step is the one that looks."""
-        return self.listings if self.listings and not (self._meter.position()[0] or self.ignores(f"{url}/")) else None
+    def looking_at(self, url: str) -> None:
+        if self._notes_reads and not self.ignores(f"{url}/"):
+            self._looked_at.add(url)
 
-    def probing(self, url: str) -> None:
-        if self.watched and (key := digest(url)) in self.watched:
-            self._probed.add(key)
+    def starting_a_process(self, *, is_program: bool) -> None:
+        """A fork keeps the hooks. What another program writes is not seen."""
+        self.started_a_process = True
+        if is_program and not self.started_a_program:
+            self.started_a_program = True
+            self._save(Receipt(started_a_program=True))
 
-    def writing(
-        self,
-        url: str,
-        owner: Owner | None,
-        before: Callable[[], str | None],
-        *,
-        appending: bool = False,
-        is_closed: Callable[[], bool] | None = None,
-    ) -> None:
-        """Note a file that is about to be opened. For a remote one, `save` must follow before it is committed."""
-        self._folders_written.add(url.rpartition("/")[0])
-        if owner is None:
+    def creating_in(self, folder: str) -> None:
+        self._folders_written.add(folder)
+
+    def writing(self, url: str, fs: Any = None, *, appending: bool = False, is_whole: bool = False) -> None:
+        """Note a file that is about to be opened, or with `is_whole` to appear at once. `fs` reaches a remote one."""
+        if self.ignores(url):
             return
-        step, position = self._meter.position()
-        known = self._written.get(url := owner.url or url)
-        if owner.role in _USERS and not (known and appending):
-            self._note_closed_files()
-            self._maybe_open[url] = is_closed
-            self._meter.at_next_document[:] = [self._note_streams]
-        if known is None:
-            self._written[url] = Written(
-                file=locate(url),
-                role=owner.role,
-                at=round(time.time(), 3),
-                step=step,
-                position=position,
-                before=None if owner.url else before(),
-                appended=appending,
-                temporary=owner.is_temporary,
-                without_documents=owner.role is Role.PLAIN and self._meter.is_without_documents(step),
-            )
-            self._unsaved[url] = None
-        elif position > known.position and not known.streamed:
-            self._update(url, streamed=True)
-        if is_local(url) or owner.url or owner.role in _USERS:
-            self.save()
+        self.creating_in(url.rpartition("/")[0])
+        owner = self._owner_of(url)
+        if not is_whole:
+            self._open.add(owner.url or url)
+        if (owner.url or url) in self._written:
+            return
+        with untracked():
+            size = size_in(stamp_of(fs, url) or "") or 0 if appending else None
+        self._clients[url] = fs
+        written = self._written[owner.url or url] = Written(
+            file=locate(owner.url or url),
+            role=owner.role,
+            at=round(time.time(), 3),
+            position=self._position(),
+            finished=is_whole,
+            appended_to=size,
+            was_read=url in self._read,
+            temporary=_is_within(url, self._temporary),
+            pattern=owner.pattern,
+        )
+        self._save(Receipt(written=(written,)))
 
-    def committed(self, url: str, size: int | None) -> None:
-        if url in self._written:
-            self._written[url] = replace(self._written[url], size=size)
+    def closed(self, url: str, *, by_exception: bool) -> None:
+        self._open.discard(url)
+        known = self._written.get(url)
+        if known and known.role is Role.OWN and not (known.finished or by_exception):
+            self._written[url] = replace(known, finished=True)
+            self._save(Receipt(written=(self._written[url],)))
 
-    def renaming(self, source: str, target: str, owner: Owner | None) -> None:
+    def renaming(self, source: str, target: str) -> None:
         if os.path.isdir(source):
             names = [os.path.join(top, name).removeprefix(source) for top, _, own in os.walk(source) for name in own]
         else:
             names = [""]
-        for old, new in ((source + name, target + name) for name in names):
-            if known := self._written.get(old):
-                self._folders_written.add(os.path.dirname(new))
-                before = self._written[new].before if new in self._written else local_stamp(new)
-                moved = replace(known, file=locate(new), before=before, finished=True, temporary=False)
-                if old in self._renamed:  # the name of a draft is used again, for later documents
-                    moved = replace(moved, position=self._meter.position()[1], streamed=False)
-                self._written[new] = moved
-                self._renamed.add(old)
-                self._unsaved[new] = None
-            else:
-                self.removing(old)
-                self.writing(new, owner, lambda new=new: local_stamp(new))  # type: ignore[misc]
-        self.save()
+        for name in names:
+            self.removing(source + name)
+            self.writing(target + name, is_whole=True)
 
     def removing(self, url: str) -> None:
-        # A local removal is announced before it is tried, so the end of the attempt looks at what is left.
-        if url not in self._written:
+        """A removal is announced before it is tried, so the end of the attempt looks at what is left."""
+        if not self.ignores(url):
             self._removed.add(url)
-        elif not is_local(url):
-            del self._written[url]
 
-    def save(self) -> None:
-        urls = list(self._unsaved)
-        if files := tuple(filter(None, map(self._written.get, urls))):
-            self._save(Receipt(written=files))
-        for url in urls:
-            self._unsaved.pop(url, None)
-
-    def add_to(self, receipt: Receipt) -> Receipt:
+    def add_to(self, receipt: Receipt, drafts: Mapping[str, Written]) -> Receipt:
         """Add what the attempt leaves behind, once it has closed its files."""
-        written = []
-        for url, file in list(self._written.items()):
-            if not is_local(url):
-                written.append(replace(file, finished=True))
-            elif os.path.isfile(url):
-                is_output = file.without_documents and url not in self._read_back  # as opposed to a scratch file
-                written.append(replace(file, finished=True, size=os.path.getsize(url), without_documents=is_output))
+        with untracked():
+            in_place = (self._as_it_is_now(url, file) for url, file in list(self._written.items()) if url not in drafts)
+            written = (*drafts.values(), *filter(None, in_place))
+            others = self._removed - self._written.keys() - drafts.keys()
+            removed = [url for url in others if not (is_local(url) and os.path.lexists(url))]
+        read = list(self._read)
         return replace(
             receipt,
-            written=tuple(written),
-            removed=tuple(digest(url) for url in self._removed if not (is_local(url) and os.path.lexists(url))),
-            probed=tuple(self._probed),
-            folders_read=tuple(map(digest, list(self._folders_read))),
+            written=written,
+            started_a_program=self.started_a_program,
+            removed=tuple(map(digest, removed)),
+            read=tuple(map(digest, read)) if self._notes_reads else (),
+            looked_at=tuple(map(digest, list(self._looked_at))),
+            folders_read=tuple({digest(url.rpartition("/")[0]) for url in read}),
         )
 
-    def _update(self, url: str, **changes: bool) -> None:
-        if known := self._written.get(url):
-            self._written[url] = replace(known, **changes)  # type: ignore[arg-type]
-            self._unsaved[url] = None
-
-    def _note_closed_files(self) -> None:
-        """Mark closed files as finished. One that an exception closed gets no such mark, as the attempt ends there."""
-        held = _open_inodes() if self._maybe_open else set()
-        for url, is_closed in list(self._maybe_open.items()):
-            if is_closed() if is_closed else _inode(url) not in held:
-                self._maybe_open.pop(url, None)
-                if (known := self._written.get(url)) and not known.finished:
-                    self._update(url, finished=True)
-
-    def _note_streams(self) -> None:
-        self._note_closed_files()
-        for url in list(self._maybe_open):
-            if (known := self._written.get(url)) and not known.streamed:
-                self._update(url, streamed=True)
-        self.save()
+    def _as_it_is_now(self, url: str, file: Written) -> Written | None:
+        if file.role is Role.UPLOADED:
+            return replace(file, finished=True)
+        if url in self._open and file.role is Role.OWN and not is_local(url):
+            return replace(file, finished=False)
+        if (now := stamp_of(self._clients[url], url)) is None:
+            return None
+        was_read = file.was_read or (file.appended_to is None and url in self._read)
+        # A file that is still open may yet grow.
+        return replace(file, finished=True, stamp="" if url in self._open else now, was_read=was_read)
 
 
-def _inode(file: str | int) -> tuple[int, int] | None:
-    with suppress(OSError):
-        status = os.stat(file)
-        return status.st_dev, status.st_ino
-    return None
-
-
-def _open_inodes() -> set[tuple[int, int] | None]:
-    return {_inode(int(descriptor)) for descriptor in os.listdir("/dev/fd")} - {None}
+def _is_within(url: str, places: Set[str]) -> bool:
+    while places and url and url not in places:
+        url = url.rpartition("/")[0]
+    return url in places

@@ -1,245 +1,355 @@
-"""Makes Python and fsspec tell a `FileTracker` of each file. It changes the whole process, which is the attempt's own.
+"""Makes Python and fsspec tell of each file that an attempt uses.
 
-What a native library or another program opens by itself is not seen.
+A file that is written in place gets recorded. A draft that somebody asks for gets published early, so that it is there
+as it would be without us. What a native library or another program does by itself is not seen.
 """
 
 import asyncio
+import builtins
+import inspect
+import io
+import logging
 import os
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
-from functools import wraps
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib.machinery import FileFinder
 from stat import S_ISDIR
-from typing import Any, cast
+from typing import Any
 
-from fsspec.asyn import AsyncFileSystem, sync
+from fsspec.implementations.cached import CachingFileSystem
 from fsspec.implementations.dirfs import DirFileSystem
-from fsspec.spec import AbstractBufferedFile
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.spec import AbstractFileSystem
 
-from rankmedic.model.receipts import UNKNOWN_STAMP, Role
-from rankmedic.runner.files import FileTracker, Owner, local_stamp
-from rankmedic.storage.files import stamp, url_of
-
-_NOT_DATA = (".log", ".lock", ".pid")
-
-
-def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Replace a function or method with the decorated one, which gets the original as its first argument."""
-
-    def install(wrapper: Callable[..., Any]) -> None:
-        original = getattr(owner, name)
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(original, *args, **kwargs)
-
-        async def call_async(*args: Any, **kwargs: Any) -> Any:
-            return await wrapper(original, *args, **kwargs)
-
-        setattr(owner, name, wraps(original)(call_async if asyncio.iscoroutinefunction(wrapper) else call))
-
-    return install
+from rankmedic.runner.commit import Drafts
+from rankmedic.runner.files import FileTracker, is_untracked, untracked
+from rankmedic.runner.patches import Patches, around
+from rankmedic.storage.files import local_stamp, stamp, url_of
 
 
-def install_hooks(tracker: Callable[[], FileTracker | None], *, probes: bool) -> None:
-    """Install the hooks before any storage client is made. They do nothing while `tracker` returns None."""
-    _hook_local_files(tracker, probes=probes)
-    _hook_remote_files(tracker)
-    classes = AsyncFileSystem.__subclasses__()
-    for cls in classes:
-        classes += cls.__subclasses__()
-        if not issubclass(cls, DirFileSystem):
-            _hook_remote_calls(cls, tracker, probes=probes)
+@dataclass(frozen=True)
+class Watch:
+    files: FileTracker
+    drafts: Drafts
+    programs_may_read: bool
+    """Code of the user's runs after a writer, so a process that it starts may be meant to read the closed drafts."""
+    has_own_code: bool
+
+    def reveal(self, url: str | None, *, is_folder: bool = False) -> None:
+        if urls := self.drafts.concerned(url, is_folder=is_folder):
+            self.drafts.publish(urls)
+
+
+_watches: list[Watch] = []
+
+
+def _current() -> Watch | None:
+    return _watches[-1] if _watches and not is_untracked.get() else None
+
+
+@contextmanager
+def watching(watch: Watch) -> Iterator[None]:
+    install_hooks()
+    with Patches() as patches:
+        _hook_open(patches)
+        _hook_stat(patches)
+        _watches.append(watch)
+        patches.callback(_watches.pop)
+        yield
+
+
+@cache
+def install_hooks() -> None:
+    """Call it before any storage client is made, since a client keeps the methods that its class had then."""
+    sys.addaudithook(_on_event)
+
+    @around(AbstractFileSystem, "__init__")
+    def new_client(original: Any, fs: Any, *args: Any, **kwargs: Any) -> None:
+        original(fs, *args, **kwargs)
+        if not isinstance(fs, LocalFileSystem | DirFileSystem | CachingFileSystem):  # these pass each call on
+            _hook_client(fs.__class__)
 
 
 def _absolute(path: Any) -> str | None:
-    return None if path is None or isinstance(path, int) else os.path.abspath(os.fsdecode(path))
+    return os.path.abspath(os.fsdecode(path)) if isinstance(path, str | bytes | os.PathLike) else None
 
 
-def _hook_local_files(current: Callable[[], FileTracker | None], *, probes: bool) -> None:
-    def owner_of(tracker: FileTracker, path: str) -> Owner | None:
-        owner = tracker.owner_of_call(path)
-        return None if owner and owner.role is Role.PLAIN and path.endswith(_NOT_DATA) else owner
-
-    def on_open(tracker: FileTracker, file: Any, mode: str | None, flags: int) -> None:
-        if mode is None or (path := _absolute(file)) is None:  # `os.open` makes flags, locks and temporary files
-            return
-        if not flags & os.O_CREAT:
-            tracker.reading(path, lambda: local_stamp(path))
-        elif not tracker.ignores(path) and (tracker.knows(path) or os.path.isfile(path) or not os.path.exists(path)):
-            appending = bool(flags & os.O_APPEND)
-            tracker.writing(path, owner_of(tracker, path), lambda: local_stamp(path), appending=appending)
-
-    def on_temporary(tracker: FileTracker, file: Any) -> None:
-        """A draft that is made beside its final name stays in the output if the rank is killed."""
-        if (path := _absolute(file)) and os.path.dirname(path) != tempfile.gettempdir() and not tracker.ignores(path):
-            owner = owner_of(tracker, path)
-            tracker.writing(path, owner and replace(owner, is_temporary=True), lambda: None)
-
-    def on_rename(tracker: FileTracker, source: Any, target: Any, *_: Any) -> None:
-        if (old := _absolute(source)) and (new := _absolute(target)) and not tracker.ignores(new):
-            tracker.renaming(old, new, owner_of(tracker, new))
-
-    def on_link(tracker: FileTracker, source: Any, target: Any, *_: Any) -> None:
-        if (path := _absolute(target)) and not tracker.ignores(path):
-            tracker.writing(path, None, lambda: None)
-
-    def on_remove(tracker: FileTracker, file: Any, folder: int) -> None:
-        if folder >= 0:  # as `shutil.rmtree` removes
-            with suppress(OSError):
-                file, folder = os.path.join(os.readlink(f"/proc/self/fd/{folder}"), os.fsdecode(file)), -1
-        if folder < 0 and (path := _absolute(file)) and not tracker.ignores(path):
-            tracker.removing(path)
-
-    def on_probe(tracker: FileTracker, file: Any, *_: Any) -> None:
-        if path := _absolute(file):
-            tracker.probing(path)
-
-    def on_listing(tracker: FileTracker, folder: Any) -> None:
-        if path := _absolute("." if folder is None else folder):
-            tracker.probing(path)
-            if (listings := tracker.listings_of_step(path)) and tracker.owner_of_call(path):  # and not an import
-                listings.listing_on_disk(path)
-
-    def on_program(tracker: FileTracker, *_: Any) -> None:
-        tracker.started_a_program = True
-
-    handlers: dict[str, Callable[..., None]] = {
-        "open": on_open,
-        "tempfile.mkstemp": on_temporary,
-        "os.rename": on_rename,
-        "os.remove": on_remove,
-        **dict.fromkeys(("os.link", "os.symlink"), on_link),
-        **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"), on_program),
-        **dict.fromkeys(("os.listdir", "os.scandir"), on_listing),
-    }
-
-    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in handlers and (tracker := current()):
-            handlers[event](tracker, *arguments)
-
-    sys.addaudithook(on_event)
-    if probes:  # `os.path.exists` raises no audit event
-
-        @around(os, "stat")
-        def stat(original: Any, path: Any, **options: Any) -> Any:
-            status = original(path, **options)
-            if not S_ISDIR(status.st_mode) and (tracker := current()):  # `makedirs` looks at every output folder
-                on_probe(tracker, path)
-            return status
-
-        for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-            supported.add(os.stat)
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _HANDLERS and (watch := _current()):
+        with untracked():
+            _HANDLERS[event](watch, *arguments)
 
 
-def _hook_remote_files(current: Callable[[], FileTracker | None]) -> None:
-    @around(AbstractBufferedFile, "__init__")
-    def open_file(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
-        original(self, *args, **kwargs)
-        if (tracker := current()) is None or tracker.ignores(url := url_of(self.fs, self.path)):
-            return
-        if "r" in self.mode:
-            tracker.reading(url, lambda: stamp(self._details or {"size": self.size}))
-            return
-        file = weakref.ref(self)  # a file that nobody closes is uploaded by its destructor
-        tracker.writing(
-            url,
-            tracker.owner_of_call(url) or Owner(Role.CUSTOM),
-            lambda: _remote_stamp(self.fs, self.path),
-            appending="a" in self.mode,
-            is_closed=lambda: getattr(file(), "closed", True),
-        )
-
-    @around(AbstractBufferedFile, "flush")
-    def flush(original: Any, self: Any, force: bool = False) -> None:
-        tracker = current() if force and "r" not in self.mode else None
-        if tracker is None or not tracker.knows(url := url_of(self.fs, self.path)):
-            original(self, force)
-            return
-        tracker.save()  # for all the files that are open, so that a writer of many pays for one request
-        original(self, force)
-        tracker.committed(url, self.loc)
+def _on_open(watch: Watch, file: Any, mode: str | None, flags: int) -> None:
+    if (path := _absolute(file)) is None:
+        return
+    watch.reveal(path)
+    if flags & os.O_ACCMODE != os.O_WRONLY and not flags & (os.O_TRUNC | os.O_EXCL):
+        watch.files.reading(path, lambda: local_stamp(path))
+    if not flags & (os.O_CREAT | os.O_RDWR) or watch.files.ignores(path):
+        return
+    exists = os.path.exists(path)
+    if exists and flags & os.O_EXCL:
+        watch.files.looking_at(path)
+    elif os.path.isfile(path) if exists else flags & os.O_CREAT:
+        watch.files.writing(path, appending=bool(flags & os.O_APPEND))
 
 
-def _remote_stamp(fs: Any, path: str) -> str | None:
-    # An exception through fsspec's `sync` would leave a reference cycle that holds the file being opened. The garbage
-    # collector would then close it at any moment, also in the event loop, where its upload cannot run.
-    if fs.async_impl:
-        return cast(str | None, sync(fs.loop, _remote_stamp_async, fs, path))
-    try:
-        fs.invalidate_cache(path)
-        return stamp(fs.info(path))
-    except Exception as error:
-        return None if isinstance(error, FileNotFoundError) else UNKNOWN_STAMP
+def _on_temporary(watch: Watch, path: Any) -> None:
+    path = os.fsdecode(path)
+    watch.files.making_temporary(path, is_out_of_the_way=os.path.dirname(path) == tempfile.gettempdir())
 
 
-async def _remote_stamp_async(fs: Any, path: str) -> str | None:
-    try:
-        if "s3" not in fs.protocol:
-            fs.invalidate_cache(path)
-            return stamp(await fs._info(path))
-        bucket, key, _ = fs.split_path(path)  # `_info` would follow a miss with a listing
-        head = await fs._call_s3("head_object", fs.kwargs, Bucket=bucket, Key=key, **fs.req_kw)
-        return stamp({"size": head["ContentLength"], "ETag": head.get("ETag")})
-    except Exception as error:
-        return None if isinstance(error, FileNotFoundError) else UNKNOWN_STAMP
+def _on_rename(watch: Watch, source: Any, target: Any, *_: Any) -> None:
+    if (old := _absolute(source)) and (new := _absolute(target)):
+        watch.reveal(old, is_folder=os.path.isdir(old))
+        watch.reveal(new)
+        watch.files.renaming(old, new)
 
 
-def _hook_remote_calls(cls: Any, current: Callable[[], FileTracker | None], *, probes: bool) -> None:
-    """Hook the calls that need no file object. They run in the client's event loop, which must not be blocked."""
-
-    def on_write(name: str, place: int, size_of: Callable[[tuple[Any, ...]], int | None]) -> None:
-        @around(cls, name)
-        async def write(original: Any, fs: Any, *args: Any, **kwargs: Any) -> Any:
-            tracker = current() if len(args) >= 2 else None
-            if tracker is None or tracker.ignores(url := url_of(fs, args[place])) or _is_folder(name, args[0]):
-                return await original(fs, *args, **kwargs)
-            before = None if tracker.knows(url) else await _remote_stamp_async(fs, args[place])
-            await asyncio.to_thread(tracker.writing, url, Owner(Role.CUSTOM), lambda: before, is_closed=lambda: True)
-            result = await original(fs, *args, **kwargs)
-            tracker.committed(url, size_of(args))
-            return result
-
-    def on_paths(name: str, note: Callable[[FileTracker, str], None]) -> None:
-        @around(cls, name)
-        async def call(original: Any, fs: Any, *args: Any, **kwargs: Any) -> Any:
-            result = await original(fs, *args, **kwargs)
-            if args and (tracker := current()):
-                for path in [args[0]] if isinstance(args[0], str) else args[0]:
-                    note(tracker, url_of(fs, path))
-            return result
-
-    def on_listing(name: str) -> None:
-        @around(cls, name)
-        async def call(original: Any, fs: Any, *args: Any, **kwargs: Any) -> Any:
-            found = await original(fs, *args, **kwargs)
-            if args and (tracker := current()) and (listings := tracker.listings_of_step(url := url_of(fs, args[0]))):
-                urls = (url_of(fs, each if isinstance(each, str) else each["name"]) for each in found)
-                listings.listed(url, kwargs.get("prefix") or "", urls)
-            return found
-
-    def on_read(tracker: FileTracker, url: str) -> None:
-        tracker.reading(url, lambda: "")
-
-    writes: dict[str, tuple[int, Callable[[tuple[Any, ...]], int | None]]] = {
-        "_pipe_file": (0, lambda args: len(args[1])),
-        "_put_file": (1, lambda args: os.path.getsize(args[0])),
-        "_cp_file": (1, lambda args: None),
-    }
-    notes = {
-        **dict.fromkeys(("_rm_file", "_bulk_delete"), FileTracker.removing),
-        **dict.fromkeys(("_cat_file", "_get_file"), on_read),
-        **dict.fromkeys(("_info", "_exists", "_ls", "_find") if probes else (), FileTracker.probing),
-    }
-    for name in writes.keys() & vars(cls).keys():
-        on_write(name, *writes[name])
-    for name in (name for name in notes if hasattr(cls, name)):
-        on_paths(name, notes[name])
-    for name in {"_ls", "_find"} & vars(cls).keys():
-        on_listing(name)
+def _on_link(watch: Watch, source: Any, target: Any, *_: Any) -> None:
+    if (old := _absolute(source)) and (new := _absolute(target)):
+        watch.reveal(old)
+        watch.files.creating_in(os.path.dirname(new))
 
 
-def _is_folder(call: str, source: Any) -> bool:
-    return call == "_put_file" and os.path.isdir(source)
+def _on_remove(watch: Watch, file: Any, folder: int) -> None:
+    if folder >= 0:  # as `shutil.rmtree` removes
+        with suppress(OSError):
+            file, folder = os.path.join(os.readlink(f"/proc/self/fd/{folder}"), os.fsdecode(file)), -1
+    if folder < 0 and (path := _absolute(file)):
+        watch.reveal(path)
+        watch.files.removing(path)
+
+
+def _on_look(watch: Watch, file: Any, *_: Any) -> None:
+    if path := _absolute(file):
+        watch.reveal(path)
+        watch.files.looking_at(path)
+
+
+def _on_listing(watch: Watch, folder: Any, *_: Any) -> None:
+    if path := _absolute("." if folder is None else folder):
+        watch.reveal(path, is_folder=True)
+        watch.files.looking_at(path)
+        if (listings := watch.files.listings()) and not watch.files.ignores(f"{path}/"):
+            listings.listing_on_disk(path)
+
+
+def _on_process(*, is_program: bool) -> Callable[..., None]:
+    def handle(watch: Watch, *_: Any) -> None:
+        if watch.programs_may_read:
+            watch.reveal(None)
+        watch.files.starting_a_process(is_program=is_program and watch.has_own_code)
+
+    return handle
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": _on_open,
+    "os.rename": _on_rename,
+    "os.remove": _on_remove,
+    "os.fork": _on_process(is_program=False),
+    **dict.fromkeys(("tempfile.mkstemp", "tempfile.mkdtemp"), _on_temporary),
+    **dict.fromkeys(("os.link", "os.symlink"), _on_link),
+    **dict.fromkeys(("os.utime", "os.chmod", "os.chown"), _on_look),
+    **dict.fromkeys(("os.listdir", "os.scandir", "shutil.rmtree"), _on_listing),
+    **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn"), _on_process(is_program=True)),
+}
+
+
+def _hook_stat(patches: Patches) -> None:
+    """`os.path.exists` and its like raise no audit event."""
+
+    def stat(original: Any, path: Any, **options: Any) -> Any:
+        if (watch := _current()) is None or (url := _absolute(path)) is None:
+            return original(path, **options)
+        watch.reveal(url)
+        status = original(path, **options)
+        if not S_ISDIR(status.st_mode):  # `makedirs` looks at every output folder
+            watch.files.looking_at(url)
+        return status
+
+    for name in ("stat", "lstat"):
+        _around_os(patches, name, stat)
+
+
+def _around_os(patches: Patches, name: str, wrapper: Callable[..., Any]) -> None:
+    """Keep the function in the tables by which other code learns what it supports."""
+    every = os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks
+    tables = [each for each in every if getattr(os, name) in each]
+    patches.around(os, name)(wrapper)
+    for table in tables:
+        table.add(getattr(os, name))
+        patches.callback(table.discard, getattr(os, name))
+
+
+def _hook_open(patches: Patches) -> None:
+    """The audit event tells that a file is opened. These tell when it is closed."""
+    of_descriptor: dict[int, Callable[[], None]] = {}
+
+    def open_file(original: Any, file: Any, *args: Any, **kwargs: Any) -> Any:
+        opened = original(file, *args, **kwargs)
+        raw = getattr(buffered := getattr(opened, "buffer", opened), "raw", buffered)
+        if (watch := _current()) and isinstance(raw, io.FileIO) and raw.writable():
+            path = _absolute(file)
+            closed = _on_close(path, watch.files) if path else of_descriptor.pop(raw.fileno(), None)
+            if closed is not None:
+                vars(raw)["close"] = partial(_close_local, weakref.ref(raw), closed)
+        return opened
+
+    def open_descriptor(original: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
+        descriptor = original(path, flags, *args, **kwargs)
+        if (watch := _current()) and flags & (os.O_CREAT | os.O_RDWR) and (url := _absolute(path)):
+            of_descriptor[descriptor] = _on_close(url, watch.files)
+        return descriptor
+
+    def close_descriptor(original: Any, descriptor: int) -> None:
+        closed = of_descriptor.pop(descriptor, bool)
+        original(descriptor)
+        closed()
+
+    patches.around(builtins, "open")(open_file)
+    patches.around(io, "open")(open_file)
+    _around_os(patches, "open", open_descriptor)
+    _around_os(patches, "close", close_descriptor)
+
+    def unseen(original: Any, *args: Any, **kwargs: Any) -> Any:
+        with untracked():
+            return original(*args, **kwargs)
+
+    # Logs are no output, and the import system lists the script's folder for reasons of its own.
+    patches.around(FileFinder, "_fill_cache")(unseen)
+    patches.around(logging.FileHandler, "_open")(unseen)
+    if sinks := sys.modules.get("loguru._file_sink"):
+        patches.around(sinks.FileSink, "_create_file")(unseen)
+
+
+def _on_close(url: str, files: FileTracker) -> Callable[[], None]:
+    """Return what to call once the file is closed. An exception that was handled as it opened does not count."""
+    harmless = id(sys.exc_info()[1]), id(None)
+
+    def closed() -> None:
+        if (watch := _current()) and watch.files is files:
+            with untracked():
+                files.closed(url, by_exception=id(sys.exc_info()[1]) not in harmless)
+
+    return closed
+
+
+def _close_local(reference: "weakref.ref[io.FileIO]", closed: Callable[[], None]) -> None:
+    """The reference is weak, or a cycle would delay the destructor. If it is dead, the file closes by itself."""
+    if (raw := reference()) is not None and not raw.closed:
+        io.FileIO.close(raw)
+        closed()
+
+
+@cache
+def _hook_remote_close(cls: Any) -> None:
+    @around(cls, "close")
+    def close(original: Any, file: Any) -> None:
+        original(file)
+        vars(file).pop("rankmedic_closed", bool)()
+
+
+Note = Callable[[Watch, Any, str], None]
+
+
+def _note_write(watch: Watch, fs: Any, url: str) -> None:
+    watch.files.writing(url, fs, is_whole=True)
+
+
+# The calls that need no file object: the place of the path among their arguments, and what to note.
+_CALLS: dict[str, tuple[int, Note]] = {
+    "pipe_file": (0, _note_write),
+    **dict.fromkeys(("put_file", "cp_file"), (1, _note_write)),
+    **dict.fromkeys(("cat_file", "get_file"), (0, lambda watch, _, url: watch.files.reading(url, lambda: ""))),
+    **dict.fromkeys(("rm_file", "bulk_delete"), (0, lambda watch, _, url: watch.files.removing(url))),
+    **dict.fromkeys(("info", "exists", "ls", "find"), (0, lambda watch, _, url: watch.files.looking_at(url))),
+}
+_LISTINGS = ("ls", "find")
+
+
+@cache
+def _hook_client(cls: Any) -> None:
+    around(cls, "_open")(_open_remote)
+    for name in _CALLS:
+        is_async = inspect.iscoroutinefunction(getattr(cls, f"_{name}", None))
+        if is_async:
+            around(cls, f"_{name}")(_async_call(name))
+        # fsspec derives the blocking method from that one, unless the class has bound its own to the original.
+        if hasattr(cls, name) and not (is_async and getattr(cls, name) is getattr(AbstractFileSystem, name, None)):
+            around(cls, name)(_sync_call(name))
+
+
+def _open_remote(original: Any, fs: Any, path: str, mode: str = "rb", *args: Any, **kwargs: Any) -> Any:
+    if (watch := _current()) is None:
+        return original(fs, path, mode, *args, **kwargs)
+    with untracked():
+        watch.reveal(url := url_of(fs, path))
+        if "r" not in mode:
+            watch.files.writing(url, fs, appending="a" in mode)
+        file = original(fs, path, mode, *args, **kwargs)
+        if "r" in mode:
+            watch.files.reading(url, lambda: stamp(getattr(file, "_details", None) or {"size": file.size}))
+        elif not watch.files.ignores(url):
+            with suppress(AttributeError, TypeError):  # a class that is written in C stays as it is
+                _hook_remote_close(file.__class__)
+                file.rankmedic_closed = _on_close(url, watch.files)
+    return file
+
+
+def _preparation(name: str, fs: Any, args: tuple[Any, ...]) -> Callable[[], None] | None:
+    """Note a call, and return what must be stored or published before it, if anything."""
+    place, note = _CALLS[name]
+    if (watch := _current()) is None or len(args) <= place or (name == "put_file" and os.path.isdir(args[0])):
+        return None
+    urls = [url_of(fs, path) for path in (args[place] if isinstance(args[place], list) else [args[place]])]
+    asked = [*urls, url_of(fs, args[0])] if name == "cp_file" else urls
+    drafts = [draft for url in asked for draft in watch.drafts.concerned(url, is_folder=name in _LISTINGS)]
+
+    def prepare() -> None:
+        with untracked():
+            watch.drafts.publish(drafts)
+            for url in urls:
+                note(watch, fs, url)
+
+    if drafts or note is _note_write:
+        return prepare
+    for url in urls:
+        note(watch, fs, url)
+    return None
+
+
+def _note_listing(name: str, fs: Any, args: tuple[Any, ...], prefix: str | None, found: Any) -> None:
+    watch = _current() if name in _LISTINGS and args else None
+    if watch and (listings := watch.files.listings()) and not watch.files.ignores(f"{(url := url_of(fs, args[0]))}/"):
+        urls = (url_of(fs, each if isinstance(each, str) else each["name"]) for each in found)
+        listings.listed(url, prefix or "", urls)
+
+
+def _sync_call(name: str) -> Callable[..., Any]:
+    def call(original: Any, fs: Any, *args: Any, **kwargs: Any) -> Any:
+        if prepare := _preparation(name, fs, args):
+            prepare()
+        found = original(fs, *args, **kwargs)
+        _note_listing(name, fs, args, kwargs.get("prefix"), found)
+        return found
+
+    return call
+
+
+def _async_call(name: str) -> Callable[..., Any]:
+    async def call(original: Any, fs: Any, *args: Any, **kwargs: Any) -> Any:
+        if prepare := _preparation(name, fs, args):
+            await asyncio.to_thread(prepare)  # it makes requests of its own, in this very event loop
+        found = await original(fs, *args, **kwargs)
+        _note_listing(name, fs, args, kwargs.get("prefix"), found)
+        return found
+
+    return call

@@ -1,5 +1,6 @@
 """Counts and times each step from outside it, in memory that the rank shares with the fork server."""
 
+import math
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Sized
 from time import monotonic
@@ -25,20 +26,18 @@ class Meter:
         self.note: Callable[[object], None] = lambda fact: None
         """Tells the fork server of a `Suspect` or a `State`."""
         self._ticks = memoryview(mmap.mmap(-1, 8)).cast("q")
-        self.at_next_document: list[Callable[[], None]] = []
-        """Each is called once, when some step next passes a document on."""
+        self.due = [math.inf] * steps
+        self.on_due: Callable[[int, Any], None] = lambda place, document: None
+        """Is called before a step passes on the document whose number, from 1, is `due` for that step."""
+
+    def given(self) -> tuple[int, ...]:
+        return tuple(int(cells[_YIELDED]) for cells in self._steps)
 
     def position(self) -> tuple[int, int]:
         """Return the step that is at work, and how many documents it has received."""
         active = (place for place, cells in enumerate(self._steps) if cells[_CALL_SINCE] or cells[_PULL_SINCE])
         place = next(active, max(0, len(self._steps) - 1))
         return place, int(self._steps[place - 1][_YIELDED]) if place else 0
-
-    def is_without_documents(self, place: int) -> bool:
-        """Say whether a step is at work that was given no documents and is not yielding any."""
-        before = self._steps[place - 1]
-        is_given_none = not place or (before[_STATUS] == _SUCCESS and not before[_YIELDED])
-        return is_given_none and bool(self._steps[place][_CALL_SINCE])
 
     def wrap(self, pipeline: Iterable[Any], on_start: Callable[[], None]) -> list[Any]:
         """The steps, metered. `on_start` is called before the first, once datatrove has opened the rank's log."""
@@ -143,7 +142,7 @@ class _Metered:
     def _pull(self, documents: Iterator[Any]) -> Iterator[Any]:
         # This runs for each document of each step, so it keeps to local names.
         cells, clock, yielded, seconds = self._cells, monotonic, 0, 0.0
-        callbacks, trail, place = self._meter.at_next_document, self._meter.trail, self._place
+        due, trail, place = self._meter.due, self._meter.trail, self._place
         passed_on = trail.passed_on
         cells[_PULL_SINCE] = began = clock()
         try:
@@ -151,9 +150,9 @@ class _Metered:
                 cells[_PULL_SINCE] = 0
                 cells[_PULL] = seconds = seconds + clock() - began
                 passed_on[place] = trail.serial if document is trail.latest else trail.follow(document, place, yielded)
-                cells[_YIELDED] = yielded = yielded + 1
-                while callbacks:
-                    callbacks.pop()()
+                if (yielded := yielded + 1) >= due[place]:
+                    self._meter.on_due(place, document)
+                cells[_YIELDED] = yielded
                 yield document
                 cells[_PULL_SINCE] = began = clock()
             cells[_STATUS] = _SUCCESS

@@ -3,40 +3,72 @@
 import json
 import os
 import pickle
+import time
+import traceback
 from dataclasses import asdict
 from itertools import count
 from typing import Any
 
-from fsspec.implementations.local import LocalFileSystem
-
+from rankmedic.model.layout import FENCE, FINAL, PART, VERSION, receipt_name
 from rankmedic.model.messages import Start
-from rankmedic.model.receipts import FINAL, FOLDER, OWN_PART, Receipt
-from rankmedic.storage.files import write_whole
+from rankmedic.model.receipts import Receipt
+from rankmedic.storage.files import is_local, read_whole, url_of, write_whole
+
+FENCE_SECONDS = 1.0
+"""For how long a look at the fence holds, so that a commit of many files does not double its requests."""
 
 
 class PinnedInputVanished(FileNotFoundError):
     pass
 
 
+class Superseded(Exception):
+    """The supervisor has given this attempt up."""
+
+
 class ReceiptWriter:
-    """Writes the files `RANK/ATTEMPT.PART.jsonl`, each line of which is a part of the receipt."""
+    """Each line of the files that it writes is a part of the receipt."""
 
     def __init__(self, fs: Any, logging_dir: str, start: Start) -> None:
-        self._fs, self._pid, self._numbers = fs, os.getpid(), count()
-        self._stem = f"{logging_dir.rstrip('/')}/{FOLDER}/{start.rank:05d}/{start.attempt}"
-        self._node = max(0, start.node_rank)
+        self._fs, self._start, self._pid, self._numbers = fs, start, os.getpid(), count()
+        self._path, self.logging_dir = fs._strip_protocol(logging_dir).rstrip("/"), url_of(fs, logging_dir)
+        self._unfenced_until = 0.0
 
     def save(self, receipt: Receipt) -> None:
-        line = json.dumps({"version": 1, **asdict(receipt)}, separators=(",", ":")).encode() + b"\n"
-        is_forked = os.getpid() != self._pid
+        fields = asdict(receipt, dict_factory=lambda items: {name: v for name, v in items if v not in ((), None)})
+        line = json.dumps({"version": VERSION, **fields}, separators=(",", ":")).encode() + b"\n"
+        node, is_forked = max(0, self._start.node_rank), os.getpid() != self._pid
         # The final receipt cannot know what other nodes and forked children wrote, so their parts have other names.
-        writer = f"node{self._node}-{os.getpid()}" if is_forked or self._node else OWN_PART
-        fs = pickle.loads(pickle.dumps(self._fs)) if is_forked else self._fs  # a client does not survive a fork
-        if receipt.final and writer == OWN_PART:
-            write_whole(fs, f"{self._stem}.{FINAL}.jsonl", line)
-        elif isinstance(fs, LocalFileSystem):
-            os.makedirs(os.path.dirname(self._stem), exist_ok=True)
-            with open(f"{self._stem}.{writer}.jsonl", "ab", buffering=0) as file:
+        part = f"node{node}-{os.getpid()}" if is_forked or node else PART
+        if receipt.final and part == PART:
+            write_whole(self._fs, self._name(FINAL), line)
+        elif is_local(self.logging_dir):
+            os.makedirs(os.path.dirname(self._name(part)), exist_ok=True)
+            with open(self._name(part), "ab", buffering=0) as file:
                 file.write(line)
         else:
-            write_whole(fs, f"{self._stem}.{writer}-{next(self._numbers):06d}.jsonl", line)
+            write_whole(self._client, self._name(f"{part}-{next(self._numbers):06d}"), line)
+
+    def announce(self, receipt: Receipt) -> None:
+        """Record files that are about to be published. Only a look at the fence after this allows that."""
+        self.save(receipt)
+        self._unfenced_until = 0
+
+    def check_fence(self) -> None:
+        if (now := time.time()) < self._unfenced_until:
+            return
+        try:
+            # The tag names the run, since attempts are counted anew if a journal is lost.
+            if read_whole(self._client, self._name(FENCE)) == self._start.tag.encode():
+                raise Superseded("this attempt was given up for lost, so it commits nothing")
+        except FileNotFoundError as error:
+            traceback.clear_frames(error.__traceback__)  # or a cycle would keep the steps' open files alive
+        self._unfenced_until = now + FENCE_SECONDS
+
+    @property
+    def _client(self) -> Any:
+        """A client does not survive a fork."""
+        return self._fs if os.getpid() == self._pid else pickle.loads(pickle.dumps(self._fs))
+
+    def _name(self, part: str) -> str:
+        return f"{self._path}/{receipt_name(self._start.rank, self._start.attempt, part)}"

@@ -4,8 +4,9 @@ from dataclasses import replace
 from glob import has_magic
 
 from rankmedic.errors import NoStageError, StorageError, describe
+from rankmedic.model.layout import SET_ASIDE
 from rankmedic.storage.folder import Folder
-from rankmedic.storage.layout import EXECUTOR, PLAN, SET_ASIDE
+from rankmedic.storage.layout import EXECUTOR
 from rankmedic.storage.threads import concurrently
 
 MAX_DEPTH = 8
@@ -56,6 +57,10 @@ def _matches(folder: Folder) -> list[Folder]:
     return [replace(folder, root=root) for root in roots]
 
 
+def _is_planned(folder: Folder) -> bool:
+    return any(name.startswith("plan.") for name in folder.files("rankmedic"))
+
+
 def _under(level: list[Folder], depth: int = MAX_DEPTH, most: int = MAX_FOLDERS) -> list[Folder]:
     found, seen = [], {folder.root for folder in level}
     for _ in range(depth + 1):
@@ -63,7 +68,7 @@ def _under(level: list[Folder], depth: int = MAX_DEPTH, most: int = MAX_FOLDERS)
         for folder, entries in zip(level, concurrently(Folder.entries, level, width=16), strict=True):
             names = {info["name"].rstrip("/").rpartition("/")[2]: info for info in entries}
             # A folder with markers and no executor.json is a broken stage, which must be reported, not passed over.
-            is_stage = EXECUTOR in names or "completions" in names or ("rankmedic" in names and folder.info(PLAN))
+            is_stage = EXECUTOR in names or "completions" in names or ("rankmedic" in names and _is_planned(folder))
             if is_stage:
                 found.append(folder)
             own = {*_STAGE_PARTS, "logs", "stats", "slurm_logs", SET_ASIDE} if is_stage else _STAGE_PARTS

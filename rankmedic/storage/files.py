@@ -2,18 +2,27 @@
 
 import errno
 import os
+import re
 import time
+import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from fsspec.implementations.cached import CachingFileSystem
 from fsspec.implementations.local import LocalFileSystem
+
+from rankmedic.model.layout import DRAFT_PREFIX, EVENTS, RECEIPTS, SUFFIX
 
 PAGE = 1000
 """The most keys that S3 returns for one listing request."""
 _RATE_LIMITED_TRIES = 5
+_VERSIONS = ("ETag", "md5Hash", "crc32c", "etag", "blob_id", "xet_hash")
+"""Where S3, Google, Azure and the Hub give a file's version."""
+_UNKNOWN = {"", "None", "0.0"}
+_JOURNAL = re.compile(rf"(?:^|/)(?:{EVENTS}/|{RECEIPTS}/|rankmedic/.*{re.escape(SUFFIX)}$|{re.escape(DRAFT_PREFIX)})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,26 +50,75 @@ def modified(info: Mapping[str, Any]) -> float:
 
 def stamp(info: Mapping[str, Any]) -> str:
     """Return `SIZE:VERSION`, which changes when the file does. It is empty if storage said nothing of the file."""
-    version = info.get("ETag") or info.get("md5Hash") or info.get("blob_id") or modified(info)
+    version = next(filter(None, map(info.get, _VERSIONS)), None) or modified(info)
     version = "" if info.get("islink") else version  # fsspec gives the target's size, but the link's own time
     return f"{info.get('size')}:{str(version).strip(chr(34))}" if info else ""
 
 
-def is_journal_file(path: str) -> bool:
-    """Logging folders may lie inside an input, where a glob for `*.jsonl` would also find our own files."""
-    return path.endswith(".jsonl") and ("rankmedic/events/" in path or "rankmedic/receipts/" in path)
+def size_in(stamp: str) -> int | None:
+    size = stamp.partition(":")[0]
+    return int(size) if size.isdecimal() else None
 
 
 def stamps_differ(one: str, other: str) -> bool:
     """Compare what both stamps know: a listing and an open file do not always give the same details."""
     pairs = zip(one.partition(":")[::2], other.partition(":")[::2], strict=True)
-    return any(a != b and not {a, b} & {"", "None", "0.0"} for a, b in pairs)
+    return any(a != b and not {a, b} & _UNKNOWN for a, b in pairs)
+
+
+def has_version(stamp: str) -> bool:
+    return stamp.partition(":")[2] not in _UNKNOWN
+
+
+def local_stamp(path: str) -> str | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return stamp({"size": status.st_size, "mtime": status.st_mtime})
+
+
+def stamp_of(fs: Any, url: str) -> str | None:
+    """Return None if the file is not there."""
+    if is_local(url):
+        return local_stamp(url)
+    fs.invalidate_cache(path := fs._strip_protocol(url))
+    try:
+        return stamp(fs.info(path))
+    except FileNotFoundError as error:
+        # Or a cycle would keep open files alive, for the collector to close inside the client's event loop.
+        traceback.clear_frames(error.__traceback__)
+        return None
+
+
+def is_journal_file(path: str) -> bool:
+    """Logging folders may lie inside an input, where a reader would also find our own files."""
+    return _JOURNAL.search(path) is not None
+
+
+def is_local(url: str) -> bool:
+    return url.startswith("/")
+
+
+def is_s3(fs: Any) -> bool:
+    return "s3" in fs.protocol and not isinstance(fs, CachingFileSystem)
 
 
 def url_of(fs: Any, path: str) -> str:
     """Return the one spelling of a path by which it is known: absolute on a disk, and with its protocol elsewhere."""
     path = fs._strip_protocol(path)
-    return os.path.abspath(path) if isinstance(fs, LocalFileSystem) else str(fs.unstrip_protocol(path)).rstrip("/")
+    if isinstance(fs, LocalFileSystem):
+        return os.path.abspath(str(path))
+    if "abfs" in fs.protocol and (account := fs.storage_options.get("account_name")):
+        container, slash, rest = path.partition("/")
+        path = f"{container}@{account}.dfs.core.windows.net{slash}{rest}"
+    return str(fs.unstrip_protocol(path)).rstrip("/")
+
+
+def store_of(url: str) -> str:
+    """Return the part of a URL that chooses its client: the protocol and, on Azure, the account."""
+    protocol, separator, path = url.partition("://")
+    return f"{protocol}@{path.partition('/')[0].partition('@')[2]}" if separator else ""
 
 
 def read_whole(fs: Any, path: str) -> bytes:

@@ -15,7 +15,8 @@ from fsspec.implementations.local import LocalFileSystem
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential, wait_random
 
 from rankmedic.errors import StorageError, describe
-from rankmedic.storage.files import Tail, modified, read_whole, write_whole
+from rankmedic.storage.drafts import DiskDraft
+from rankmedic.storage.files import Tail, modified, read_whole, url_of, write_whole
 from rankmedic.storage.listing import Entry, s3_code, scan
 from rankmedic.storage.threads import CONCURRENT_READS
 from rankmedic.text.redact import redact
@@ -62,7 +63,7 @@ class Folder:
 
     @property
     def url(self) -> str:
-        return self.root if self.is_local else str(self.fs.unstrip_protocol(self.root))
+        return self.root if self.is_local else url_of(self.fs, self.root)
 
     @property
     def width(self) -> int:
@@ -90,6 +91,9 @@ class Folder:
     def text(self, name: str) -> str | None:
         data = self.read(name)
         return None if data is None else data.decode(errors="replace")
+
+    def part(self, name: str, start: int, end: int) -> bytes | None:
+        return self._call("read", name, lambda: bytes(self.fs.cat_file(self.path(name), start=start, end=end)))
 
     def tail(self, name: str, size: int) -> Tail | None:
         def general() -> Tail:
@@ -133,6 +137,10 @@ class Folder:
     def write(self, name: str, data: bytes, *, replace: bool = True) -> None:
         """Readers see all of the file or none of it. Without `replace`, a file that is there already stays."""
         self.patiently(f"write {self.url}/{name}", lambda: write_whole(self.fs, self.path(name), data, replace=replace))
+
+    def upload(self, name: str, local: str) -> None:
+        """As `write`, with the content of a local file that may be too large for memory. That file is used up."""
+        self.patiently(f"write {self.url}/{name}", DiskDraft(self.fs, self.path(name), local).publish)
 
     def append(self, name: str, data: bytes, size: int) -> bool:
         """Add to a file on a disk, if it has this size. Otherwise return False, and the caller writes all of it."""

@@ -15,9 +15,6 @@ from rankmedic.storage.files import PAGE
 from rankmedic.storage.folder import Folder
 
 EXECUTOR = "executor.json"
-PLAN = "rankmedic/plan.json"
-REPORTS = "rankmedic/reports"
-SET_ASIDE = "set_aside"
 MAX_EXECUTOR_BYTES = 256 << 20
 FIRST_ANSWER_SECONDS = 15
 _MAX_STRETCHES = 10

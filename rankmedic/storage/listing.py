@@ -12,7 +12,7 @@ Entry = tuple[str, dict[str, Any]]
 
 
 def scan(fs: Any, path: str, recursive: bool) -> Iterator[Entry]:
-    """Yield the files of a folder, of which those in one subfolder come together. A missing folder is empty."""
+    """Yield the files of a folder, in any order. A missing folder is empty."""
     lister = _on_disk if isinstance(fs, LocalFileSystem) else _on_s3 if "s3" in fs.protocol else _elsewhere
     prefix = f"{path.rstrip('/')}/"
     return ((info["name"].removeprefix(prefix), info) for info in lister(fs, path, recursive))
@@ -30,9 +30,15 @@ def _on_disk(fs: Any, path: str, recursive: bool) -> Iterator[dict[str, Any]]:
             if not entry.is_dir():
                 with suppress(FileNotFoundError):  # it was renamed meanwhile, or is a link to nothing
                     status = entry.stat()
-                    yield {"name": entry.path, "size": status.st_size, "mtime": status.st_mtime}
-            elif recursive:
-                yield from _on_disk(fs, entry.path, recursive)
+                    yield {
+                        "name": entry.path,
+                        "size": status.st_size,
+                        "mtime": status.st_mtime,
+                        "ctime": status.st_ctime,
+                    }
+            elif recursive and not entry.is_symlink():
+                with suppress(PermissionError):  # such as `lost+found`
+                    yield from _on_disk(fs, entry.path, recursive)
 
 
 def _on_s3(fs: Any, path: str, recursive: bool) -> Iterator[dict[str, Any]]:

@@ -3,15 +3,17 @@
 import glob
 import os
 import shutil
-from collections import defaultdict
+import threading
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from rankmedic.errors import StorageError
 from rankmedic.model.pins import Search
-from rankmedic.storage.files import is_journal_file, modified, stamp, url_of
+from rankmedic.storage.files import is_journal_file, is_local, is_s3, modified, stamp, store_of, url_of
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.listing import Entry
 from rankmedic.storage.spill import SpillMap
@@ -20,24 +22,26 @@ from rankmedic.text.redact import MASK, redact
 from rankmedic.text.sealing import digest, identity, is_masked, shown
 from rankmedic.text.secrets import spellings
 
-MAX_LISTINGS = 50
-"""For more remote folders than this, the folders above them are listed whole."""
-
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    name: str
+    url: str
     size: int
     stamp: str
-    modified: float
+    written: float
+    """When it got there, or 0 if the store does not say."""
 
 
-@dataclass(frozen=True, slots=True)
-class Listed:
-    folder: Folder | None = None
-    files: Mapping[str, Found] = field(default_factory=dict)
-    """By the digest of each one's URL. Folders that were listed together share one mapping."""
-    error: str | None = None
+@dataclass
+class Contents:
+    """What some folders hold."""
+
+    files: SpillMap[str, Found] = field(default_factory=SpillMap[str, Found])
+    """By the digest of each one's URL."""
+    filled: set[str] = field(default_factory=set)
+    """The digests of the folders that have a file directly in them."""
+    errors: dict[str, str] = field(default_factory=dict)
+    """By the sealed folder that could not be listed."""
 
 
 class FileLookup:
@@ -62,22 +66,36 @@ class FileLookup:
         url = self.real_url(sealed)
         return None if url is None else self._open(url)
 
-    def list(self, folders: Iterable[str]) -> dict[str, Listed]:
-        """List these sealed folders. A failure is part of the result."""
-        opened: dict[str, Folder] = {}
-        result: dict[str, Listed] = {}
-        for sealed in set(folders):
+    def list(self, folders: Iterable[str], trees: Iterable[str] = ()) -> Contents:
+        """List these sealed folders, and the `trees` with all below them. A failure is part of the result."""
+        contents, lock = Contents(), threading.Lock()
+
+        def collect(top: str, entries: Iterator[Entry]) -> None:
+            for path, info in entries:
+                url = f"{top.rstrip('/')}/{path}"
+                written = max(modified(info), info.get("ctime", 0) if is_local(url) else 0)  # `cp -p` keeps the time
+                with lock:
+                    contents.files[digest(url)] = Found(url, info["size"], stamp(info), written)
+                    contents.filled.add(digest(url.rpartition("/")[0]))
+
+        def list_one(sealed: str, *, recursive: bool) -> None:
             try:
-                if folder := self.folder(sealed):
-                    opened[sealed] = folder
-                else:
-                    result[sealed] = Listed(error=f"part of the path {shown(sealed)} is redacted, and nothing fits it")
+                if (folder := self.folder(sealed)) is None:
+                    raise StorageError(f"part of the path {shown(sealed)} is redacted, and nothing fits it")
+                folder.scan("", partial(collect, folder.url), recursive=recursive)
             except StorageError as error:
-                result[sealed] = Listed(error=str(error))
-        groups = _grouped(opened)
-        for listed in concurrently(lambda root: self._list_group(root, groups[root]), groups, width=8):
-            result |= listed
-        return result
+                contents.errors[sealed] = str(error)
+
+        tops = set(trees)
+        deque(concurrently(partial(list_one, recursive=True), tops, width=8), maxlen=0)
+        rest = (each for each in set(folders) - tops if identity(each) not in contents.filled)
+        deque(concurrently(partial(list_one, recursive=False), rest, width=16), maxlen=0)
+        return contents
+
+    def file(self, url: str) -> tuple[Folder, str]:
+        """Return the folder of a real URL, and the file's name in it."""
+        folder, _, name = url.rpartition("/")
+        return self._open(folder or "/"), name
 
     def search(self, folder: Folder, search: Search, *, folders: bool = False) -> dict[str, str]:
         """Return the stamp of each file that a reader with these options finds, by its path in the folder."""
@@ -92,34 +110,18 @@ class FileLookup:
 
         found = (each for each in folder.patiently(f"list {folder.url}", find).items() if not is_journal_file(each[0]))
         top = f"{folder.root.rstrip('/')}/"
-        return {path.removeprefix(top): stamp(i) for path, i in found if (i["type"] == "directory") == folders}
-
-    def _list_group(self, root: str, members: Mapping[str, Folder]) -> dict[str, Listed]:
-        wanted = {folder.url for folder in members.values()}
-
-        def collect(entries: Iterator[Entry]) -> tuple[SpillMap[str, Found], set[str]]:
-            files, filled = SpillMap[str, Found](), set[str]()
-            for path, info in entries:
-                parent, _, name = (url := f"{root.rstrip('/')}/{path}").rpartition("/")
-                if parent in wanted:
-                    files[digest(url)] = Found(name, info["size"], stamp(info), modified(info))
-                    filled.add(parent)
-            return files, filled
-
-        try:
-            files, filled = self._open(root).scan("", collect, recursive=wanted != {root})
-        except StorageError as error:
-            return {sealed: Listed(folder, error=str(error)) for sealed, folder in members.items()}
-        return {sealed: Listed(folder, files if folder.url in filled else {}) for sealed, folder in members.items()}
+        # A reader may be given one file in place of a folder, and datatrove then calls it "".
+        named = (("" if path == folder.root else path.removeprefix(top), info) for path, info in found)
+        return {name: stamp(info) for name, info in named if (info["type"] == "directory") == folders}
 
     def _open(self, url: str) -> Folder:
         above = max((known for known in self._known if f"{url}/".startswith(f"{known}/")), key=len, default=None)
-        key = id(self._known[above]) if above else _protocol(url)
+        key = id(self._known[above]) if above else store_of(url)
         if key not in self._clients:
             if above:
                 client = Folder.on(self._known[above], above)
             else:
-                client = self.home if key == _protocol(self.home.url) else Folder.open(url, self._options)
+                client = self.home if key == store_of(self.home.url) else Folder.open(url, self._options)
             patience = 0 if client.is_local else self.home.patience
             self._clients[key] = replace(client, patience=patience, give_up=self.home.give_up, bulk=None)
         client = self._clients[key]
@@ -147,7 +149,8 @@ def move(source: Folder, name: str, target: Folder, new_name: str) -> None:
         if source.is_local and target.is_local:
             shutil.move(old, new)
             return
-        if source.fs.protocol == target.fs.protocol and source.fs.storage_options == target.fs.storage_options:
+        # Only S3's own copy is known to be over when it returns. Azure's goes on in the background.
+        if is_s3(source.fs) and is_s3(target.fs) and source.fs.storage_options == target.fs.storage_options:
             source.fs.cp_file(old, new)
         else:
             with source.fs.open(old, "rb") as reading, target.fs.open(new, "wb") as writing:
@@ -155,22 +158,3 @@ def move(source: Folder, name: str, target: Folder, new_name: str) -> None:
         source.fs.rm_file(old)
 
     source.patiently(f"move {source.url}/{name}", copy_and_remove)
-
-
-def _protocol(url: str) -> str:
-    return url.partition("://")[0] if "://" in url else ""
-
-
-def _grouped(folders: Mapping[str, Folder]) -> dict[str, dict[str, Folder]]:
-    """Group folders under the ones to list, so that an output with a folder for each file takes few requests."""
-    roots = {sealed: folder.url for sealed, folder in folders.items()}
-    remote = [sealed for sealed, folder in folders.items() if not folder.is_local]
-    while len({roots[sealed] for sealed in remote}) > MAX_LISTINGS:
-        deepest = max(roots[sealed].count("/") for sealed in remote)
-        if deepest <= 2:  # buckets
-            break
-        roots |= {sealed: roots[sealed].rpartition("/")[0] for sealed in remote if roots[sealed].count("/") == deepest}
-    groups: dict[str, dict[str, Folder]] = defaultdict(dict)
-    for sealed, root in roots.items():
-        groups[root][sealed] = folders[sealed]
-    return groups

@@ -104,7 +104,8 @@ class BulkReader:
             found: dict[str, float] = {}
             for page in self._store.list(prefix, offset=after and prefix + after, chunk_size=PAGE):
                 found |= {meta["path"].removeprefix(prefix): meta["last_modified"].timestamp() for meta in page}
-                if last and page[-1]["path"] >= prefix + last:
+                paths = [meta["path"] for meta in page]
+                if last and paths[-1] >= prefix + last and paths == sorted(paths):  # a directory bucket has no order
                     break
             return found
 

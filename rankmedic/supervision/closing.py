@@ -2,17 +2,20 @@
 
 from dataclasses import replace
 
-from rankmedic.audit.check import Findings
+from rankmedic.audit.check import Findings, manifest_url
+from rankmedic.audit.leftovers import Disposal
 from rankmedic.journal import outcomes
-from rankmedic.journal.store import encode
-from rankmedic.model.events import Decided, Found, OutputTaken
+from rankmedic.journal.files import encode
+from rankmedic.model.events import Decided, Declared, Found, OutputTaken
+from rankmedic.model.layout import OUTCOMES, SUFFIX
 from rankmedic.model.ranks import RankSet
 from rankmedic.model.receipts import Documents
-from rankmedic.supervision import set_aside
+from rankmedic.supervision import publishing, settling
 from rankmedic.supervision.graph import Snapshot, StageGraph
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.redact import redact
+from rankmedic.text.sealing import seal
 
 
 def merge_stats(stage: Stage) -> None:
@@ -27,14 +30,38 @@ def merge_stats(stage: Stage) -> None:
         stage.warn(text)
 
 
+def declare(stage: Stage, settings: Settings) -> None:
+    """Record `--output-dir` and `--leftovers`, which then hold for this logging folder until they are given anew."""
+    known = stage.ledger.declared
+    folders = tuple(map(seal, settings.output_dirs)) or known.output_dirs
+    if (now := (folders, settings.leftovers or known.leftovers)) != (known.output_dirs, known.leftovers):
+        stage.record(Declared(output_dirs=now[0], leftovers=now[1]))
+
+
 def settle_and_audit(stage: Stage, graph: StageGraph, settings: Settings) -> Findings:
     """Move aside what earlier attempts left, audit the stage, and store what later nights compare with."""
+    declare(stage, settings)
     snapshot = graph.snapshot()
     records = snapshot[stage]
-    set_aside.after_completion(stage, snapshot)
+    attempts, inspected = records.ledger.attempts.eventful, records.ledger.inspections
+    failed = ((rank, each) for rank in attempts if rank in records.completed for each in attempts[rank] if each.judged)
+    if ranks := {
+        rank for rank, each in failed if (rank, each.started.attempt) not in inspected and rank in stage.selected
+    }:
+        stage.record(*settling.inspect(records, ranks, snapshot.lookup))
+    inventory = snapshot.audit.inventory(records)
+    if going := inventory.disposals.get(Disposal.MOVE):
+        stage.record(*settling.set_aside(records, going, inventory.contents, snapshot.lookup))
+        inventory = snapshot.audit.inventory(records)
     if stage.took_part and stage.is_complete and not stage.workload.steps:
         _note_consumed(stage, graph, snapshot)
-    findings = snapshot.audit.check(records, stage.setup)
+    findings = snapshot.audit.examine(records, stage.setup, inventory)[0]
+    if records.ledger.configured:
+        if events := publishing.after_audit(
+            inventory, findings, success_file=settings.success_file, strict=settings.strict
+        ):
+            stage.record(*events)
+        findings = replace(findings, manifest=manifest_url(records) if records.is_complete else None)
     graph.settle(stage, snapshot)
     if stage.journal is None:
         return findings
@@ -45,7 +72,7 @@ def settle_and_audit(stage: Stage, graph: StageGraph, settings: Settings) -> Fin
             series=stage.ledger.configured.series if stage.ledger.configured else "",
             documents=findings.documents if stage.is_complete and not findings.is_wrong else Documents(),
         )
-        stage.folder.write(f"{outcomes.FOLDER}/{stage.run}.json", encode(night))
+        stage.folder.write(f"{OUTCOMES}/{stage.run}{SUFFIX}", encode(night))
         for text in settings.find_patterns(stage.ledger, list(records.pins.values()), stage.world_size, {stage.run}):
             stage.journal.record(Found(text=text))
     stage.record()

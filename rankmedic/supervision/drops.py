@@ -72,11 +72,11 @@ def _stamp_now(file: _File, snapshot: Snapshot) -> str:
 
 
 def _pinned_files(stage: Stage, snapshot: Snapshot) -> Iterator[_File]:
-    pins = {key: pin for key in pin_keys(stage.folder) if (pin := read_pin(stage.folder, key)) and pin.sealed_folder}
+    pins = {key: pin for key in pin_keys(stage.folder) if (pin := read_pin(stage.folder, key))}
     if all(parent.is_complete for parent in stage.parents):  # until then, its input is not all there
         pins |= Pinner(stage, snapshot).choose()
     for key, pin in pins.items():
-        folder = snapshot.lookup.real_url(pin.sealed_folder or pin.folder)
+        folder = snapshot.lookup.real_url(pin.sealed_folder)
         yield from (_File(stage, key, pin, place, name, f"{folder}/{name}") for place, name in enumerate(pin.order))
 
 

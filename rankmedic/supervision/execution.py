@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from rankmedic.engines.base import Engine
 from rankmedic.errors import StorageError
-from rankmedic.journal.store import Heartbeats, encode, heartbeats_name
+from rankmedic.journal.files import encode
+from rankmedic.journal.store import Heartbeats, heartbeats_name
 from rankmedic.model.events import Event
 from rankmedic.model.messages import Heartbeat
 from rankmedic.storage.layout import EXECUTOR

@@ -7,11 +7,13 @@ from rankmedic.audit.check import Audit
 from rankmedic.audit.plans import link
 from rankmedic.audit.records import StageRecords
 from rankmedic.errors import PipelineError
+from rankmedic.journal.files import encode, load_if_whole
 from rankmedic.journal.plan import PlannedStage, ScriptState, StoredPlan, location_from, planned_folders
-from rankmedic.journal.store import encode, load_if_whole, read_ledger
+from rankmedic.journal.store import read_ledger
+from rankmedic.model.layout import PLAN
 from rankmedic.model.limits import MAX_STAGES
 from rankmedic.storage.folder import Folder
-from rankmedic.storage.layout import PLAN, read_markers
+from rankmedic.storage.layout import read_markers
 from rankmedic.storage.lookup import FileLookup
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.redact import redact

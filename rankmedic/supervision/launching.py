@@ -8,7 +8,7 @@ from rankmedic.audit.staleness import rewritten_ancestor, versions_of_ancestors
 from rankmedic.journal.pins import read_pin
 from rankmedic.model.events import Configured, Decided
 from rankmedic.model.ranks import RankSet
-from rankmedic.supervision import closing, set_aside
+from rankmedic.supervision import closing, publishing
 from rankmedic.supervision.loop import StageLoop
 from rankmedic.supervision.parents import incomplete_parent
 from rankmedic.supervision.pinning import Pinner
@@ -17,6 +17,7 @@ from rankmedic.supervision.run import Run
 from rankmedic.supervision.run_skips import RunSkips
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.redact import redact
+from rankmedic.text.sealing import digest
 from rankmedic.text.words import count
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,10 @@ def launch(run: Run, stage: Stage) -> StageLoop | None:
     # Digits go, so that a name with the date in it still finds its earlier nights.
     series = f"{re.sub(r'[0-9]+', '#', run.name)} {run.graph.number(stage)}"
     ancestors = versions_of_ancestors(run.graph.snapshot()[stage])
-    stage.record(Configured(setup=stage.setup, series=redact(series), ancestors=ancestors))
+    here = digest(stage.folder.url)
+    stage.record(Configured(setup=stage.setup, series=redact(series), ancestors=ancestors, logging_dir=here))
+    closing.declare(stage, run.settings)
+    stage.record(*publishing.before_ranks(stage.records(), run.graph.lookup, success_file=run.settings.success_file))
     dropped = frozenset(key for each in run.graph for key in each.ledger.drops)
     stage.items_of = stage.workload.shares(partial(read_pin, stage.folder), dropped)
     callbacks = partial(run.on_event, stage), partial(run.keep_going, stage)
@@ -104,14 +108,7 @@ def _reopen_if_stale(run: Run, stage: Stage) -> None:
 
 
 def _pin(run: Run, stage: Stage) -> None:
-    ledger = stage.ledger
-    if (
-        ledger.must_pin_anew
-        and not stage.left_open
-        and (stage.workload.skips_completed or ledger.reopenings[-1].request)
-    ):
-        set_aside.before_starting_over(stage, run.graph.lookup)
     pinner = run.pinners.pop(stage, None) or Pinner(stage, run.graph.snapshot())
     journal = stage.open_journal()
-    for event in (*pinner.drops_by_real_url(), pinner.store()):
+    for event in (pinner.store(), *pinner.drops):
         journal.record(event)

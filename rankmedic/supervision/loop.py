@@ -7,26 +7,28 @@ import random
 import time
 from collections.abc import Callable, Iterable, Sequence, Set
 
+from rankmedic.audit.records import StageRecords
 from rankmedic.diagnosis.state import Phase, phase_of
 from rankmedic.engines.base import Engine, Submission
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import failures, is_old_marker
 from rankmedic.journal.skips import suspects_of
-from rankmedic.journal.store import evidence_name, stored_evidence
+from rankmedic.journal.store import stored_evidence
 from rankmedic.model.events import Decided, Decision, Ended, Event, HostSeen, Judged, Resources, Result, Started
 from rankmedic.model.kinds import Behavior, Need
+from rankmedic.model.layout import evidence_name
 from rankmedic.model.messages import Exit, Start, State
 from rankmedic.model.verdict import Verdict
 from rankmedic.storage.files import modified
 from rankmedic.storage.layout import marker_name
 from rankmedic.storage.lookup import FileLookup
+from rankmedic.supervision import settling
 from rankmedic.supervision.hosts import Hosts
 from rankmedic.supervision.judging import Breaker, verdict_on
 from rankmedic.supervision.policy import decide
-from rankmedic.supervision.resume import attempt_tag, exits_of
+from rankmedic.supervision.resume import exits_of
 from rankmedic.supervision.run_skips import RunSkips
 from rankmedic.supervision.schedule import Schedule
-from rankmedic.supervision.set_aside import before_attempt
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.skipping import narrowed, reconsider, since_last_skip, spans_to_try
 from rankmedic.supervision.stage import Stage
@@ -84,6 +86,13 @@ class StageLoop:
         ):
             self._record_exit(left, together=self._engine.capacity)
 
+        self._settle(
+            [
+                rank
+                for rank in ranks
+                if rank in self._ledger.attempts and rank not in adopted and rank not in self.completed
+            ]
+        )
         phases = [
             (rank, phase_of(self._ledger.of_run(rank, run)))
             for rank in ranks
@@ -219,19 +228,38 @@ class StageLoop:
         number = last.started.attempt + 1 if last else 1
         is_redone = any(each.request for each in self._ledger.reopened_since(rank, last))
         keeps = not (self._stage.workload.skips_completed or is_redone)
-        watched = before_attempt(self._stage, rank, number, self._lookup, keeps_output=keeps) if last else ()
         old_marker = self._markers.get(rank)
         self._record(Started(rank=rank, attempt=number, resources=resources, old_marker=old_marker, keeps_output=keeps))
-        tag = attempt_tag(self._journal.run, number)
+        earlier = settling.furthest_reach(self._records(), rank) if last else None
+        tag = settling.attempt_tag(self._journal.run, number)
         (skips, scouts), trial = self._skips.of_rank(rank), None
         if last and last.run == self._journal.run and last.judged and last.judged.decision.narrows:
             suspect = suspects_of(last)[0]
             trial = suspect.step, spans_to_try(suspect, skips)
         items = self._stage.items_of(rank)
-        start = Start(rank, number, tag, watched, items=items, skips=skips, scouts=scouts, trial=trial)
+        start = Start(rank, number, tag, earlier, items=items, skips=skips, scouts=scouts, trial=trial)
         return Submission(start, resources)
 
-    def _take(self, exits: Iterable[Exit]) -> None:
+    def _records(self) -> StageRecords:
+        return StageRecords(self._journal.folder, self._stage.world_size, self._ledger, {}, set(), self._stage.receipts)
+
+    def _settle(self, ranks: Sequence[int]) -> None:
+        if not self._stage.workload.skips_completed:
+            ranks = [
+                r
+                for r in ranks
+                if self._ledger.attempts[r][-1].result is not Result.SUCCEEDED
+                or self._ledger.reopened_since(r, self._ledger.last(r))
+            ]
+        for step in (settling.inspect, settling.clear_the_way) if ranks else ():
+            for event in step(self._records(), ranks, self._lookup):
+                self._record(event)
+
+    def _take(self, exits: Sequence[Exit]) -> None:
+        self._take_exits(exits)
+        self._settle([e.rank for e in exits if e.rank not in self.completed and e.state != State.WITHDRAWN])
+
+    def _take_exits(self, exits: Iterable[Exit]) -> None:
         for ended in exits:
             together = self._schedule.end(ended.rank, time.monotonic(), succeeded=ended.succeeded)
             resources = self._ledger.attempts[ended.rank][-1].started.resources
@@ -244,11 +272,17 @@ class StageLoop:
         rank = ended.rank
         if ended.progress and ended.machine and self._ledger.hosts.get(ended.progress.host) != ended.machine:
             self._record(HostSeen(host=ended.progress.host, machine=dict(ended.machine)))
+        if not ended.succeeded and ended.state != State.WITHDRAWN:
+            settling.fence(self._journal.folder, self._ledger.attempts[rank][-1])
         if ended.node_rank:  # the first node marks the rank complete without asking the others
             self._journal.folder.remove(marker_name(rank))
         if ended.state == State.WITHDRAWN:
             result = Result.INTERRUPTED
-        elif ended.succeeded or self._is_marked(rank):
+        elif (
+            ended.succeeded
+            or self._is_marked(rank)
+            or (not ended.node_rank and settling.finish_commit(self._records(), self._ledger.attempts[rank][-1]))
+        ):
             result = Result.SUCCEEDED
             self.completed.add(rank)
             if self.halted:

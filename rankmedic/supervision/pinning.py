@@ -1,23 +1,23 @@
 """Pins a stage's input, so that no file changes rank between attempts, invocations or the stages of a run."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 from rankmedic.audit.inputs import stamps_now
 from rankmedic.audit.records import StageRecords
-from rankmedic.errors import StorageError
+from rankmedic.journal import files as journal_files
+from rankmedic.journal import upgrade
+from rankmedic.journal.files import encode
 from rankmedic.journal.pins import pin_keys, read_pin
-from rankmedic.journal.store import encode
 from rankmedic.model.events import InputDropped, Pinned
-from rankmedic.model.pins import Pin, pin_name
+from rankmedic.model.layout import SUCCESS, pin_name
+from rankmedic.model.pins import Pin
 from rankmedic.storage.layout import log_name
 from rankmedic.storage.threads import concurrently
 from rankmedic.supervision.graph import Snapshot
 from rankmedic.supervision.stage import Stage
-from rankmedic.text.redact import redact
-from rankmedic.text.sealing import digest, seal
+from rankmedic.text.sealing import digest, identity, seal
 from rankmedic.text.words import count
 from rankmedic.verdicts.logs.records import READING
 from rankmedic.verdicts.tails import TAIL_BYTES, as_text
@@ -28,6 +28,8 @@ _LOGS_TO_COMPARE = 300
 
 class Pinner:
     def __init__(self, stage: Stage, snapshot: Snapshot) -> None:
+        self.drops: list[InputDropped] = []
+        """Those that came with a stored pin, and that the journal has yet to record."""
         self._stage, self._records, self._lookup = stage, snapshot[stage], snapshot.lookup
         self._inputs = stage.workload.inputs()
         self._listed: dict[str, Pin] = {}
@@ -44,28 +46,15 @@ class Pinner:
         folder, pins = self._stage.folder, self.choose()
         stored = set(pin_keys(folder))
         while self._stage.ledger.must_pin_anew and stored:
-            folder.remove(pin_name(stored.pop()))
+            journal_files.remove(folder, pin_name(stored.pop()))
         offered = self._offered() if self._stage.workload.lists_at_run_time else {}
         for key, pin in (offered | pins).items():
-            if key not in stored:
-                folder.write(pin_name(key), encode(pin), replace=False)  # another machine may be first
-            elif key in pins and key in self._listed:
-                folder.write(pin_name(key), encode(pin))
-        for each in self._inputs:
-            if each.former_key in stored and each.former_key != each.key and each.key in pins:
-                with suppress(StorageError):  # it is no longer read
-                    folder.remove(pin_name(str(each.former_key)))
+            folder.write(pin_name(key), encode(pin), replace=False)  # another machine may be first
+        for key in stored - pins.keys():  # ranks read a pin themselves, and only in the current format
+            if folder.info(pin_name(key)) is None and (own := read_pin(folder, key)):
+                folder.write(pin_name(key), encode(own), replace=False)
         files = {each.step: len(pins[each.key].order) for each in self._inputs if each.key in pins}
         return Pinned(files=files, pins=tuple(pins))
-
-    def drops_by_real_url(self) -> Iterable[InputDropped]:
-        """Release 0.1 knew a dropped file by its redacted URL alone."""
-        ledger = self._stage.ledger
-        for each in self._inputs:
-            prefix = f"{redact(each.url)}/"
-            for url in sorted(url for url in ledger.dropped if url.startswith(prefix) and digest(url) in ledger.drops):
-                if (key := digest(f"{each.url}/{url.removeprefix(prefix)}")) not in ledger.drops:
-                    yield InputDropped(url=url, key=key)
 
     def _list(self, source: Input) -> Pin:
         if source.key not in self._listed:
@@ -73,20 +62,28 @@ class Pinner:
             if pin.search is None and not pin.opaque:  # a list of paths says nothing of their versions
                 now = stamps_now(pin, source.url, self._lookup)
                 pin = replace(pin, files={name: now.get(name, "") for name in pin.files})
-            self._listed[source.key] = pin
+            marked = {name for name in pin.files if name.rpartition("/")[2] == SUCCESS and self._is_ours(source, name)}
+            self._listed[source.key] = replace(pin, files={n: s for n, s in pin.files.items() if n not in marked})
         return self._listed[source.key]
 
+    def _is_ours(self, source: Input, name: str) -> bool:
+        """Say whether `--success-file` made this file, which a reader would not find without us."""
+        folder = digest(f"{source.url}/{name}".rpartition("/")[0])
+        return any(folder in map(identity, each.ledger.published.success_files) for each in self._records.run_stages)
+
     def _stored(self, source: Input) -> Pin | None:
-        folder = self._stage.folder
+        folder, drops = self._stage.folder, self._stage.ledger.drops
         pin = read_pin(folder, source.key)
-        if pin is None and source.former_key not in (None, source.key):
-            pin = read_pin(folder, str(source.former_key))
-            # Two folders whose names were redacted alike shared this pin, and it fits only one of them.
-            if pin and sum(each.former_key == source.former_key for each in self._inputs) > 1:
-                pin = pin if pin.files.items() & self._list(source).files.items() else None
-        if pin and pin.sealed_folder is None:
-            pin = replace(pin, sealed_folder=seal(source.url), search=self._list(source).search)
-        return pin
+        if pin is None and self._stage.ledger.attempts:
+            pins = {key: each for key in pin_keys(folder) if (each := read_pin(folder, key))}
+            if found := upgrade.pin_of_redacted_folder(pins, source.url, partial(self._list, source), drops):
+                pin, self.drops = found[0], [*self.drops, *found[1]]
+        return pin and self._completed(pin, source)
+
+    def _completed(self, pin: Pin, source: Input) -> Pin:
+        """Add how the files were chosen, where the pin does not say."""
+        search = pin.search or (None if pin.opaque or pin.sealed_list else self._list(source).search)
+        return replace(pin, sealed_folder=seal(source.url), search=search)
 
     def _new(self, source: Input) -> Pin | None:
         if self._stage.completed and self._stage.ledger.configured is None:
@@ -108,15 +105,14 @@ class Pinner:
                 continue
             if (pin := read_pin(ancestors[place].folder, key)) is None:
                 continue
-            url = source.url if source else self._lookup.real_url(pin.sealed_folder or pin.folder)
+            url = source.url if source else self._lookup.real_url(pin.sealed_folder)
             if (
                 url is None
                 or pin.growing
                 or any(self._has_written(each, pin, url, source) for each in ancestors[place:])
             ):
                 return None
-            search = pin.search if pin.sealed_folder or source is None else self._list(source).search
-            return replace(pin, sealed_folder=seal(url), search=search, warning=None)
+            return replace(self._completed(pin, source) if source else pin, warning=None)
         return None
 
     def _has_written(self, stage: StageRecords, pin: Pin, url: str, source: Input | None) -> bool:
@@ -126,8 +122,9 @@ class Pinner:
         if stage.removed and any(digest(f"{url}/{name}") in stage.removed for name in pin.files):
             return True
         if len(stage.checked) < len(stage.completed):  # without receipts, only its folders are known
-            known = stage.ledger.configured
-            return any(map(is_inside, known.setup.outputs if known else stage.destinations))
+            return any(map(is_inside, stage.setup.outputs))
+        if any(map(is_inside, stage.listed_folders)):
+            return True
         if not any(map(is_inside, stage.folders_written)):
             return False
         now = self._list(source).files if source else stamps_now(pin, url, self._lookup)
@@ -161,11 +158,8 @@ class Pinner:
         return replace(live, warning=warning)
 
     def _times(self, url: str, files: Mapping[str, str]) -> dict[str, float]:
-        sealed = cache(seal)
-        parents = {name: sealed(f"{url}/{name}".rpartition("/")[0]) for name in files}
-        listed = self._lookup.list(parents.values())
-        found = (listed[parents[name]].files.get(digest(f"{url}/{name}")) for name in files)
-        return {name: file.modified for name, file in zip(files, found, strict=True) if file}
+        contents = self._lookup.list(map(seal, {f"{url}/{name}".rpartition("/")[0] for name in files}))
+        return {name: file.written for name in files if (file := contents.files.get(digest(f"{url}/{name}")))}
 
 
 def _files_read(stage: Stage, rank: int) -> list[str]:

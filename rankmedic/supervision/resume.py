@@ -9,14 +9,11 @@ from rankmedic.model.messages import Exit, State
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import log_name
 from rankmedic.storage.threads import concurrently
+from rankmedic.supervision.settling import attempt_tag
 from rankmedic.text.clean import clean
 from rankmedic.text.redact import redact
 from rankmedic.verdicts.logs.ending import find_ending
 from rankmedic.verdicts.tails import TAIL_BYTES, as_text
-
-
-def attempt_tag(run: str, attempt: int) -> str:
-    return f"rankmedic: attempt {attempt} of run {run}"
 
 
 def exits_of(folder: Folder, attempts: list[Attempt], markers: Mapping[int, float]) -> list[Exit]:

@@ -11,6 +11,7 @@ from rankmedic.journal.ledger import Ledger
 from rankmedic.model.engines import EngineConfig
 from rankmedic.model.pins import Pin
 from rankmedic.model.policy import LearnedBudget, Policy
+from rankmedic.model.receipts import Leftovers
 from rankmedic.model.report import Report
 from rankmedic.model.verdict import Verdict
 from rankmedic.verdicts.spec.load import load_spec
@@ -54,6 +55,9 @@ class Settings:
     drop_inputs: tuple[str, ...] = ()
     redo: tuple[RankChoice, ...] = ()
     strict: bool = False
+    output_dirs: tuple[str, ...] = ()
+    leftovers: Leftovers | None = None
+    success_file: bool = False
     history: EarlierNights | None = None
     find_patterns: Callable[[Ledger, Sequence[Pin], int, Set[str]], list[str]] = lambda *_: []
     """Says what the failures of a stage's runs have in common."""

@@ -26,6 +26,11 @@ def locate(url: str) -> Location:
     return Location(_sealed(url.rpartition("/")[0], folder), name, digest(url))
 
 
+def sealed_url(file: Location) -> str:
+    text = shown(file)
+    return text if digest(text) == file.key else f"{text}{_SEPARATOR}{file.key}"
+
+
 def _sealed(url: str, redacted: str) -> str:
     return url if redacted == url else f"{redacted}{_SEPARATOR}{digest(url)}"
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 
 from rankmedic.model.events import Resources
+from rankmedic.model.receipts import Dropped
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
@@ -32,6 +33,12 @@ def describe_resources(given: Resources) -> str:
         given.minutes and f"a time limit of {duration(given.minutes * 60)}",
     ]
     return " and ".join(part for part in parts if isinstance(part, str))
+
+
+def dropped_line(dropped: Dropped) -> str:
+    causes = ", ".join(f"{name} {number:,}" for name, number in dropped.causes.items())
+    amount = f"{sum(dropped.causes.values()):,} of {count(dropped.of, 'document')}"
+    return f"{dropped.step[0].upper()}{dropped.step[1:]} dropped {amount} because of errors ({causes})"
 
 
 def change(value: float, usual: float) -> str:

@@ -26,8 +26,6 @@ class Input:
     is_ready: bool = True
     """False if the files may appear only once the stage runs. The first rank that lists them then pins them."""
     reads_all: bool = True
-    former_key: str | None = None
-    """The name that release 0.1 gave the pin, which it took from the redacted URL."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ import pytest
 
 import rankmedic
 from rankmedic.cli import main
-from rankmedic.model.pins import FOLDER as PINS
+from rankmedic.model.layout import PINS, PLAN
 from tests.support.night import Night, documents_of
 
 DAMAGES = {
@@ -53,16 +53,16 @@ def test_damaged_events_are_an_alert_until_the_stage_starts_over(night, how):
 
 
 def test_files_that_can_be_rebuilt_are(night):
-    for name in ("leases/0123456789abcdef.json", "probes/00001-01234567.json"):
+    for name in ("leases/0123456789abcdef.journal", "probes/00001-01234567.journal"):
         night.write(f"logs0/rankmedic/{name}", b"")
     for pattern in ("executor.json", "rankmedic/receipt_bundles/*", "rankmedic/outcomes/*"):
         damage(night, pattern, "empty")
     stage = rankmedic.diagnose(night.logs).stages[0]
     assert (stage.completed, "executor.json is damaged" in stage.warnings[0]) == (2, True)
-    damage(night, "rankmedic/plan.json", "cut")
+    damage(night, PLAN, "cut")
     result = night.run("--history", night.root)
     assert (result.status, result.alerts, night.output()) == (0, {}, documents_of(range(3))), result.err
-    assert all(name in result.warnings for name in ("executor.json", "0123456789abcdef.json"))
+    assert all(name in result.warnings for name in ("executor.json", "0123456789abcdef.journal"))
     assert "damaged" not in "".join(rankmedic.verify(night.logs).stages[0].warnings).replace("was damaged", "")
 
 

@@ -1,5 +1,6 @@
 """What users have stored opens whole."""
 
+import json
 import os
 import shutil
 
@@ -27,7 +28,10 @@ def test_a_journal_of_version_1(stored):
     folder = Folder.open(str(stored))
     ledger = store.read_ledger(folder)
     assert {rank: len(attempts) for rank, attempts in ledger.attempts.items()} == {0: 1, 1: 3, 2: 3, 3: 1}
-    assert (ledger.dropped, list(ledger.replaced)) == ({"/data/in/part-006.jsonl"}, ["/data/in/part-002.jsonl"])
+    assert ledger.dropped == {"/data/in/part-006.jsonl"}
+    events = (json.loads(line) for file in stored.glob("rankmedic/events/*") for line in file.read_text().splitlines())
+    (repair,) = (each for each in events if each.get("event") == "input_replaced")
+    assert read_pins(folder)[0].files["part-002.jsonl"] == repair["stamp"]
     assert all(log.closed and log.is_summarised and log.posted for log in ledger.runs.values())
     assert "ConnectionResetError" in store.stored_evidence(folder, ledger.attempts[2][1]).log
     assert len(read_pins(folder)[0].order) == 8
@@ -42,7 +46,7 @@ def test_unknown_events_are_skipped_and_a_later_version_is_named(stored):
     text = file.read_text()
     file.write_text(text.replace('"event":"started"', '"new":1,"event":"started"') + '{"event":"new"}\n')
     assert rankmedic.diagnose(stored).stages[0].failed == 1
-    file.write_text(text.replace('"version": 1', '"version": 2'))
+    file.write_text(text.replace('"version": 1', '"version": 3'))
     with pytest.raises(StorageError, match="upgrade"):
         rankmedic.diagnose(stored)
 

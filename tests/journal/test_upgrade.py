@@ -16,7 +16,7 @@ executor = stage(JsonlReader(f"{ROOT}/in"), tag, *faults, writer, tasks=4, worke
 
 @pytest.fixture
 def restore(s3, data, tmp_path):
-    def upload(name):
+    def upload(name, pipeline=PIPELINE):
         fs = S3FileSystem(skip_instance_cache=True)
         fs.makedirs(ROOT, exist_ok=True)
         files = (path for path in (data / name).rglob("*") if path.is_file())
@@ -24,7 +24,7 @@ def restore(s3, data, tmp_path):
             fs.put_file(path, f"{ROOT}/{name}/{path.relative_to(data / name)}")
         for flag in ("reset", "struck"):
             (tmp_path / flag).touch()
-        return Script(tmp_path, f"{ROOT}/{name}").write(PIPELINE)
+        return Script(tmp_path, f"{ROOT}/{name}").write(pipeline)
 
     return upload
 
@@ -41,6 +41,17 @@ def test_a_night_that_the_first_release_left_half_done(restore):
     assert script.ids() == expected
     assert (result.stage["recovered"], result.stage["checked"]) == ([1], 2)
     assert script.verify().status == 0
+
+
+def test_a_night_that_the_second_release_left_half_done(restore):
+    """Its writer wrote in place, so the parts of a failed attempt and of a killed one are in the output."""
+    script = restore("half-done-0.2", PIPELINE.replace("compression=None", "compression=None, max_file_size=300"))
+    result = script.run()
+    assert "Resuming run" in result.err
+    assert (result.status, list(result.alerts), script.ids()) == (0, ["setup_changed"], script.ids("in")), result.out
+    assert "in `HOME` of step 3 (step), `HOME` of step 4 (step)." in result.alert_text, "the one setting that differs"
+    assert (result.stage["moved"], result.stage["verified"], result.stage["recovered"]) == (3, True, [1])
+    assert script.manifest() == script.files("out")
 
 
 def test_a_night_with_receipts_of_version_1(restore):

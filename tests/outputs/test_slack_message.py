@@ -93,7 +93,7 @@ def test_what_is_left_out_is_counted():
 
 
 def test_a_clean_night_is_one_line_and_mentions_no_one():
-    stages = (StageReport(logging_dir="logs", world_size=4, completed=4),)
+    stages = (StageReport(logging_dir="logs", world_size=4, completed=4, verified=True),)
     message = render(Report(name="crawl", outcome=Outcome.COMPLETE, stages=stages), ["here"])
     assert (
         as_plain_text({"blocks": message.blocks})

@@ -11,19 +11,6 @@ CHILD = 'executor = stage(JsonlReader(f"{ROOT}/mid"), JsonlWriter(f"{ROOT}/out")
 
 
 @pytest.mark.system
-def test_the_partial_file_of_a_rank_whose_only_input_is_dropped_is_moved_aside(script):
-    script.add_input(2).bug()
-    script.write('first = stage(JsonlReader(f"{ROOT}/in"), trouble(how="bug"), JsonlWriter(f"{ROOT}/mid"))\n' + CHILD)
-    assert script.run().status == 1
-    result = script.run("--drop-input", "part0.jsonl")
-    assert (result.status, len(script.ids()), len(script.ids("logs/set_aside"))) == (0, 10, 5)
-    assert (
-        f"Moved 1 file that earlier attempts of rank 0 left to {script.url('logs/set_aside')}/."
-        in result.json["stages"][0]["decisions"]
-    )
-
-
-@pytest.mark.system
 @pytest.mark.parametrize("on_s3", [False, True])
 def test_names_that_differ_by_attempt_survive_the_supervisors_death_and_any_number(tmp_path, bucket, on_s3):
     script = Script(tmp_path, bucket if on_s3 else None).add_input(2, 8 if on_s3 else 600)
@@ -36,7 +23,7 @@ def test_names_that_differ_by_attempt_survive_the_supervisors_death_and_any_numb
     finish(process)
     result = script.run()
     assert (result.status, result.alerts, script.ids()) == (0, {}, script.ids("in")), result.err
-    assert len(script.files("logs/set_aside")) >= at - 1
+    assert script.files("logs/set_aside") == script.files("logs/rankmedic/drafts") == []
 
 
 @pytest.mark.system
@@ -77,15 +64,15 @@ def test_a_process_in_a_session_of_its_own_ends_before_the_retry(script, kills_s
 
 @pytest.mark.system
 def test_a_file_that_was_there_before_is_never_moved(script):
-    script.add_input(2).add_input(1, folder="out", prefix="old").fs.pipe_file(script.url("out/00000.jsonl.gz"), b"")
+    script.add_input(2).add_input(1, folder="out", prefix="old").fs.pipe_file(script.url("out/00000.jsonl.gz"), b"old")
     script.bug().write(
         'executor = stage(JsonlReader(f"{ROOT}/in"), trouble(how="bug"), JsonlWriter(f"{ROOT}/out"))'
     ).run()
     result = script.run("--drop-input", "part0.jsonl")
-    assert (result.status, result.alerts) == (1, {"output_left_over": True})
-    assert len(script.files("out")) == 3
+    assert (result.status, result.alerts, result.stage["verified"]) == (0, {"output_older": False}, False)
+    assert (len(script.files("out")), script.fs.cat_file(script.url("out/00000.jsonl.gz"))) == (3, b"old")
     script.fs.rm(script.url("out/00000.jsonl.gz"))
-    assert script.run().status == 0
+    assert script.run().stage["verified"]
 
 
 OWN_WRITERS = {
@@ -130,7 +117,8 @@ OWN_WRITERS = {
 
 @pytest.mark.system
 @pytest.mark.parametrize("way", OWN_WRITERS)
-def test_a_users_own_writer(script, way):
+@pytest.mark.parametrize("is_told", [False, True])
+def test_a_users_own_writer(script, way, is_told):
     script.add_input().write(f"""
 import itertools
 def line(document):
@@ -139,13 +127,18 @@ def write(data, rank, world_size):
         os.makedirs(f"{{ROOT}}/out", exist_ok=True){OWN_WRITERS[way]}
 executor = stage(JsonlReader(f"{{ROOT}}/in"), trouble(at=15), write)
 """)
-    result = script.run()
-    assert (result.status, script.ids()) == (0, script.ids("in")), result.err
-    assert result.alerts == ({"output_left_over": False} if "checkpoint" in way else {})
+    choice = "keep" if "checkpoint" in way else "set-aside"
+    result = script.run(*["--leftovers", choice] * is_told)
+    if is_told:
+        assert (result.status, result.alerts, script.ids()) == (0, {}, script.ids("in")), result.out
+        assert (result.stage["verified"], bool(result.stage["moved"])) == (True, choice == "set-aside")
+    else:
+        assert (result.status, len(result.alerts), result.stage["verified"]) == (0, 1, False), result.out
+        assert ("--leftovers" in result.alert_text, script.files("logs/set_aside")) == (True, [])
 
 
 @pytest.mark.system
-def test_appending_to_a_file_that_ranks_share_is_a_certain_alert_that_a_whole_redo_repairs(script):
+def test_appending_to_a_file_that_ranks_share_is_a_certain_alert_whose_advice_repairs_it(script):
     result = (
         script.add_input()
         .write("""
@@ -153,11 +146,12 @@ def test_appending_to_a_file_that_ranks_share_is_a_certain_alert_that_a_whole_re
             def __init__(self, *arguments):
                 super().__init__(*arguments, compression=None)
                 self.output_mg.mode = "ab"
-        executor = stage(JsonlReader(f"{ROOT}/in"), trouble(), Appending(f"{ROOT}/out", "all.jsonl"), workers=1)
+        executor = stage(JsonlReader(f"{ROOT}/in"), trouble(1), Appending(f"{ROOT}/out", "all.jsonl"), workers=1)
     """)
         .run()
     )
     assert (result.status, result.alerts, len(script.ids())) == (1, {"output_appended": True}, 45)
+    script.fs.rm(script.url("out/all.jsonl"))
     result = script.run("--redo", "all")
     assert (result.status, result.alerts, script.ids()) == (0, {}, script.ids("in"))
 

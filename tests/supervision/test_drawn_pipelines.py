@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.support.oracle import CHAINS, Trial, check, draw
+from tests.support.strangers import Draw, try_draw
 
 
 @pytest.mark.parametrize("seed", [0, pytest.param(2, marks=pytest.mark.system)])
@@ -19,3 +20,10 @@ def test_each_chain_on_a_disk_or_on_s3(seed, tmp_path, bucket):
     # Plain datatrove cannot finish these two chains on MinIO, which refuses a key that their filters ask about.
     on_s3 = seed % 2 and recipe["chain"] not in ("exact", "sentence")
     check(Trial(recipe, tmp_path, bucket if on_s3 else None))
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("seed", range(12))
+def test_a_strangers_steps_are_right_or_get_an_alert(seed, tmp_path):
+    result = try_draw(Draw.of(seed), tmp_path)
+    assert result.is_right or (result.alerts and not result.is_verified), Draw.of(seed)

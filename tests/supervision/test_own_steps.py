@@ -40,7 +40,7 @@ def test_a_step_that_takes_no_documents_is_right_or_gets_an_alert(script, way):
     assert (result.status, result.stage["recovered"]) == (0, [0])
     assert (script.ids() == script.ids("in"), list(result.alerts)) == {
         "skipping the files that exist": (False, ["output_left_over"]),
-        "keeping a list of those done": (True, []),
+        "keeping a list of those done": (True, ["output_left_over"]),
         "appending": (False, ["output_appended"]),
     }[way]
     assert script.files("logs/set_aside") == []
@@ -60,7 +60,7 @@ def test_a_listing_that_no_pin_can_answer_gets_an_alert_if_it_changes(tmp_path, 
     """)
     assert script.run().status == 1
     result = script.bug(False).add_input(int(arrives), prefix="late").run()
-    assert result.alerts == ({"input_unpinned": False} if arrives else {})
+    assert result.alerts.get("input_unpinned") is False if arrives else result.alerts == {}
 
 
 def test_a_merger_that_removes_its_input_keeps_what_it_merged_before_a_kill(script):

@@ -74,7 +74,7 @@ def test_a_step_may_fetch_the_input_of_the_reader_after_it(script, fetch):
             source, target = Path(ROOT, "remote"), Path(ROOT, "in")
             {fetch}
         executor = stage(fetch, JsonlReader(f"{{ROOT}}/in"), trouble(), JsonlWriter(f"{{ROOT}}/out"), workers=1)
-    """).run()
+    """).run(*["--leftovers=keep"] * ("subprocess" in fetch))
     assert (result.status, result.alerts) == (0, {}), result.err
     assert script.ids() == script.ids("in")
     assert len(script.ids()) == 50
@@ -181,13 +181,13 @@ def test_another_input_or_output_folder_is_refused_and_another_argument_is_an_al
     assert "output folder has changed" in write(target="elsewhere").run().refusal()
     result = write(least=1).bug(False).run()
     assert (result.status, result.alerts) == (0, {"setup_changed": False})
-    assert "`filter_function` of step 3 (LambdaFilter)" in result.alert_text
+    assert "the code of pipeline.py" in result.alert_text
     result = write(source="other").run("--redo", "all")
     assert (result.status, result.alerts, script.ids()) == (0, {}, script.ids("other"))
 
 
 @pytest.mark.system
-def test_mending_the_code_of_a_step_raises_no_alert(script):
+def test_mending_the_code_of_a_step_is_a_doubt_on_the_ranks_that_ran_the_old_code(script):
     body = """
         from datatrove.pipeline.base import PipelineStep
         class Language(PipelineStep):
@@ -199,7 +199,8 @@ def test_mending_the_code_of_a_step_raises_no_alert(script):
     """
     assert script.add_input().write(body % '["language"]').run().status == 1
     result = script.write(body % '.get("language")').run()
-    assert (result.status, result.alerts, result.stage["warnings"]) == (0, {}, [])
+    assert (result.status, result.stage["verified"]) == (0, True)
+    assert [(each["kind"], each["redo"]) for each in result.json["alerts"]] == [("setup_changed", "1")]
 
 
 @pytest.mark.system

@@ -59,12 +59,13 @@ def test_an_upload_refused_inside_a_destructor_is_a_failed_attempt(s3_night, pro
     assert night.output() == documents_of(range(2))
 
 
-def test_partial_output_and_skipped_input_are_warned_of(night):
+def test_a_failed_rank_leaves_no_file_and_skipped_input_is_warned_of(night):
     night.script(2, {1: "bug"})
     night.write("in/part-000.jsonl", night.read("in/part-000.jsonl") + b"{not json\n")
-    warnings = night.run().warnings
-    assert "Partial output of the incomplete rank 1" in warnings
-    assert "out0/00001.jsonl.gz" in warnings
+    result = night.run()
+    warnings = result.warnings
+    assert night.fs.find(night.path("out0")) == [night.path("out0/00000.jsonl.gz")]
+    assert result.stage["dropped"] == [{"step": "step 1 (JsonlReader)", "causes": {"unreadable lines": 1}, "of": 7}]
     assert "rank 0 completed without some documents: part-000.jsonl" in warnings
 
 

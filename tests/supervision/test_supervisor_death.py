@@ -11,7 +11,7 @@ import pytest
 from rankmedic.demo.proxy import RESET
 from rankmedic.errors import LeaseError
 from rankmedic.journal import lease
-from rankmedic.journal.store import encode
+from rankmedic.journal.files import encode
 from rankmedic.storage.folder import Folder
 from tests.support.night import documents_of, finish
 from tests.support.servers import is_gone, until
@@ -98,8 +98,8 @@ def test_another_hosts_lease_is_respected_while_it_is_renewed(tmp_path, monkeypa
     monkeypatch.setattr(lease, "LAPSE_SECONDS", 1.0)
     folder = Folder.open(str(tmp_path))
     rival = replace(lease.Holder.this_process(range(4)), host="far", process_table="far", settled=True)
-    folder.write("rankmedic/leases/far.json", encode(rival))
-    renewal = threading.Timer(0.2, os.utime, [tmp_path / "rankmedic/leases/far.json"])
+    folder.write("rankmedic/leases/far.journal", encode(rival))
+    renewal = threading.Timer(0.2, os.utime, [tmp_path / "rankmedic/leases/far.journal"])
     renewal.start()
     with pytest.raises(LeaseError, match="on far"):
         lease.Lease(folder, range(2, 6)).acquire()

@@ -33,9 +33,10 @@ class Trouble(PipelineStep):
 
     def run(self, data, rank=0, world_size=1):
         record = Path(self.home, "attempts", f"{self.stage}-{rank}")
-        with record.open("a") as file:
+        with record.open("a+") as file:
+            file.seek(0)
+            faults = self.faults.get(f"{self.stage}-{rank}", [])[len(file.read()) :]
             file.write(".")
-        faults = self.faults.get(f"{self.stage}-{rank}", [])[record.stat().st_size - 1 :]
         kind, at = faults[0] if faults else (None, -1)
         if kind == "timer":  # at any instruction, also in the middle of an upload
             threading.Timer(at / 1000, os.kill, (os.getpid(), signal.SIGKILL)).start()

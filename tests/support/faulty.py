@@ -23,9 +23,10 @@ class Faults(PipelineStep):
 
     def run(self, data, rank=0, world_size=1):
         record = Path(self.home, "attempts", f"{self.stage}-{rank}")
-        with record.open("a") as file:
+        with record.open("a+") as file:
             file.write(json.dumps([os.getpid(), time.time(), os.environ.get("SLURMD_NODENAME")]) + "\n")
-        attempt = len(record.read_text().splitlines())
+            file.seek(0)
+            attempt = len(file.readlines())
         stage = json.loads(Path(self.home, "script.json").read_text())["stages"][self.stage]
         faults = stage["faults"].get(str(rank), stage["faults"].get("*", []))
         fault = faults if isinstance(faults, str) else [*faults, *[""] * attempt][attempt - 1]

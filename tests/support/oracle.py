@@ -73,7 +73,12 @@ class Trial:
         """A file arrives once the first rank has begun, and the supervisor may be killed a moment later."""
         file, luck = self.prepare("ours"), random.Random(self.recipe["seed"])
         words = ["run", f"{Path(__file__).with_name('drawn.py')}:build", f"--param=recipe_file={file}"]
-        words += ["--no-prefect", "--json", "--backoff=0.05"]
+        words += [
+            "--no-prefect",
+            "--json",
+            "--backoff=0.05",
+            *["--leftovers=set-aside"] * (self.recipe["writer"] == "own"),
+        ]
         process = start(*words, env=self.env, cwd=self.home)
         try:
             while process.poll() is None and not self.fs.find(f"{self.root}/ours/logs/0/rankmedic/inputs"):
@@ -183,7 +188,7 @@ def check(trial):
     assert {alert["kind"] for alert in result.json["alerts"]} <= {"input_late"}, (trial.recipe, result.json["alerts"])
     verified = trial.verify()
     assert verified.status == 0, verified.out
-    assert all(stage["checked"] == stage["world_size"] for stage in verified.json["stages"])
+    assert all(stage["verified"] for stage in verified.json["stages"])
     if trial.recipe["writer"] != "own" or trial.recipe["chain"] == "tokens":
         counted = result.json["stages"][0 if trial.recipe["chain"] == "tokens" else -1]["documents"]["written"]
         assert counted == sum(number for (folder, *_), number in expected.items() if folder == "out")

@@ -118,3 +118,6 @@ class Script:
             return (gzip.decompress(data) if ".gz" in path else data).splitlines()
 
         return sorted(json.loads(line)["id"] for path in self.files(folder) for line in lines(path))
+
+    def manifest(self, folder="logs"):
+        return rankmedic("manifest", self.url(folder), env=self.env).out.splitlines()

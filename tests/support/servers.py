@@ -64,6 +64,11 @@ def is_gone(pid):
         return True
 
 
+def listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
 def answers(url):
     with suppress(OSError), urllib.request.urlopen(url, timeout=5):
         return True

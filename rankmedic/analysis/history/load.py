@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator, Set
 
 from rankmedic.analysis.history.record import History
 from rankmedic.analysis.history.volume import Night
-from rankmedic.journal.outcomes import FOLDER, Outcomes, outcomes_of
-from rankmedic.journal.store import load_if_whole, read_ledger
+from rankmedic.journal.files import load_if_whole, stems
+from rankmedic.journal.outcomes import Outcomes, outcomes_of
+from rankmedic.journal.store import read_ledger
 from rankmedic.model.events import Result
+from rankmedic.model.layout import OUTCOMES, SUFFIX
 from rankmedic.model.receipts import Documents
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.threads import concurrently
@@ -26,10 +28,10 @@ def load_history(stages: Iterable[Folder], *, without: Set[str] = frozenset()) -
 
 
 def _runs(folder: Folder) -> Iterator[tuple[str, Outcomes]]:
-    names = sorted(name for name in folder.files(FOLDER) if name.endswith(".json"))
+    names = sorted(stems(folder, OUTCOMES))
     for name in names:
-        if outcomes := load_if_whole(folder, f"{FOLDER}/{name}", Outcomes):
-            yield name.removesuffix(".json"), outcomes
+        if outcomes := load_if_whole(folder, f"{OUTCOMES}/{name}{SUFFIX}", Outcomes):
+            yield name, outcomes
     if not names:  # no supervisor lived to add them up
         ledger = read_ledger(folder)
         done = {rank for rank, attempts in ledger.attempts.items() if attempts[-1].result is Result.SUCCEEDED}

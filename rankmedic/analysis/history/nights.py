@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from rankmedic.journal.store import EVENTS_FOLDER, load_if_whole, read_ledger
+from rankmedic.journal.files import load_if_whole
+from rankmedic.journal.store import read_ledger
+from rankmedic.model.layout import EVENTS, REPORTS
 from rankmedic.model.report import Report
 from rankmedic.storage.folder import Folder
-from rankmedic.storage.layout import REPORTS
 from rankmedic.storage.threads import concurrently
 from rankmedic.text.redact import redact
 
@@ -65,7 +66,7 @@ def _last_run(folder: Folder) -> LastRun | None:
     run = max(reports, key=lambda each: (reports[each], each), default=None)
     stored = {each: report for each in reports if (report := load_if_whole(folder, f"{REPORTS}/{each}.json", Report))}
     is_open = False
-    if run is None or max(folder.files(EVENTS_FOLDER).values(), default=0) > reports[run] + CLOSING_SECONDS:
+    if run is None or max(folder.files(EVENTS).values(), default=0) > reports[run] + CLOSING_SECONDS:
         runs = read_ledger(folder).runs
         run = next(filter(_RUN.fullmatch, reversed(runs)), run)
         is_open = run in runs and not runs[run].closed

@@ -9,7 +9,7 @@ from typing import Any
 
 import ray
 
-from rankmedic.journal.store import adapter
+from rankmedic.journal.files import adapter
 from rankmedic.model.messages import Exit, Heartbeat, Start, State
 from rankmedic.text.clean import clean
 from rankmedic.text.redact import redact

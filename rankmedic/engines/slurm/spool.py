@@ -24,7 +24,7 @@ from pathlib import Path
 
 from rankmedic.engines.bundle import runner_bundle
 from rankmedic.errors import StorageError
-from rankmedic.journal.store import adapter, encode, load
+from rankmedic.journal.files import adapter, encode, load
 from rankmedic.model.messages import Exit, Heartbeat, Job, Start
 from rankmedic.storage.folder import Folder
 

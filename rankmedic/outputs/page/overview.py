@@ -31,7 +31,9 @@ def verdict(report: Report) -> tuple[Tone, str]:
         return Tone.DOUBTFUL, "Running"
     if not report.ok:
         return Tone.BAD, report.outcome.value.capitalize()
-    return (Tone.DOUBTFUL, "Complete, with alerts") if report.alerts else (Tone.GOOD, "Complete")
+    if report.alerts:
+        return Tone.DOUBTFUL, "Complete, with alerts"
+    return (Tone.DOUBTFUL, "Complete, not verified") if report.unverified else (Tone.GOOD, "Complete")
 
 
 def stage_verdict(stage: StageReport, report: Report) -> tuple[Tone, str]:

@@ -15,7 +15,7 @@ from rankmedic.outputs import phrasing
 from rankmedic.outputs.slack.settings import is_clean
 from rankmedic.outputs.table import plain_table
 from rankmedic.text.clean import printable
-from rankmedic.text.words import count, some
+from rankmedic.text.words import count, dropped_line, some
 
 MAX_BLOCKS = 50
 MAX_TEXT = 3000
@@ -57,6 +57,8 @@ def render(report: Report, mention: Sequence[str] = (), remark: Remark | None = 
         title: [_of(report, stage, line) for stage in report.stages if (line := line_of(stage))]
         for title, line_of in (("Documents", phrasing.documents_line), ("Files", phrasing.files_line))
     }
+    counts["Dropped"] = [_of(report, stage, dropped_line(each)) for stage in report.stages for each in stage.dropped]
+    counts["Not verified"] = [_of(report, s, line) for s in report.stages if (line := phrasing.unverified_line(s))]
     if is_clean(report):
         for title in filter(counts.get, counts):  # a good night stays one block
             head[0]["text"]["text"] += f"\n{title}: {escape(_cut('; '.join(counts[title]), 1000))}"
@@ -127,7 +129,8 @@ def _first_line(report: Report, mention: Sequence[str], remark: Remark | None) -
         icon = ":hourglass_flowing_sand:"
     elif report.ok:
         has_warnings = report.alerts or report.warnings or any(stage.warnings for stage in report.stages)
-        icon = ":warning:" if has_warnings else ":white_check_mark:"
+        is_unseen = any(stage.checked for stage in report.unverified)
+        icon = ":warning:" if has_warnings else ":grey_question:" if is_unseen else ":white_check_mark:"
     else:
         icon = ":warning:" if report.did_what_was_asked else ":red_circle:"
     people = [f"<@{n}>" if n[0] in "UW" else f"<!subteam^{n}>" if n[0] == "S" else f"<!{n}>" for n in mention[:20]]

@@ -26,7 +26,7 @@ def is_clean(report: Report) -> bool:
     return (
         report.ok
         and not (report.warnings or report.alerts)
-        and not any(stage.recovered or stage.warnings for stage in report.stages)
+        and not any(stage.recovered or stage.warnings or stage.moved for stage in report.stages)
     )
 
 

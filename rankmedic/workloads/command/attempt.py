@@ -2,19 +2,20 @@
 
 import os
 import re
-import time
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from functools import partial
 from typing import BinaryIO
 
+from rankmedic.model.layout import SET_ASIDE
 from rankmedic.model.messages import Job, Start, State
-from rankmedic.model.receipts import Reading, Receipt, Role, Written
-from rankmedic.runner.files import is_local, local_stamp
+from rankmedic.model.receipts import Reading, Receipt, Written
+from rankmedic.runner.commit import Drafts
 from rankmedic.runner.machine import host
 from rankmedic.runner.programs import Programs
 from rankmedic.runner.receipts import PinnedInputVanished, ReceiptWriter
-from rankmedic.storage.files import write_whole
-from rankmedic.text.sealing import locate, shown
+from rankmedic.storage.files import is_local, stamp_of, write_whole
+from rankmedic.text.patterns import pattern_of
+from rankmedic.text.sealing import shown
 from rankmedic.text.words import some
 from rankmedic.workloads.command import outputs
 from rankmedic.workloads.command.fields import fill_command, values_of
@@ -39,9 +40,10 @@ def run(job: Job, start: Start, programs: Programs) -> None:
 
 class _Attempt:
     def __init__(self, packed: PackedCommand, stage: str, start: Start, programs: Programs) -> None:
-        self._packed, self._stage, self._start, self._programs = packed, stage, start, programs
+        self._packed, self._start, self._programs = packed, start, programs
         self._fs = outputs.file_system(packed.logging_dir)
         self._receipts = ReceiptWriter(self._fs, packed.logging_dir, start)
+        self._drafts = Drafts(self._receipts, stage, start)
         self._read: dict[str, str] = {}
         self._written: list[Written] = []
         self._doubts: tuple[str, ...] = ()
@@ -51,27 +53,31 @@ class _Attempt:
         calls = list(packed.calls(start.rank, start.items))
         for call in calls:
             with ExitStack() as stack:
-                self._call(call, stack, is_only=len(calls) == 1)
+                stack.callback(self._drafts.discard)
+                committed = self._call(call, stack)
+            self._written += committed
+            if committed and len(calls) > 1:  # each call commits by itself, and stays if a later one fails
+                self._receipts.save(Receipt(written=committed))
         if (printed := self._programs.recorder.printed()) or start.attempt > 1:
             self._write(f"logs/task_{start.rank:05d}.log", f"{printed}\n".encode(errors="replace"))
         readings = (Reading(pin=packed.pin, files=self._read, strided=True),) if packed.pin else ()
         receipt = Receipt(host=host(), final=True, written=tuple(self._written), readings=readings, doubts=self._doubts)
+        self._receipts.check_fence()
         self._receipts.save(receipt)
         self._write(f"completions/{start.rank:05d}", b"")
 
-    def _call(self, call: Call, stack: ExitStack, *, is_only: bool) -> None:
+    def _call(self, call: Call, stack: ExitStack) -> tuple[Written, ...]:
         packed, start, programs, private = self._packed, self._start, self._programs, ""
         if call.items:
             name = shown(call.items[0][0])
             more = f" and {len(call.items) - 1:,} more" if len(call.items) > 1 else ""
             programs.recorder.on_input(f"array task {name}" if packed.script else name + more)
         if call.output or packed.fetch or packed.script:
-            options = {"beside_logs": is_local(call.output or ""), "is_retry": start.attempt > 1}
-            private = stack.enter_context(
-                outputs.private_folder(packed.logging_dir, f"{self._stage}-{start.rank}", **options)
-            )
+            private = self._drafts.folder_for(call.output or "")
         inputs = [self._input(name, text, f"{private}/in{place}") for place, (name, text) in enumerate(call.items)]
-        draft = outputs.draft_in(private, call.output) if call.output else ""
+        draft = f"{private}/out/{call.output.rpartition('/')[2]}" if call.output else ""
+        if draft:
+            os.mkdir(os.path.dirname(draft))  # which holds nothing but what the command writes
         values = {**call.values, "output": draft} | ({"input": inputs[0]} if len(inputs) == 1 else {})
         variables = {"RANK": str(start.rank), "WORLD_SIZE": str(packed.world_size), "ATTEMPT": str(start.attempt)}
         words, stdout, copy = fill_command(packed.words, values, inputs), None, None
@@ -86,15 +92,14 @@ class _Attempt:
         programs.execute(words, variables, private or None, stdout, copy)
         if stdout:
             stdout.close()
-        if call.output:
-            self._publish(draft, call.output, is_only=is_only)
+        return self._commit(draft, call) if call.output else ()
 
     def _input(self, name: str, text: str, folder: str) -> str:
         """Note the input's version, and return what the command is given for it."""
         packed, version = self._packed, ""
         is_fetched = packed.fetch and "://" in text
         if packed.has_files and (is_local(text) or is_fetched or self._start.attempt > 1):
-            if (found := local_stamp(text) if is_local(text) else outputs.stamp_of(text)) is None:
+            if (found := stamp_of(outputs.file_system(text), text)) is None:
                 raise PinnedInputVanished(f"the pinned input file {name} is gone")
             version = found
         self._read[name] = version
@@ -104,31 +109,33 @@ class _Attempt:
         outputs.file_system(text).get_file(text, path := f"{folder}/{values_of(name, text)['name'] or 'input'}")
         return path
 
-    def _publish(self, draft: str, url: str, *, is_only: bool) -> None:
-        attempt = f"{self._start.rank:05d}.{self._start.attempt}"
-        aside = f"{self._packed.logging_dir}/set_aside/{attempt}/{os.path.basename(url)}"
+    def _commit(self, draft: str, call: Call) -> tuple[Written, ...]:
+        url, attempt = str(call.output), f"{self._start.rank:05d}.{self._start.attempt}"
+        aside = f"{self._packed.logging_dir}/{SET_ASIDE}/{attempt}/{os.path.basename(url)}"
         beside, named = outputs.files_beside(draft, url, aside), outputs.files_in(draft, url)
         if not named:
             instead = f" Beside it, it wrote {some(map(os.path.basename, beside), 3)}." if beside else ""
             self._programs.fail(
                 State.NO_OUTPUT, f"The command exited with status 0, and wrote nothing to {{output}}.{instead}"
             )
-        files = {final: path for final, path in beside.items() if not final.startswith(aside)} | named
-        if len(files) < len(beside) + len(named):
+        if any(final.startswith(aside) for final in beside):
             self._doubts = (_SET_ASIDE,)
-        now = round(time.time(), 3)
-        written = [
-            Written(file=locate(final), role=Role.DERIVED, at=now, finished=True, size=os.path.getsize(path))
-            for final, path in files.items()
-        ]
-        if not is_only or list(files) != [url]:  # a retry may not replace all of these, so it must know of them
-            before = [replace(each, before=outputs.stamp_of(final)) for each, final in zip(written, files, strict=True)]
-            self._receipts.save(Receipt(written=tuple(written := before)))
-        outputs.publish(draft, url, named, beside)
-        self._written += written
+        for final, path in (beside | named).items():  # in this order, so that whoever finds the output finds its index
+            fs, pattern = outputs.file_system(final), pattern_of(call.pattern + final.removeprefix(url))
+            self._drafts.adopt(path, fs, fs._strip_protocol(final), pattern)
+        committed = self._drafts.commit(partial(_rename_folder, draft, url))
+        return tuple(each for final, each in committed.items() if not final.startswith(aside))
 
     def _write(self, name: str, data: bytes) -> None:
         write_whole(self._fs, f"{self._packed.logging_dir}/{name}", data)
+
+
+def _rename_folder(draft: str, url: str) -> None:
+    """A folder appears at once, if it is new and on the same disk."""
+    if is_local(url) and os.path.isdir(draft):
+        os.makedirs(os.path.dirname(url), exist_ok=True)
+        with suppress(OSError):
+            os.rename(draft, url)
 
 
 def _saved(script: ArrayScript, folder: str) -> str:

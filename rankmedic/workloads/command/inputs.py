@@ -10,6 +10,7 @@ from functools import cached_property
 import fsspec
 
 from rankmedic.errors import PipelineError, describe
+from rankmedic.model.layout import SUCCESS
 from rankmedic.model.limits import MAX_WORLD_SIZE
 from rankmedic.model.pins import Pin, Search
 from rankmedic.storage.folder import Folder
@@ -56,7 +57,8 @@ class GlobInputs(Inputs):
     def list_now(self) -> Pin:
         search = Search(self._glob)
         found = FileLookup(self.folder).search(self.folder, search, folders=self._takes_folders)
-        files = dict(sorted(found.items()))
+        is_marker = (name for name in found if name.rpartition("/")[2] == SUCCESS and SUCCESS not in self._glob)
+        files = dict(sorted(found.items() - {(name, found[name]) for name in is_marker}))
         return Pin(redact(self.url), files, sealed_folder=seal(self.url), search=search, opaque=self._takes_folders)
 
     def text_of(self, name: str) -> str:

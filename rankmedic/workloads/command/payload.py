@@ -1,10 +1,12 @@
 """What every attempt of a command is given."""
 
+import os
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rankmedic.model.messages import Item
+from rankmedic.text.patterns import ANY_RANK
 from rankmedic.workloads.command.fields import fill, values_of
 
 
@@ -27,6 +29,8 @@ class Call:
     values: Mapping[str, str]
     output: str | None
     """The final URL."""
+    pattern: str = ""
+    """The same with `ANY_RANK` for the rank."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,10 +56,15 @@ class PackedCommand:
         else:
             groups = [([item], shared | values_of(*item)) for item in items]
         for own, values in groups:
-            yield Call(own, values, self.output and _tidy(fill(self.output, values)))
+            pattern = _tidy(fill(self.output, values | {"rank": ANY_RANK})) if self.output else ""
+            yield Call(own, values, self.output and _tidy(fill(self.output, values)), pattern)
 
 
 def _tidy(url: str) -> str:
     """An empty `{folder}` leaves two slashes, which an object store would keep."""
     protocol, separator, path = url.rpartition("://")
-    return protocol + separator + posixpath.normpath(path) if separator else posixpath.abspath(path)
+    return (
+        protocol + separator + posixpath.normpath(path)
+        if separator
+        else posixpath.normpath(posixpath.join(os.getcwd(), path))
+    )

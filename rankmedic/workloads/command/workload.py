@@ -23,10 +23,11 @@ from rankmedic.text.sealing import digest, seal, shown
 from rankmedic.text.secrets import remember_secrets, secrets_among
 from rankmedic.text.words import count, some
 from rankmedic.workloads.base import Input, Workload
+from rankmedic.workloads.code import scripts_in
 from rankmedic.workloads.command.checks import check_definition, check_outputs, check_program
 from rankmedic.workloads.command.definition import CommandDefinition
 from rankmedic.workloads.command.engines import config_of
-from rankmedic.workloads.command.fields import fill_command, fixed_folder
+from rankmedic.workloads.command.fields import fields_in, fill_command, fixed_folder
 from rankmedic.workloads.command.inputs import GlobInputs, Inputs, ListedInputs, read_list
 from rankmedic.workloads.command.payload import PackedCommand
 from rankmedic.workloads.command.sbatch import Array, read_array
@@ -106,7 +107,15 @@ class CommandWorkload(Workload):
         if isinstance(source, ListedInputs):
             arguments["the list of inputs"], inputs = source.content, [f"the list of inputs {source.key[:8]}"]
         outputs = [seal(fixed_folder(packed.output))] if packed.output else []
-        return Setup(inputs=tuple(inputs), outputs=tuple(outputs), arguments=arguments)
+        if packed.script:
+            arguments[f"the code of {packed.script.name}"] = digest(packed.script.text.hex())[:10]
+        return Setup(
+            inputs=tuple(inputs),
+            outputs=tuple(outputs),
+            arguments=arguments | (scripts_in(packed.words) if packed.words else {}),
+            has_drafts=bool(packed.output),
+            hides_output=not packed.output,
+        )
 
     def pack(self) -> Job:
         return Job(entry=_ENTRY, payload=self.packed, forks=False)
@@ -211,7 +220,10 @@ def _world_size(
 def _absolute(template: str) -> str:
     """A closing slash stays, since it asks for a folder."""
     template = template.removeprefix("file://")
-    if "://" in template or template.startswith("{input}"):
+    if template.startswith("{input}"):
         return template
+    if "://" in template:  # `s3a://` and `s3://` are one store, and the audit must know a file by one URL
+        top, slash, rest = (parts := template.partition("://"))[2].partition("/")
+        return template if fields_in([top]) else Folder.open(f"{parts[0]}://{top}").url + slash + rest
     here = os.getcwd().replace("{", "{{").replace("}", "}}")
     return os.path.normpath(os.path.join(here, os.path.expanduser(template))) + "/" * template.endswith("/")

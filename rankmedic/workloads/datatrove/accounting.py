@@ -1,43 +1,44 @@
-"""Inside a rank: counts the documents that the steps read and write, and says who is writing each file."""
+"""Inside a rank: counts the documents that the steps read, write, drop and lose."""
 
-import sys
-import traceback
+import re
 import zlib
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from datatrove.pipeline.readers.base import BaseReader
 from datatrove.pipeline.writers.disk_base import DiskWriter
-from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 from loguru import logger
 
 from rankmedic.model import receipts
 from rankmedic.model.messages import StepCount, StepStatus
-from rankmedic.model.receipts import Documents, Receipt, Role
-from rankmedic.runner.files import Owner
-from rankmedic.runner.hooks import around
+from rankmedic.model.receipts import Documents, Receipt
+from rankmedic.runner.meter import Meter
+from rankmedic.runner.patches import Patches
 from rankmedic.text.redact import redact
 from rankmedic.text.words import count
 from rankmedic.verdicts.logs.records import SKIPPED_INPUT
-from rankmedic.workloads.datatrove.steps import POSITIONAL, folder_url, is_a, is_builtin, upload_target, writers_in
+from rankmedic.workloads.datatrove.steps import POSITIONAL, is_a, is_builtin, keeps_checkpoints, writers_in
 
 _TOKENIZERS = ("DocumentTokenizer", "MegatronDocumentTokenizer")
-_KEEP_THEIR_OWN_FILES = {"logging", "loguru", "importlib", "huggingface_hub", "datasets", "nltk", "tldextract"}
-_PASSED_THROUGH = ("rankmedic.runner.", "rankmedic.workloads.", "aiofiles.", "anyio.")
+_ERROR_STAT = re.compile(
+    r"(?:^|[_ ])(?:time_?outs?|timed_out|errors?|exceptions?|failed|broken_process|skipped_bad_requests)$"
+)
+"""The names under which steps count the documents that they could not process, such as an extractor's `timeout`."""
 
 
 class Accounts:
-    def __init__(self, pipeline: Sequence[Any], world_size: int) -> None:
-        self._pipeline, self._world_size = list(pipeline), world_size
+    def __init__(self, pipeline: Sequence[Any], world_size: int, meter: Meter, patches: Patches) -> None:
+        self._pipeline, self._world_size, self._meter, self._patches = list(pipeline), world_size, meter, patches
         held = [(writer, excludes) for step in pipeline for writer, excludes in writers_in(step)]
-        resuming = [step for step in pipeline if is_a(step, "InferenceRunner") and step.request_cache.enabled]
-        self._checkpointed = {id(step.output_writer) for step in resuming}
+        self._checkpointed = {id(step.output_writer) for step in pipeline if keeps_checkpoints(step)}
         self._uncounted = {id(writer) for writer, excludes in held if excludes} | self._checkpointed
-        self._stats = {id(writer): writer.stats for writer, _ in held if id(writer) not in self._uncounted}
+        self._stats = {id(writer.stats): writer.stats for writer, _ in held if id(writer) not in self._uncounted}
         """Of the writers whose documents are the stage's output."""
         self._sequences: list[receipts.Sequence] = []
         self._skipped: dict[str, None] = {}
+        self._unreadable: Counter[int] = Counter()
         for step in pipeline:
             for family, classes in POSITIONAL.items():
                 if is_a(step, *classes):
@@ -49,38 +50,14 @@ class Accounts:
         def sink(message: str) -> None:
             if match := SKIPPED_INPUT.search(message):
                 self._skipped[match[1] or match[2]] = None
+                self._unreadable[self._meter.position()[0]] += bool(match[1])  # the other is the rest of a file
 
         logger.add(sink, level="WARNING", format="| {level} | - - {message}", backtrace=False, diagnose=False)
 
-    def owner_of_call(self, url: str) -> Owner | None:
-        """Read the call stack to say who is opening this file. None is a library's private file."""
-        through_fsspec, builtin = False, None
-        for frame, _ in traceback.walk_stack(sys._getframe(1)):
-            module = frame.f_globals.get("__name__") or ""
-            package = module.partition(".")[0]
-            if module.startswith(_PASSED_THROUGH):
-                continue
-            names = (*frame.f_code.co_varnames, *frame.f_code.co_cellvars, *frame.f_code.co_freevars)
-            holder = frame.f_locals.get("self") if "self" in names else None
-            is_storage = package in ("fsspec", "s3fs") or isinstance(holder, AbstractFileSystem | AbstractBufferedFile)
-            if is_storage or module == "datatrove.io":
-                through_fsspec = True
-            elif package in _KEEP_THEIR_OWN_FILES or module.startswith("datatrove.pipeline.inference."):
-                return None
-            elif isinstance(holder, DiskWriter) and through_fsspec:
-                return self._writer_as_owner(holder, url)
-            elif package == "datatrove":
-                builtin = holder
-                break
-            elif package not in sys.stdlib_module_names:
-                return Owner(Role.CUSTOM if through_fsspec else Role.PLAIN)
-        else:
-            return None
-        if not through_fsspec:
-            return None
-        if getattr(builtin, "remove_input", False):  # a retry cannot write again what it has no input for
-            return Owner(Role.CHECKPOINT)
-        return Owner(Role.CUSTOM if getattr(builtin, "skip_existing_sigs", False) else Role.DERIVED)
+    def count_writer(self, writer: Any) -> None:
+        """Take in a writer that a step has made for itself."""
+        if id(writer) not in self._uncounted and hasattr(writer, "stats"):
+            self._stats.setdefault(id(writer.stats), writer.stats)
 
     def add_to(self, receipt: Receipt, steps: Sequence[StepCount]) -> Receipt:
         """Complete the receipt, and let go of the steps so that their destructors close what they left open."""
@@ -88,7 +65,7 @@ class Accounts:
         receipt = replace(
             receipt,
             documents=Documents(self._read(steps, received), self._written(received)),
-            received=received,
+            dropped=self._dropped(steps, received),
             sequences=tuple(self._sequences),
             skipped=tuple(map(redact, self._skipped)),
             losses=tuple(self._losses(steps)),
@@ -96,12 +73,18 @@ class Accounts:
         self._pipeline = []
         return receipt
 
-    def _writer_as_owner(self, writer: Any, url: str) -> Owner:
-        if id(writer) not in self._uncounted:
-            self._stats.setdefault(id(writer), writer.stats)
-        if target := upload_target(writer):
-            return Owner(Role.UPLOADED, target + url.removeprefix(folder_url(writer.output_folder)))
-        return Owner(Role.CHECKPOINT if id(writer) in self._checkpointed else Role.DOCUMENTS)
+    def _dropped(self, steps: Sequence[StepCount], received: Sequence[int]) -> dict[int, dict[str, int]]:
+        found: dict[int, dict[str, int]] = defaultdict(dict)
+        for place, step in enumerate(self._pipeline):
+            # An error that a step counted and survived has cost no document.
+            missing = received[place] - steps[place].yielded
+            names = () if isinstance(step, DiskWriter) else getattr(getattr(step, "stats", None), "stats", ())
+            for name in (name for name in list(names) if isinstance(name, str) and _ERROR_STAT.search(name)):
+                if (number := min(missing, _total(step, name))) > 0:
+                    found[place][redact(name)], missing = number, missing - number
+            if self._unreadable[place]:
+                found[place]["unreadable lines"] = self._unreadable[place]
+        return dict(found)
 
     def _read(self, steps: Sequence[StepCount], received: Sequence[int]) -> int | None:
         readers = [place for place, step in enumerate(self._pipeline) if isinstance(step, BaseReader)]
@@ -143,7 +126,7 @@ class Accounts:
 
         identity = id(step)
 
-        @around(type(step), "run")
+        @self._patches.around(type(step), "run")
         def run(original: Any, called: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
             return original(called, summed(data) if data and id(called) == identity else data, *args, **kwargs)
 

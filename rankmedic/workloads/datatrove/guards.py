@@ -8,6 +8,8 @@ from typing import Any
 
 from fsspec.implementations.local import LocalFileOpener
 
+from rankmedic.runner.patches import Patches
+
 
 class OutputNotWritten(OSError):
     pass
@@ -16,15 +18,14 @@ class OutputNotWritten(OSError):
 class OutputGuard:
     """gzip does not close the file under it, so that file is closed, and on S3 uploaded, by its destructor.
 
-    Python cannot raise from there, and the rank would be marked complete with no output. This changes the whole
-    process, which is the rank's own.
+    Python cannot raise from there, and the rank would be marked complete with no output.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, patches: Patches) -> None:
         self._lost: list[tuple[str, BaseException]] = []
-        sys.unraisablehook = self._on_unraisable
+        patches.set(sys, "unraisablehook", self._on_unraisable)
         # A local file's built-in finaliser drops the error without even reporting it.
-        LocalFileOpener.__del__ = lambda file: file.close() if getattr(file, "f", None) else None
+        patches.set(LocalFileOpener, "__del__", lambda file: file.close() if getattr(file, "f", None) else None)
 
     def check(self) -> None:
         gc.collect()

@@ -5,7 +5,7 @@ from typing import Any
 
 from datatrove.executor.base import PipelineExecutor
 
-from rankmedic.runner.hooks import around
+from rankmedic.runner.patches import around
 from rankmedic.workloads.source import interceptor
 
 

@@ -49,8 +49,8 @@ class Listing:
         file = self.paths_file[0] if isinstance(self.paths_file, tuple) else self.paths_file
         return None if file is None else str(getattr(file, "path", file))
 
-    def key(self, *, redacted: bool = False) -> str:
-        identity = [redact(self.url) if redacted else self.url, self.glob_pattern, self.recursive, str(self.paths_url)]
+    def key(self) -> str:
+        identity = [self.url, self.glob_pattern, self.recursive, str(self.paths_url)]
         if self.subdirectory or self.include_directories or not self.by_reader:
             identity += [self.subdirectory, self.include_directories, self.by_reader]
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]

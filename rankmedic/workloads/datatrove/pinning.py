@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import datatrove.io
@@ -18,13 +18,14 @@ from datatrove.io import DataFolder
 from datatrove.pipeline.readers import base
 from datatrove.pipeline.readers.base import BaseDiskReader, BaseReader
 
+from rankmedic.model.layout import VERSION, pin_name
 from rankmedic.model.messages import StepCount, StepStatus
-from rankmedic.model.pins import Pin, pin_name
+from rankmedic.model.pins import Pin
 from rankmedic.model.receipts import Reading
 from rankmedic.runner.files import FileTracker
-from rankmedic.runner.hooks import around
 from rankmedic.runner.listings import OwnListings
 from rankmedic.runner.meter import Meter
+from rankmedic.runner.patches import Patches, around
 from rankmedic.runner.receipts import PinnedInputVanished
 from rankmedic.storage.files import read_whole, write_whole
 from rankmedic.text.redact import MASK
@@ -53,7 +54,13 @@ class _Use:
 
 class PinnedInputs:
     def __init__(
-        self, executor: Any, dropped: Set[str], tracker: FileTracker, meter: Meter, numbering: Numbering
+        self,
+        executor: Any,
+        dropped: Set[str],
+        tracker: FileTracker,
+        meter: Meter,
+        numbering: Numbering,
+        patches: Patches,
     ) -> None:
         self._logs, self._pipeline, self._dropped = executor.logging_dir, list(executor.pipeline), dropped
         self._tracker, self._meter, self._numbering = tracker, meter, numbering
@@ -63,10 +70,13 @@ class PinnedInputs:
         self._trees: set[str] = set()
         self.sharding = False
         tracker.on_read = self._on_read
-        if self._pipeline and callable(self._pipeline[0]) and not is_builtin(self._pipeline[0]):
-            tracker.listings = OwnListings()
+        self._listings = listings = OwnListings()
+        if self._pipeline and not is_builtin(self._pipeline[0]):
+            tracker.listings = lambda: None if meter.position()[0] else listings
+        _current.append(self)
+        patches.callback(_current.pop)
         for cls in {type(reader) for _, reader, _ in disk_readers(self._pipeline)}:
-            around(cls, "read_file")(partial(self._read_file, cls))
+            patches.around(cls, "read_file")(partial(self._read_file, cls))
 
     def look_before_fetching(self) -> None:
         """List the inputs that a step may yet fetch, to tell what it fetches from what arrived late."""
@@ -119,9 +129,11 @@ class PinnedInputs:
         return tuple(map(digest, self._trees | {use.url for use in self._uses.values()}))
 
     def own_listings(self) -> dict[str, str]:
-        listings, pinned = self._tracker.listings, (use.url for use in self._uses.values() if use.calls)
-        may_have_fetched = self._tracker.started_a_program
-        return listings.digests(without=pinned) if listings and not may_have_fetched else {}
+        pinned, may_have_fetched = (
+            (use.url for use in self._uses.values() if use.calls),
+            self._tracker.started_a_process,
+        )
+        return {} if may_have_fetched else self._listings.digests(without=pinned)
 
     def release_steps(self) -> None:
         self._pipeline = []
@@ -130,7 +142,7 @@ class PinnedInputs:
         if use.last_seen is not None:
             use.fetched |= live.files != use.last_seen.files or use.calls > _MAX_PINNED_CALLS
         elif key not in self._settled:
-            use.fetched |= self._tracker.started_a_program or self._tracker.wrote_under(use.url)
+            use.fetched |= self._tracker.started_a_process or self._tracker.wrote_under(use.url)
         use.last_seen = live
         if pin is None and live.files:  # an empty list stays unpinned: the cure for "no files" is to supply them
             self._store(key, live, replace=False)
@@ -149,7 +161,7 @@ class PinnedInputs:
         return Pin(**{name: fields[name] for name in fields.keys() & Pin.__dataclass_fields__.keys()})
 
     def _store(self, key: str, pin: Pin, *, replace: bool) -> None:
-        data = json.dumps({"version": 1, **asdict(pin)}).encode()
+        data = json.dumps({"version": VERSION, **asdict(pin)}).encode()
         write_whole(self._logs.fs, f"{self._logs.path}/{pin_name(key)}", data, replace=replace)
 
     def _on_read(self, url: str, stamp: Callable[[], str | None]) -> None:
@@ -168,8 +180,15 @@ class PinnedInputs:
         return self._numbering.of_file(reader, filepath, original(reader, filepath, *args, **kwargs))
 
 
-def install_listing_hooks(current: Callable[[], PinnedInputs | None]) -> None:
-    """Install the hooks before the steps are unpacked, so that the names which they import lead to them."""
+_current: list[PinnedInputs] = []
+
+
+@cache
+def install_listing_hooks() -> None:
+    """Install the hooks before the steps are imported, so that the names which they import lead to them."""
+
+    def current() -> PinnedInputs | None:
+        return _current[-1] if _current else None
 
     @around(DataFolder, "list_files")
     def list_files(original: Any, folder: Any, *args: Any, **kwargs: Any) -> Any:

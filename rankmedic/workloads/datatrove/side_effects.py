@@ -20,8 +20,8 @@ from weakref import WeakSet
 
 from datatrove.data import Document
 
-from rankmedic.runner.hooks import around
-from rankmedic.workloads.datatrove.fingerprint import variables_of
+from rankmedic.runner.patches import around
+from rankmedic.workloads.datatrove.settings import _variables as variables_of
 from rankmedic.workloads.datatrove.unpacking import PackedExecutor
 
 JOIN_SECONDS = 30

@@ -1,6 +1,7 @@
 """What rankmedic knows about the steps of a datatrove pipeline. It runs in the supervisor and in each rank."""
 
 from collections.abc import Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
 from datatrove.io import DataFolder
@@ -69,6 +70,22 @@ def writers_in(step: object) -> Iterator[tuple[Any, bool]]:
 def folders_in(pipeline: Sequence[Any]) -> Iterator[tuple[Any, str, Any]]:
     """Yield each `DataFolder` of the steps, with its holder and its name there."""
     return (found for step in pipeline for found in attributes(step) if isinstance(found[2], DataFolder))
+
+
+def runs_own_code(step: object) -> bool:
+    """Say whether it is the user's own step, or holds a step or a function of theirs."""
+    values = (getattr(value, "__func__", getattr(value, "func", value)) for _, _, value in attributes(step))
+    return not is_builtin(step) or any(
+        is_own_function(each) or (isinstance(each, PipelineStep) and not is_builtin(each)) for each in values
+    )
+
+
+def is_own_function(value: object) -> bool:
+    return isinstance(value, FunctionType) and not (value.__module__ or "").startswith("datatrove.")
+
+
+def keeps_checkpoints(step: Any) -> bool:
+    return is_a(step, "InferenceRunner") and bool(step.request_cache.enabled)
 
 
 def folder_url(folder: Any) -> str:

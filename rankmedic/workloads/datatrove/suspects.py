@@ -11,15 +11,15 @@ from typing import Any
 from datatrove.data import Document
 from datatrove.pipeline.writers.disk_base import DiskWriter
 
+from rankmedic.model.layout import SKIPPED
 from rankmedic.model.messages import Start
-from rankmedic.runner.hooks import around
 from rankmedic.runner.meter import Meter
+from rankmedic.runner.patches import Patches
 from rankmedic.runner.trail import Holding
 from rankmedic.storage.files import write_whole
 from rankmedic.text.sealing import digest
 from rankmedic.workloads.datatrove.steps import folder_url, has_builtin_run, is_a
 
-SKIPPED = "skipped"
 _CONTAINERS = (list, tuple, deque)
 
 
@@ -33,11 +33,11 @@ def holding_of(step: Any) -> Holding:
     return Holding.ONE if hasattr(step, "run") and has_builtin_run(step) else Holding.UNKNOWN
 
 
-def count_as_progress(pipeline: Iterable[Any], meter: Meter) -> None:
+def count_as_progress(pipeline: Iterable[Any], meter: Meter, patches: Patches) -> None:
     """The inference runner takes its documents far ahead, so its progress shows only in its stats."""
     for cls in {type(step) for step in pipeline if is_a(step, "InferenceRunner")}:
 
-        @around(cls, "stat_update")
+        @patches.around(cls, "stat_update")
         def stat_update(original: Any, step: Any, *labels: str, **kwargs: Any) -> Any:
             if "failed_requests" not in labels:
                 meter.tick()

@@ -24,6 +24,8 @@ class PackedExecutor:
     """The variables that the script itself reads. None if plain datatrove would not share them with the steps."""
     calls_exit_handlers: bool = False
     """The workers of datatrove's own pools are ended without them."""
+    reads_unseen: bool = False
+    """The user's code imports libraries, which may read a file without Python's knowledge."""
     modules: tuple[str, ...]
     step_classes: tuple[str, ...]
     """What the fork server imports ahead."""

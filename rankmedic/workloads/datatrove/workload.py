@@ -1,11 +1,14 @@
 """One datatrove executor as a workload."""
 
+import inspect
 import json
 import re
+import sys
 from collections.abc import Set
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from os import PathLike
 from typing import Any, Self
 
 from datatrove.executor import LocalPipelineExecutor, SlurmPipelineExecutor
@@ -28,26 +31,48 @@ from rankmedic.storage.threads import concurrently
 from rankmedic.text.ranges import name_ranks
 from rankmedic.text.sealing import seal
 from rankmedic.workloads.base import Input, Workload
+from rankmedic.workloads.code import OwnCode, is_own_file, own_code
 from rankmedic.workloads.datatrove.engines import config_of
-from rankmedic.workloads.datatrove.fingerprint import fingerprints
 from rankmedic.workloads.datatrove.listing import Listing
 from rankmedic.workloads.datatrove.packing import pack
 from rankmedic.workloads.datatrove.replay import try_singly
+from rankmedic.workloads.datatrove.settings import settings_of
 from rankmedic.workloads.datatrove.steps import (
     POSITIONAL,
     WRITTEN_TO,
+    attributes,
     disk_readers,
     folder_url,
     folders_in,
     has_builtin_run,
     is_a,
     is_builtin,
+    keeps_checkpoints,
+    runs_own_code,
     upload_target,
+    writers_in,
 )
 from rankmedic.workloads.source import MAIN, PipelineFile
 
 _ENTRY = "rankmedic.workloads.datatrove.attempt"
 _DEFAULT_LOGGING_DIR = re.compile(r"/logs/\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_[a-z]{5}$")
+_WRITE_UNSEEN = frozenset(
+    {
+        "aioboto3",
+        "aiobotocore",
+        "azure",
+        "boto3",
+        "botocore",
+        "deltalake",
+        "duckdb",
+        "google",
+        "h5py",
+        "lance",
+        "lancedb",
+    }
+    | {"lmdb", "minio", "netCDF4", "obstore", "polars", "pyarrow", "pyiceberg", "safetensors", "sqlite3", "tables"}
+)
+"""Libraries that store data without Python's `open` or fsspec."""
 _NO_LOGGING_DIR = (
     "The executor has no logging_dir, so datatrove makes a new one each time, and the same command would run every "
     "rank again. To resume this run, set logging_dir={!r}."
@@ -96,7 +121,6 @@ class DatatroveWorkload(Workload):
                 list_now=partial(_list_promptly, listing),
                 is_ready=not (may_fetch or waits_for_a_job),
                 reads_all=reader.limit == -1,
-                former_key=listing.key(redacted=True),
             )
             for place, reader, may_fetch in disk_readers(self.executor.pipeline)
         ]
@@ -105,16 +129,46 @@ class DatatroveWorkload(Workload):
         steps = self.executor.pipeline
         # A folder that a step fetches into is often a new temporary one each time.
         readers = [step for place, step, fetched in disk_readers(steps) if not (fetched and place)]
-        outputs = [
-            upload_target(holder) or folder_url(folder)
-            for holder, name, folder in folders_in(steps)
+        named = [
+            (h, upload_target(h) or folder_url(folder))
+            for h, name, folder in folders_in(steps)
             if name == "output_folder"
         ]
+        named += (
+            (s, Folder.open(str(f)).url)
+            for s in steps
+            if isinstance(f := getattr(s, "output_folder", None), str | PathLike)
+        )
+        excluding = {id(writer) for step in steps for writer, excludes in writers_in(step) if excludes}
+        has_own_step = not all(map(is_builtin, steps))
         datasets = [f"hf://datasets/{s.dataset}" for s in steps if isinstance(s, BaseReader) and hasattr(s, "dataset")]
         return Setup(
             inputs=tuple(map(seal, [*(_pattern(Listing.of(reader)) for reader in readers), *datasets])),
-            outputs=tuple(map(seal, outputs)),
-            arguments=fingerprints(steps),
+            outputs=tuple(seal(url) for _, url in named),
+            arguments=settings_of(steps) | self._code.digests,
+            side_outputs=tuple(
+                map(seal, {u for h, u in named if id(h) in excluding} - {u for h, u in named if id(h) not in excluding})
+            ),
+            own_outputs=tuple(seal(url) for holder, url in named if not is_builtin(holder)),
+            own_steps=tuple(place for place, step in enumerate(steps) if runs_own_code(step)),
+            has_drafts=any(not keeps_checkpoints(step) and any(writers_in(step)) for step in steps),
+            hides_output=has_own_step and not self._code.libraries.isdisjoint(_WRITE_UNSEEN),
+        )
+
+    @cached_property
+    def _code(self) -> OwnCode:
+        source, steps = self.file.source, self.executor.pipeline
+        held = (
+            value for step in steps for value in (step, *(value for _, _, value in attributes(step))) if callable(value)
+        )
+        modules = filter(None, (inspect.getmodule(getattr(each, "func", each)) for each in held))
+        own = (
+            m
+            for m in modules
+            if is_own_file(getattr(m, "__file__", None)) and not m.__name__.startswith(("datatrove.", "fsspec."))
+        )
+        return own_code(
+            [*((str(m.__file__), m.__package__) for m in own), (source.path, source.package)], source.search_path
         )
 
     def setup_in(self, description: bytes) -> Setup | None:
@@ -136,7 +190,10 @@ class DatatroveWorkload(Workload):
     def pack(self) -> Job:
         return Job(
             entry=_ENTRY,
-            payload=pack(self.executor, self.file, import_source=self._ranks_import_the_file()),
+            payload=replace(
+                pack(self.executor, self.file, import_source=self._ranks_import_the_file()),
+                reads_unseen=bool(self._code.libraries - sys.stdlib_module_names),
+            ),
             steps=len(self.steps),
             start_delay=self.executor.randomize_start_duration,
         )

@@ -1,0 +1,43 @@
+"""The names of the journal's files, below a logging folder. `docs/journal.md` says what each holds."""
+
+VERSION = 2
+SUFFIX = ".journal"
+"""A logging folder may lie inside a data folder, so our files have a suffix that no glob for data matches."""
+
+EVENTS = "rankmedic/events"
+HEARTBEATS = "rankmedic/probes"
+PINS = "rankmedic/inputs"
+RECEIPTS = "rankmedic/receipts"
+BUNDLES = "rankmedic/receipt_bundles"
+LEASES = "rankmedic/leases"
+OUTCOMES = "rankmedic/outcomes"
+REPORTS = "rankmedic/reports"
+DRAFTS = "rankmedic/drafts"
+PLAN = f"rankmedic/plan{SUFFIX}"
+MANIFEST = f"rankmedic/manifest{SUFFIX}"
+BASELINE = f"rankmedic/baseline{SUFFIX}"
+SET_ASIDE = "set_aside"
+SKIPPED = "skipped"
+SUCCESS = "_SUCCESS"
+
+FINAL, PART, FENCE = "final", "part", "fence"
+"""An attempt's files: its whole receipt, the earlier parts which that replaces, and the order not to commit."""
+
+DRAFT_PREFIX = ".rankmedic-draft-"
+
+
+def pin_name(key: str) -> str:
+    return f"{PINS}/{key}{SUFFIX}"
+
+
+def receipt_name(rank: int, attempt: int, part: str) -> str:
+    return f"{RECEIPTS}/{rank:05d}/{attempt}.{part}{SUFFIX}"
+
+
+def evidence_name(rank: int, attempt: int) -> str:
+    return f"rankmedic/evidence/{rank:05d}.{attempt}.log"
+
+
+def draft_prefix(stage: str, rank: int, attempt: int) -> str:
+    """Return how the names begin of the folders that hold the drafts of one attempt."""
+    return f"{DRAFT_PREFIX}{stage}-{rank}.{attempt}-"

@@ -1,0 +1,104 @@
+"""Digests the plain settings of a pipeline's steps, so that a change between two invocations is noticed."""
+
+import re
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import suppress
+from dataclasses import is_dataclass
+from datetime import date
+from enum import Enum
+from functools import partial
+from pathlib import PurePath
+from string import Template
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import Any
+from zlib import crc32
+
+from datatrove.io import DataFolder
+from datatrove.pipeline.base import PipelineStep
+
+from rankmedic.text.sealing import digest
+from rankmedic.workloads.code import is_own_file
+from rankmedic.workloads.datatrove.steps import folder_url, is_builtin, upload_target
+
+_MAX_DEPTH = 5
+_MAX_SORTED = 10_000
+# They do not change which documents come out. A file name often holds the time on purpose.
+_IGNORED = {"stats", "output_filename", "file_progress", "doc_progress", "local_working_dir", "batch_size"}
+_PLAIN = (str, bytes, int, float, type(None), Enum, PurePath, date, re.Pattern, range)
+
+
+def settings_of(pipeline: Sequence[Any]) -> dict[str, str]:
+    """Return a digest of each setting, by the name that an alert gives it."""
+    found = {"the list of steps": " ".join(map(_name, pipeline))}
+    for number, step in enumerate(pipeline, 1):
+        settings = _flattened(step, "", 0) if callable(step) else [("length", repr(len(step)))]
+        found |= {f"`{name}` of step {number} ({_name(step)})": text for name, text in settings}
+    return {name: digest(text)[:10] for name, text in found.items()}
+
+
+def _name(step: Any) -> str:
+    return str(getattr(getattr(step, "func", step), "__name__", type(step).__name__))
+
+
+def _flattened(holder: object, prefix: str, depth: int) -> Iterator[tuple[str, str]]:
+    for name, value in _fields(holder).items() if depth < _MAX_DEPTH else ():
+        if (text := _text(value, 0)) is not None:
+            yield prefix + name, text
+        else:
+            yield from _flattened(value, f"{prefix}{name}.", depth + 1)
+
+
+def _fields(holder: Any) -> dict[str, object]:
+    if isinstance(holder, MethodType):
+        return _fields(holder.__func__)
+    if isinstance(holder, partial):
+        return {"arguments": holder.args, **holder.keywords, "function": holder.func}
+    if isinstance(holder, FunctionType):
+        return _variables(holder) if is_own_file(holder.__code__.co_filename) else {"name": holder.__qualname__}
+    if isinstance(holder, list | tuple) and len(holder) < _MAX_SORTED:
+        return {str(place): each for place, each in enumerate(holder)}
+    is_record = isinstance(holder, PipelineStep | Namespace | SimpleNamespace) or is_dataclass(holder)
+    if isinstance(holder, type) or not (is_record or callable(holder)):
+        return {}
+    # datatrove's own steps keep their state in private attributes, and a user's step may keep a setting there.
+    hidden = "_" if is_builtin(holder) else "__"
+    fields = {
+        k: v for k, v in getattr(holder, "__dict__", {}).items() if k not in _IGNORED and not k.startswith(hidden)
+    }
+    return fields | {"output_folder": target} if fields and (target := upload_target(holder)) else fields
+
+
+def _variables(function: FunctionType) -> dict[str, object]:
+    """Return a function's defaults, the variables that it closes over, and the data of its module that it names."""
+    code, values = function.__code__, dict[str, object](function.__kwdefaults__ or {})
+    values |= zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False)
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it has no value yet
+            values[name] = cell.cell_contents
+    named = {name: function.__globals__[name] for name in code.co_names if name in function.__globals__}
+    for name, value in named.items():
+        # Of a script's parsed arguments, only those count that the function names.
+        used = {k: v for k, v in vars(value).items() if k in code.co_names} if isinstance(value, Namespace) else None
+        values |= {} if callable(value) else {name: Namespace(**used) if used else value}
+    return values
+
+
+def _text(value: Any, depth: int) -> str | None:
+    """Return text that is the same in every process for an equal value, or None if the value is not plain."""
+    if isinstance(value, _PLAIN):
+        return repr(value)
+    if isinstance(value, DataFolder):
+        return folder_url(value)
+    if isinstance(value, Template):
+        return value.template
+    if depth >= _MAX_DEPTH or not isinstance(value, Mapping | list | tuple | Set):
+        return None
+    inner = partial(_text, depth=depth + 1)
+    if isinstance(value, Mapping):
+        items: list[Any] = [(inner(key) or "", inner(each) or "") for key, each in value.items()]
+    elif None in (items := list(map(inner, value))):
+        return None
+    if len(items) > _MAX_SORTED and not isinstance(value, list | tuple):  # a blocklist, say
+        return str(sum(crc32(ascii(each).encode()) for each in items))
+    return repr(items if isinstance(value, list | tuple) else sorted(items))
