@@ -51,7 +51,7 @@ def test_a_night_that_the_second_release_left_half_done(restore):
     assert (result.status, list(result.alerts), script.ids()) == (0, ["setup_changed"], script.ids("in")), result.out
     assert "in `HOME` of step 3 (step), `HOME` of step 4 (step)." in result.alert_text, "the one setting that differs"
     assert (result.stage["moved"], result.stage["verified"], result.stage["recovered"]) == (3, True, [1])
-    assert script.manifest() == script.files("out")
+    assert script.manifest() == [f"s3://{path}" for path in script.files("out")]
 
 
 def test_a_night_with_receipts_of_version_1(restore):
