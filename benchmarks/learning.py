@@ -52,7 +52,7 @@ def night(luck, history, score):
                 completed.add(rank)
                 break
             score.wasted += number > 1
-            decision = decide(verdict, ledger.attempts[rank], policy, None, chance, history)
+            decision = decide(verdict, ledger.attempts[rank], policy, {}, chance, history)
             ledger.apply("run", "one", Judged(rank=rank, attempt=number, verdict=verdict, decision=decision))
             if not decision.retry:
                 break

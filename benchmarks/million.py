@@ -22,11 +22,12 @@ from rankmedic.model.policy import Policy
 from rankmedic.model.receipts import Documents, Receipt, Role, Written
 from rankmedic.runner.receipts import ReceiptWriter
 from rankmedic.storage.files import local_stamp
-from rankmedic.supervision.drive import drive
-from rankmedic.supervision.run import Run
 from rankmedic.supervision.settings import Settings
+from rankmedic.supervision.stop import StopRequest
+from rankmedic.supervision.supervisor import Supervisor
 from rankmedic.text.sealing import locate
-from rankmedic.workloads.loading.load import load_plan
+from rankmedic.workloads.launches import Pipeline
+from rankmedic.workloads.loading.process import Launches
 
 FAILURE_RATE = 0.001
 RESET = "Traceback (most recent call last):\nConnectionResetError: [Errno 104] Connection reset by peer\n"
@@ -73,10 +74,18 @@ def build(root, tasks):
 
 
 def supervise(root, tasks):
-    plan = load_plan(f"{__file__}:build", {"root": str(root), "tasks": tasks}, None)
-    settings = Settings(engine_for=lambda _: SimulatedEngine, policy=Policy(backoff=0), find_patterns=insights)
-    with Run(plan, settings) as run:
-        return drive(run, None)
+    launches = Launches()
+    launches.start_script(Pipeline(target=f"{__file__}:build", params={"root": str(root), "tasks": tasks}))
+    launches.news.wait()
+    settings = Settings(
+        name="million", engine_for=lambda *_: SimulatedEngine, policy=Policy(backoff=0), find_patterns=insights
+    )
+    supervisor = Supervisor(launches, launches.take(), settings, StopRequest())
+    supervisor.open()
+    supervisor.supervise()
+    supervisor.close(report := supervisor.conclude())
+    launches.close()
+    return report
 
 
 def main():

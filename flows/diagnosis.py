@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from prefect import flow, runtime
+from prefect import flow
 
+from rankmedic.app.notices import RanksIncomplete
 from rankmedic.errors import RankmedicError
-from rankmedic.flows.links import flow_run_link
-from rankmedic.flows.parameters import date_in
 from rankmedic.flows.silent_runs import send_one_line
 from rankmedic.model.report import Report
-from rankmedic.tasks.reporting import diagnose, notify, publish
-from rankmedic.tasks.supervising import RanksIncomplete
+from rankmedic.tasks.artifacts import publish
+from rankmedic.tasks.flow_runs import date_of, link_to, top_flow_run
+from rankmedic.tasks.reporting import diagnose, notify
 
 
 @flow(name="diagnose-run", persist_result=False)
@@ -32,14 +32,13 @@ def diagnose_run(
         fail_if_incomplete: End Failed when some rank is incomplete.
         timezone: That of the date.
     """
-    day = date_in(timezone, runtime.flow_run.scheduled_start_time)
+    top = top_flow_run()
+    day, link = date_of(top, timezone), link_to(top)
     logging_dir = logging_dir.replace("{scheduled_date}", day.isoformat())
     try:
-        report = replace(diagnose(logging_dir, spec, storage_block), link=flow_run_link())
+        report = replace(diagnose(logging_dir, spec, storage_block), link=link)
     except RankmedicError as error:  # a night that left no folder is worth a message too
-        send_one_line(
-            {"name": logging_dir, "slack_block": slack_block}, "could not be diagnosed", flow_run_link(), str(error)
-        )
+        send_one_line({"name": logging_dir, "slack_block": slack_block}, "could not be diagnosed", link, str(error))
         raise
     publish(report)
     notify(report, slack_block, storage_block)

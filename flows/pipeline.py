@@ -1,57 +1,67 @@
 """The flow that supervises a pipeline."""
 
-from contextlib import ExitStack
+import logging
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import date
-from functools import wraps
-from pathlib import PurePath
 from typing import Any
 
-from prefect import flow, runtime
+from prefect import Flow, runtime
 from prefect.states import Cancelled, Crashed
 
-from rankmedic.app.request import Prepared, Request
-from rankmedic.blocks import settings as blocks
-from rankmedic.errors import RankmedicError
-from rankmedic.flows.connection import connected_to_prefect
-from rankmedic.flows.links import flow_run_link
-from rankmedic.flows.parameters import date_in, request_of
-from rankmedic.flows.silent_runs import after_cancellation, after_crash, label_with_folder, send_one_line
+from rankmedic.app.assignment import Assignment
+from rankmedic.app.notices import Ending, RanksIncomplete
+from rankmedic.app.order import refusal_posted
+from rankmedic.errors import RankmedicError, describe
+from rankmedic.flows.server import settle
+from rankmedic.flows.silent_runs import after_cancellation, after_crash, send_one_line
 from rankmedic.model.report import Outcome, Report
-from rankmedic.model.targets import split_target
 from rankmedic.outputs import phrasing
-from rankmedic.supervision.drive import drive
+from rankmedic.outputs.slack.settings import SlackSettings
 from rankmedic.supervision.stop import Stop
-from rankmedic.tasks.reporting import publish
-from rankmedic.tasks.supervising import RanksIncomplete, as_task
+from rankmedic.tasks.flow_runs import date_of, link_to, top_flow_run
+from rankmedic.tasks.supervising import name_of, supervise
 from rankmedic.text.redact import redact
 
-_NAME = "run-pipeline"
+log = logging.getLogger(__name__)
 
 
-def _run_name(name: str | None, pipeline: str, day: date) -> str:
-    file, executor = split_target(pipeline)
-    own = PurePath(file).name.removesuffix(".py") + ("" if executor in (None, "executor") else f":{executor}")
-    return redact(f"{name or own} {day}")
+class _RedactingFlow(Flow[..., Report]):
+    def serialize_parameters(self, parameters: Any) -> dict[str, Any]:
+        """Prefect stores what this returns. It would take an executor apart, down to the keys of its storage."""
+        with suppress(RankmedicError):
+            return super().serialize_parameters(_assignment(parameters).request.as_parameters())
+        return {"pipeline": name_of(parameters["pipeline"])}
 
 
-def _scheduled_run_name() -> str:
-    given, moment = runtime.flow_run.parameters, runtime.flow_run.scheduled_start_time
-    try:
-        day = date_in(given.get("timezone") or "UTC", moment)
-    except RankmedicError:  # the flow itself reports that
-        day = moment.date()
-    return _run_name(given.get("name"), str(given.get("pipeline")), day)
+def _assignment(parameters: dict[str, Any]) -> Assignment:
+    options = dict(parameters)
+    return Assignment.of(options.pop("pipeline"), options)
 
 
-@flow(
-    name=_NAME,
-    flow_run_name=_scheduled_run_name,
-    persist_result=False,
-    on_crashed=[after_crash],
-    on_cancellation=[after_cancellation],
-)
+def _flow_run_name() -> str:
+    given = runtime.flow_run.parameters
+    with suppress(RankmedicError):  # the flow itself reports that
+        request = _assignment(given).request
+        day = request.scheduled_date or date_of(top_flow_run(), request.timezone)
+        return f"{name_of(given['pipeline'], request.name)} {day}"
+    return name_of(given["pipeline"], given.get("name"))
+
+
+def _as_flow(function: Callable[..., Report]) -> _RedactingFlow:
+    return _RedactingFlow(
+        function,
+        name="run-pipeline",
+        flow_run_name=_flow_run_name,
+        persist_result=False,
+        on_crashed=[after_crash],
+        on_cancellation=[after_cancellation],
+    )
+
+
+@_as_flow
 def run_pipeline(
-    pipeline: str,
+    pipeline: str | Any,
     params: dict[str, Any] | None = None,
     *,
     args: list[str] | None = None,
@@ -69,6 +79,7 @@ def run_pipeline(
     leftovers: str | None = None,
     success_file: bool = False,
     history: str | None = None,
+    scheduled_date: date | None = None,
     timezone: str = "UTC",
     name: str | None = None,
     slack_block: str | None = None,
@@ -79,7 +90,7 @@ def run_pipeline(
 
     Args:
         pipeline: SCRIPT.py or package.module, to run as a script. Or either followed by :NAME, where NAME is an
-            executor or a function that returns one.
+            executor or a function that returns one. From Python, it may also be an executor or a Command.
         params: Arguments for that function. Prefect stores them in plain text.
         args: The script's arguments, in which {scheduled_date} is filled in. They too are stored in plain text.
         backoff: Seconds before a rank's first retry.
@@ -96,6 +107,7 @@ def run_pipeline(
         leftovers: For files that your own code wrote in a failed attempt: alert, keep or set-aside.
         success_file: Write _SUCCESS into the output folder once the stage is verified.
         history: A folder of earlier nights to report on and learn from.
+        scheduled_date: The date of the night. Without it, that of the time for which the top flow run was scheduled.
         timezone: That of the scheduled date.
         name: What the report calls the pipeline.
         slack_block: The name of a Slack block. Without one, the SLACK_* variables count.
@@ -103,49 +115,36 @@ def run_pipeline(
         policy_block: The name of a retry policy block.
     """
     parameters = dict(locals())
-    with ExitStack() as stack:
-        try:
-            prepared = stack.enter_context(
-                request_of(parameters, runtime.flow_run.scheduled_start_time).prepared(blocks)
-            )
-            prepared.run.belongs_to(runtime.flow_run.id, flow_run_link())
-            stack.enter_context(prepared.run)
-            if prepared.run.plan.script:
-                label_with_folder(runtime.flow_run.id, prepared.run.home.folder.url)
-        except RankmedicError as error:
-            send_one_line(parameters, "could not start", flow_run_link(), str(error))
+    try:
+        assignment = _assignment(parameters)
+    except RankmedicError as error:
+        send_one_line(parameters, "could not start", link_to(top_flow_run()), str(error))
+        raise
+    assignment.has_hooks = not assignment.owns_process
+    try:
+        return supervise(assignment)
+    except RanksIncomplete as error:
+        stop = assignment.ending.stop if assignment.ending else None
+        if error.report.outcome is not Outcome.STOPPED or stop is Stop.TIME_LIMIT:
             raise
-        report = _supervise(prepared)
-    return _final_state(prepared, report)
+        state = Crashed if stop is Stop.SIGNAL else Cancelled
+        return state(message=phrasing.headline(error.report))  # type: ignore[return-value]
 
 
-def flow_for(prepared: Prepared, request: Request) -> Any:
-    """Return `run_pipeline` for a run that the command line has entered, so that bad input needs no server."""
-
-    @wraps(run_pipeline.fn)
-    def run_prepared(*_: Any, **__: Any) -> Report:
-        return _final_state(prepared, _supervise(prepared))
-
-    name = _run_name(request.name, request.pipeline, request.scheduled_date)
-    return flow(name=_NAME, flow_run_name=lambda: name, persist_result=False)(run_prepared)
-
-
-def _supervise(prepared: Prepared) -> Report:
-    prepared.run.link = flow_run_link()
-    with connected_to_prefect(prepared.run) as events:
-        report = drive(prepared.run, prepared.slack, as_task)
-    publish(report)
-    events.finished(report)
-    return report
-
-
-def _final_state(prepared: Prepared, report: Report) -> Report:
-    run = prepared.run
-    if run.error:
-        raise run.error
-    if report.outcome is Outcome.STOPPED and run.stop.reason is not Stop.TIME_LIMIT:
-        state = Crashed if run.stop.reason is Stop.SIGNAL else Cancelled
-        return state(message=phrasing.headline(report))  # type: ignore[return-value]
-    if not report.ok:
-        raise RanksIncomplete(report)
-    return report
+def as_flow_run(assignment: Assignment) -> Ending:
+    """Run the flow for the command line or for `rankmedic.run`, to which a failure of Prefect's is no failed night."""
+    try:
+        state: Any = run_pipeline(assignment, return_state=True)
+        problem = state.message
+        if state.state_details.flow_run_id and assignment.ending and assignment.ending.report:
+            settle(state.state_details.flow_run_id)
+        elif isinstance(refusal := state.result(raise_on_failure=False), RankmedicError):
+            return assignment.ending or Ending(None, refusal)
+    except Exception as error:
+        problem = describe(error)
+        if assignment.ending:
+            log.warning("Prefect did not record the end of the run: %s", redact(problem))
+    if assignment.ending is None:
+        with refusal_posted(assignment.request, SlackSettings.from_environment, None):
+            raise RankmedicError(f"Prefect could not run the flow ({problem}); try --no-prefect")
+    return assignment.ending

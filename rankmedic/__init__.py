@@ -4,37 +4,40 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from importlib import import_module
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from rankmedic.errors import NoStageError, NotVerified, RankmedicError
 
 if TYPE_CHECKING:
-    from rankmedic.api.command import Command
+    from rankmedic.app.notices import RanksIncomplete
+    from rankmedic.command import Command
     from rankmedic.model.manifest import OutputFile
     from rankmedic.model.report import Report
 
-__all__ = ["Command", "NotVerified", "RankmedicError", "diagnose", "manifest", "run", "verify"]
+__all__ = ["Command", "NotVerified", "RankmedicError", "RanksIncomplete", "diagnose", "manifest", "run", "verify"]
+
+# Imported late: the runner imports this package on machines that have none of our dependencies.
+_LATE = {"Command": "rankmedic.command", "RanksIncomplete": "rankmedic.app.notices"}
 
 
 def __getattr__(name: str) -> object:
-    if name != "Command":
+    if name not in _LATE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from rankmedic.api.command import Command
-
-    return Command
+    return getattr(import_module(_LATE[name]), name)
 
 
-def run(work: Any, /, **options: Any) -> Report:
+def run(work: Any, /, *, check: bool = True, **options: Any) -> Report:
     """Supervise an executor or a `Command`, and those that it depends on, and return the report.
 
     The options are those of `rankmedic run`, as in `max_retries=2`, `ranks="0-3"`, `redo="all"` or `prefect=False`.
-    A night that failed is a report that is not `ok`. Raises `RankmedicError` when the job cannot be done.
+    A night that failed raises `RanksIncomplete`, which has the `report`. With `check=False` that report is returned.
+    Raises `RankmedicError` when the job cannot be done.
     """
-    # Imported late: the runner imports this package on machines that have none of our dependencies.
-    from rankmedic.api import python
+    from rankmedic import library
 
-    return python.run(work, python.module_of(sys._getframe(1)), options)
+    return library.run(work, library.module_of(sys._getframe(1)), options, check=check)
 
 
 def diagnose(

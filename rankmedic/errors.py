@@ -43,10 +43,6 @@ class StageFailed(RankmedicError):
     """A supervised `run()` raises this in the script, if its stage stays incomplete or its output is wrong."""
 
 
-class ScriptError(PipelineError):
-    """A script ended before it launched a stage."""
-
-
 def describe(error: BaseException) -> str:
     """An exception as the last line of its traceback would show it."""
     return f"{type(error).__name__}: {error}".removesuffix(": ")

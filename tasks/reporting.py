@@ -1,21 +1,21 @@
-"""The public tasks. None is cached: with results persisted, Prefect would skip a repeated diagnosis or post."""
+"""The tasks that read a run, or post it. None is cached, or Prefect would skip a repeated diagnosis or post."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 
 from prefect import get_run_logger, task
-from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
-from rankmedic.app.verify import diagnosis_of
+from rankmedic.app.notices import RanksIncomplete
+from rankmedic.app.verify import diagnosis_of, verification
 from rankmedic.blocks.slack import slack_settings
 from rankmedic.blocks.storage import s3_access
-from rankmedic.errors import RankmedicError, describe
+from rankmedic.errors import RankmedicError
 from rankmedic.model.report import Report
-from rankmedic.outputs import markdown, phrasing
+from rankmedic.outputs import phrasing
 from rankmedic.outputs.slack.notifier import Notifier
 from rankmedic.storage.folder import Folder
-from rankmedic.text.redact import redact
+from rankmedic.tasks.artifacts import publish
 
 
 @task(name="diagnose", cache_policy=NO_CACHE, persist_result=False)
@@ -24,6 +24,19 @@ def diagnose(logging_dir: str, spec: str | None = None, storage_block: str | Non
     options = s3_access(storage_block).storage_options() if storage_block else None
     report = diagnosis_of(logging_dir, spec, options).read()[0]
     get_run_logger().info("%s", phrasing.headline(report))
+    return report
+
+
+@task(name="verify", cache_policy=NO_CACHE)
+def verify(logging_dir: str, strict: bool = False, storage_block: str | None = None) -> Report:
+    """Audit a logging folder, and return the report. Raises `RanksIncomplete` where `rankmedic verify` exits 1."""
+    options = s3_access(storage_block).storage_options() if storage_block else None
+    diagnosis = diagnosis_of(logging_dir, None, options)
+    report = verification(diagnosis, diagnosis.read()[0], strict=strict)
+    get_run_logger().info("%s", phrasing.headline(report))
+    if not report.ok:
+        publish(report)
+        raise RanksIncomplete(report)
     return report
 
 
@@ -46,17 +59,3 @@ def _folders(report: Report, storage_block: str | None) -> Iterator[Folder]:
     with suppress(RankmedicError):  # the message goes without its logs
         options = s3_access(storage_block).storage_options() if storage_block else None
         yield from (Folder.open(stage.logging_dir, options) for stage in report.stages if stage.groups)
-
-
-def artifact_key(name: str, kind: str) -> str:
-    """Prefect takes only lower-case letters, digits and dashes."""
-    words = "".join(char if char.isascii() and char.isalnum() else " " for char in name.lower()[:100]).split()
-    return "-".join(["rankmedic", *words, kind])
-
-
-def publish(report: Report) -> None:
-    """Leave the report on the flow run's page."""
-    try:
-        create_markdown_artifact(markdown.render(report), artifact_key(report.name, "report"), "rankmedic's report")
-    except Exception as error:
-        get_run_logger().error("The report artifact was not saved: %s", redact(describe(error)))

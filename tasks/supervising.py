@@ -1,42 +1,152 @@
-"""Runs each step of a supervised run as a Prefect task. Their number grows with diagnosis rounds, not with ranks."""
+"""The task that supervises a run."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+import asyncio
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import copy_context
+from dataclasses import replace
+from pathlib import PurePath
+from types import ModuleType
+from typing import Any
 
-from prefect import task
+from prefect import runtime, task
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import FlowRun
+from prefect.context import FlowRunContext
+from prefect.exceptions import CancelledRun
 
+from rankmedic.app.assignment import Assignment
+from rankmedic.app.notices import Ending, Notice, RanksEnded, RanksIncomplete, Reported
+from rankmedic.app.order import Orchestration, order_of, refusal_posted
+from rankmedic.app.process import SupervisorProcess, reason_for
+from rankmedic.app.request import Request
+from rankmedic.blocks import settings as blocks
 from rankmedic.model.report import Report
-from rankmedic.outputs import phrasing
+from rankmedic.model.targets import split_target
+from rankmedic.supervision.stop import Stop, signals_noted
+from rankmedic.tasks.artifacts import publish
+from rankmedic.tasks.flow_runs import date_of, is_cancelled, is_task_abandoned, link_to, own_flow_run, top_flow_run
+from rankmedic.tasks.progress import Progress
+from rankmedic.text.redact import redact
 
-T = TypeVar("T")
-
-
-class RanksIncomplete(Exception):
-    """Fails a task or a flow whose ranks did not all complete, or whose output is wrong. `report` says why."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__(report)
-        self.report = report
-
-    def __str__(self) -> str:
-        return phrasing.headline(self.report)
-
-    def __repr__(self) -> str:
-        return f"RanksIncomplete({str(self)!r})"
+POLL_SECONDS = 3
 
 
-def as_task(kind: str, title: str, step: Callable[..., T], *arguments: Any) -> T:
-    """Run a step as a task. The one that returns the report fails if the night did, and the flow goes on to notify."""
+def name_of(work: Any, name: str | None = None) -> str:
+    """Return what Prefect's pages call the work, before it has been loaded."""
+    if isinstance(work, Assignment):
+        return name_of(work.request.pipeline if work.work is None else work.work, work.request.name)
+    if isinstance(work, str | PurePath):
+        file, variable = split_target(str(work))
+        own = PurePath(file).name.removesuffix(".py") + ("" if variable in (None, "executor") else f":{variable}")
+    else:
+        folder = getattr(work, "logging_dir", "pipeline")
+        own = "/".join(str(getattr(folder, "path", folder)).strip("/").split("/")[-2:])
+    return redact(name or own)
 
-    def run_step(*records: Any) -> T:
-        result = step(*records)
-        if isinstance(result, Report) and not result.ok:
-            raise RanksIncomplete(result)
-        return result
 
-    name = title.replace("{", "(").replace("}", ")")  # Prefect formats a run's name
+def _task_run_name() -> str:
+    given = runtime.task_run.parameters
+    return f"supervise {name_of(given.get('work'), given.get('options', given).get('name'))}"
+
+
+# Not cached: whether a night is done is for its logging folder to say.
+@task(name="supervise", task_run_name=_task_run_name, cache_policy=NO_CACHE)
+def supervise(work: Any, **options: Any) -> Report:
+    """Run the work, retry the ranks that can recover, audit the output, tell Slack, and return the report.
+
+    `work` is an executor, a `rankmedic.Command`, a script or `FILE.py:NAME`. The options are those of `run_pipeline`.
+    A night that failed raises `RanksIncomplete`, and a retry of the task resumes it.
+    """
+    own, top = own_flow_run(), top_flow_run()
+    if is_cancelled(own, top):
+        raise CancelledRun("The flow run was cancelled.")
+    with refusal_posted(
+        Request(pipeline=name_of(work)), lambda: blocks.slack_settings(options.get("slack_block")), link_to(top)
+    ):
+        assignment = Assignment.of(work, options, _flow_module())
+        request = assignment.request
+        request = replace(request, scheduled_date=request.scheduled_date or date_of(top, request.timezone))
+    orchestration = Orchestration(
+        flow_run=str(top.id) if top else None,
+        link=link_to(top),
+        is_deployed=bool(top and top.deployment_id),
+        has_hooks=assignment.has_hooks,
+    )
+    progress = Progress()
+
+    def on_notice(notice: Notice) -> None:
+        assignment.on_notice(notice)
+        progress.on_notice(notice)
+        if isinstance(notice, Ending):
+            assignment.ending = notice
+            if notice.report:
+                progress.finished(notice.report)
+
+    supervisor = SupervisorProcess(
+        order_of(request, blocks, orchestration), on_notice, lambda e: _stop_for(e, own, top)
+    )
+    signals = signals_noted(supervisor.stop) if assignment.owns_process else nullcontext()
+    with supervisor, _watched(supervisor, progress, own, top), signals:
+        if assignment.caller:
+            supervisor.launch(assignment.work, assignment.caller)
+        if supervisor.until(RanksEnded):
+            progress.show_round()
+            with suppress(RanksIncomplete):
+                _conclude(lambda: supervisor.until(Reported))
+            _notify(lambda: supervisor.ending)
+    return supervisor.ending.result(check=True)
+
+
+@task(name="audit", task_run_name="diagnose and audit the run", cache_policy=NO_CACHE, persist_result=False)
+def _conclude(wait: Callable[[], Reported | None]) -> None:
+    """Wait for the supervisor's last audits and its report, and fail if the night did."""
+    if reported := wait():
+        publish(reported.report)
+        if not reported.report.ok:
+            raise RanksIncomplete(reported.report)
+
+
+@task(name="notify", task_run_name="notify", cache_policy=NO_CACHE, persist_result=False)
+def _notify(wait: Callable[[], Ending]) -> None:
+    """Wait while the supervisor sends its summary."""
+    wait()
+
+
+def _flow_module() -> ModuleType | None:
+    context = FlowRunContext.get()
+    return sys.modules.get(context.flow.fn.__module__) if context and context.flow else None
+
+
+def _stop_for(error: BaseException, *flow_runs: FlowRun | None) -> Stop:
+    """A worker cancels by SIGTERM, which must not be taken for a machine that is shutting down."""
+    if is_cancelled(*flow_runs):
+        return Stop.CANCELLED
+    # Prefect ends a task or a flow that is over its `timeout_seconds` by raising this in it.
+    return Stop.TIME_LIMIT if isinstance(error, asyncio.CancelledError | TimeoutError) else reason_for(error)
+
+
+@contextmanager
+def _watched(supervisor: SupervisorProcess, progress: Progress, *flow_runs: FlowRun | None) -> Iterator[None]:
+    """Pass on a cancellation, which nothing else does without a worker, or in a task that has a thread of its own."""
+    over = threading.Event()
+
+    def watch() -> None:
+        while not over.wait(POLL_SECONDS):
+            if is_cancelled(*flow_runs):
+                supervisor.stop(Stop.CANCELLED)
+            elif is_task_abandoned():
+                supervisor.stop(Stop.SIGNAL)
+            progress.show_bar()
+
+    watcher = threading.Thread(target=copy_context().run, args=(watch,), name="rankmedic-prefect", daemon=True)
+    watcher.start()
     try:
-        return task(name=kind, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)(run_step)(*arguments)
-    except RanksIncomplete as error:
-        return error.report  # type: ignore[return-value]
+        yield
+    finally:
+        over.set()
+        watcher.join(POLL_SECONDS)
+        if not watcher.is_alive():
+            progress.show_bar()

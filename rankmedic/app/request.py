@@ -1,54 +1,26 @@
-"""A run as it is asked for: plain values that may be stored as flow parameters, and so hold no secret."""
+"""A run as it is asked for, by the command line, a flow, a task or a program."""
 
-import logging
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from datetime import date
-from functools import partial
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, Self
 
-from rankmedic.analysis.explain.journal import insights
-from rankmedic.analysis.history.load import load_history
-from rankmedic.analysis.history.record import History
-from rankmedic.app.engines import engine_for
 from rankmedic.app.ranks import parse_choice
-from rankmedic.diagnosis.stages import open_stages
-from rankmedic.errors import RankmedicError, StorageError
+from rankmedic.errors import PipelineError, RankmedicError
 from rankmedic.model.policy import Policy
 from rankmedic.model.receipts import Leftovers
 from rankmedic.model.targets import split_target
-from rankmedic.outputs.slack.settings import SlackSettings
-from rankmedic.storage.access import S3Access
-from rankmedic.storage.folder import Folder
-from rankmedic.storage.renewal import forget_clients, s3_credentials
 from rankmedic.supervision.policy import make_policy
-from rankmedic.supervision.run import Run
-from rankmedic.supervision.settings import Settings
 from rankmedic.text.redact import redact, redact_values, redact_words
-from rankmedic.text.secrets import remember_secrets, secrets_among, secrets_in
+from rankmedic.text.secrets import remember_secrets, secrets_among, secrets_in, told_secrets
+from rankmedic.text.words import some
 from rankmedic.verdicts.spec.load import load_spec
-from rankmedic.workloads.base import Plan
-from rankmedic.workloads.loading.load import load_plan
+from rankmedic.workloads.command.definition import CommandDefinition
+from rankmedic.workloads.launches import Pipeline
 
-log = logging.getLogger(__name__)
-
-
-class Blocks(Protocol):
-    """Reads stored settings by name. The module `rankmedic.blocks.settings` does so from Prefect."""
-
-    def retry_policy(self, block: str) -> Policy: ...
-
-    def s3_access(self, block: str) -> S3Access: ...
-
-    def slack_settings(self, block: str | None) -> SlackSettings | None: ...
-
-
-@dataclass(frozen=True)
-class Prepared:
-    run: Run
-    slack: SlackSettings | None
+_NOT_OPTIONS = {"pipeline", "each", "typed", "is_given", "is_dry_run", "directory", "prefect"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,8 +40,14 @@ class Request:
     leftovers: str | None = None
     success_file: bool = False
     history: str | None = None
-    scheduled_date: date = field(default_factory=date.today)
+    scheduled_date: date | None = None
+    timezone: str = "UTC"
+    """That in which a flow run's scheduled time becomes the date."""
     name: str | None = None
+    is_given: bool = False
+    """The calling program hands over an executor or a command. `pipeline` is then only that program's file."""
+    is_dry_run: bool = False
+    each: CommandDefinition | None = None
     typed: tuple[str, ...] = ()
     """For `each`, the words before `--` that run it again, in place of the pipeline's name."""
     slack_block: str | None = None
@@ -78,6 +56,40 @@ class Request:
     directory: str | None = None
     """Where the command was typed. With `prefect`, it serves only to give the same command again."""
     prefect: bool | None = None
+
+    @classmethod
+    def of(cls, pipeline: str, keywords: Mapping[str, Any], *, is_given: bool = False) -> Self:
+        """Read the keyword arguments of `rankmedic.run`, of a task or of a flow."""
+        given = {"output_dirs" if name == "output_dir" else name: v for name, v in keywords.items() if v is not None}
+        policy = dict(given.pop("policy", {})) | {n: given.pop(n) for n in Policy.model_fields.keys() & given.keys()}
+        known = {each.name for each in fields(cls)} - _NOT_OPTIONS - ({"params", "args"} if is_given else set())
+        if unknown := sorted(given.keys() - known):
+            raise RankmedicError(
+                f"there is no option {unknown[0]}. There are {some(sorted(known), 30)}, and the policy's fields"
+            )
+        for name in given.keys() & {"spec", "history"}:
+            given[name] = str(given[name])
+        if "ranks" in given:
+            given["ranks"] = _ranks_as_text(given["ranks"])
+        if "redo" in given:
+            redo = given["redo"]
+            is_several = isinstance(redo, list | tuple) and all(isinstance(each, str) for each in redo)
+            given["redo"] = tuple(redo) if is_several else (_ranks_as_text(redo),)
+        for name in given.keys() & {"args", "drop_inputs", "output_dirs"}:
+            given[name] = tuple(map(str, given[name] if isinstance(given[name], list | tuple | set) else [given[name]]))
+        if isinstance(day := given.get("scheduled_date"), str):
+            given["scheduled_date"] = date.fromisoformat(day)
+        return cls(pipeline=pipeline, policy=policy, is_given=is_given, **given)
+
+    def as_parameters(self) -> dict[str, Any]:
+        """Return it as the parameters of a flow run, which Prefect stores and shows."""
+        self.remember_secrets()
+        own = {each.name: getattr(self, each.name) for each in fields(self) if each.name not in _NOT_OPTIONS}
+        return own | {"pipeline": self.pipeline, "params": redact_values(self.params), "args": redact_words(self.args)}
+
+    @property
+    def day(self) -> date:
+        return self.scheduled_date or date.today()
 
     @property
     def uses_blocks(self) -> bool:
@@ -92,7 +104,7 @@ class Request:
         return self.filled(self.args)
 
     def filled(self, words: Sequence[str]) -> list[str]:
-        return [word.replace("{scheduled_date}", self.scheduled_date.isoformat()) for word in words]
+        return [word.replace("{scheduled_date}", self.day.isoformat()) for word in words]
 
     def command(self) -> str:
         """Return the command that runs the same pipeline in the same way."""
@@ -116,67 +128,35 @@ class Request:
         tail = f" {shlex.join(['--', *redact_words(self.filled_args)])}" if self.args else ""
         return redact(shlex.join(words)) + tail
 
-    @contextmanager
-    def storage_access(
-        self, blocks: Blocks | None, jobs_go_on: Callable[[], bool] = bool
-    ) -> Iterator[Callable[[], Mapping[str, str | None]]]:
-        """Put the storage block's credentials in force, and yield a function that gives them as variables."""
-        if not (blocks and self.storage_block):
-            yield dict
-            return
-        fetch = partial(blocks.s3_access, self.storage_block)
-        with s3_credentials(self.storage_block, fetch, jobs_go_on) as credentials:
-            forget_clients()
-            try:
-                yield credentials
-            finally:
-                forget_clients()
+    def script(self) -> Pipeline:
+        return Pipeline(
+            target=self.pipeline,
+            args=tuple(self.filled_args),
+            params=self.params,
+            scheduled_date=self.day.isoformat(),
+            secrets=told_secrets(),
+        )
 
-    @contextmanager
-    def prepared(self, blocks: Blocks | None = None, plan: Callable[[], Plan] | None = None) -> Iterator[Prepared]:
-        """Load the pipeline, unless `plan` gives it, and check its folders. Named blocks are read through `blocks`."""
+    def check(self) -> None:
+        """Refuse what is wrong with it at first sight."""
+        make_policy(Policy(), self.policy)
+        load_spec(self.spec)
+        self.leftovers_choice()
+        for text in filter(None, (self.ranks, *self.redo)):
+            parse_choice(text)
+        file = split_target(self.pipeline)[0]
+        if file.endswith(".py") and not self.each and not Path(file).expanduser().is_file():
+            raise PipelineError(f"there is no Python file {file}")
+
+    def remember_secrets(self) -> None:
         remember_secrets([*secrets_in(self.params), *secrets_among(self.args)])
-        with ExitStack() as stack:
-            policy = Policy()
-            if blocks and self.policy_block:
-                policy = blocks.retry_policy(self.policy_block)
-            run: Run | None = None
-            credentials = stack.enter_context(self.storage_access(blocks, lambda: bool(run and run.leaves_jobs)))
-            slack = blocks.slack_settings(self.slack_block) if blocks else SlackSettings.from_environment()
-            policy = make_policy(policy, self.policy)
-            settings = Settings(
-                engine_for=partial(engine_for, policy=policy, credentials=credentials),
-                policy=policy,
-                spec=load_spec(self.spec),
-                ranks=None if self.ranks is None else parse_choice(self.ranks),
-                drop_inputs=self.drop_inputs,
-                redo=tuple(map(parse_choice, self.redo)),
-                strict=self.strict,
-                output_dirs=tuple(Folder.open(url).url for url in self.filled(self.output_dirs)),
-                leftovers=_leftovers(self.leftovers),
-                success_file=self.success_file,
-                find_patterns=insights,
-                name=self.name,
-            )
-            loaded = plan() if plan else load_plan(self.pipeline, self.params, self.scheduled_date, self.filled_args)
-            if plan is None or self.typed:
-                exact = replace(self, params=loaded.params)
-                settings = replace(settings, command=exact.command(), replay_command=exact.replay_command())
-            run = Run(loaded, replace(settings, history=_history(self.history)))
-            yield Prepared(run, slack)
+
+    def leftovers_choice(self) -> Leftovers | None:
+        try:
+            return Leftovers(self.leftovers.lower().replace("_", "-")) if self.leftovers else None
+        except ValueError:
+            raise RankmedicError(f"leftovers must be alert, keep or set-aside, not {self.leftovers!r}") from None
 
 
-def _leftovers(text: str | None) -> Leftovers | None:
-    try:
-        return Leftovers(text.lower().replace("_", "-")) if text else None
-    except ValueError:
-        raise RankmedicError(f"leftovers must be alert, keep or set-aside, not {text!r}") from None
-
-
-def _history(root: str | None) -> History | None:
-    """Load the earlier nights. The first night has none, and no night is lost for want of them."""
-    try:
-        return load_history(open_stages(root, nested=True)[1]) if root else None
-    except StorageError as error:
-        log.warning("Going on without a history: %s", error)
-        return None
+def _ranks_as_text(ranks: Any) -> str:
+    return str(ranks) if isinstance(ranks, str | int) else ",".join(map(str, ranks))

@@ -129,6 +129,9 @@ def check_counts(stage: StageRecords, total: Documents) -> Iterator[Alert]:
     # Deduplication keeps the copy that the lowest rank has, so its ranks differ by design.
     if total.written is None or any(each.applies for r in stage.noteworthy.values() for each in r.sequences):
         return
+    # In one process, the user's own steps can pass what they have seen from rank to rank.
+    if stage.setup.own_steps and stage.ledger.configured and stage.ledger.configured.shares_process:
+        return
     if odd := far_from_siblings(_counts(stage.checked.items())):
         own = [counts[1:] for counts in _counts((rank, stage.checked[rank]) for rank in odd)]
         read, written = map(sum, zip(*own, strict=True))

@@ -4,9 +4,9 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rankmedic.api.prefect import storage_options
 from rankmedic.app.verify import array_or_raise, diagnosis_of, verification
 from rankmedic.cli.output import print_report
+from rankmedic.cli.prefect import storage_options
 from rankmedic.diagnosis.stages import open_stages
 from rankmedic.diagnosis.view import StageView
 from rankmedic.errors import NoStageError, RankmedicError

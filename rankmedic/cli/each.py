@@ -2,21 +2,17 @@
 
 import logging
 import sys
-import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import PurePath
 
+from rankmedic.app.notices import Notice, Progressed
 from rankmedic.cli.run import carry_out, request_from
-from rankmedic.supervision.run import Run
-from rankmedic.workloads.base import Plan, PlannedWork
 from rankmedic.workloads.command.definition import CommandDefinition
-from rankmedic.workloads.command.workload import CommandWorkload
 
 _NOT_OPTIONS = ("command", "logging_dir", "sbatch_args", "depends")
-_REFRESH_SECONDS = 0.2
 
 
 def each(arguments: Namespace) -> int:
@@ -33,36 +29,29 @@ def each(arguments: Namespace) -> int:
         sbatch_args={key: value or True for key, _, value in (text.partition("=") for text in arguments.sbatch_arg)},
         **options,
     )
-    return carry_out(
-        arguments, request, lambda: Plan(name=name, stages=(PlannedWork(CommandWorkload.of(command)),)), shown=_bar
-    )
+    return carry_out(arguments, replace(request, each=command), _bar() if sys.stderr.isatty() else None)
 
 
 @contextmanager
-def _bar(run: Run) -> Iterator[None]:
-    """Show a progress bar with the time remaining, if standard error is a terminal."""
-    if not sys.stderr.isatty():
-        yield
-        return
+def _bar() -> Iterator[Callable[[Notice], object]]:
+    """Show a progress bar with the time remaining."""
     from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
     columns = BarColumn(), MofNCompleteColumn(), TextColumn("ranks,"), TimeRemainingColumn(), TextColumn("remaining")
-    stage, shown_at = run.home, 0.0
     handlers = [each for each in logging.getLogger("rankmedic").handlers if isinstance(each, logging.StreamHandler)]
     with Progress(*columns, console=Console(stderr=True), transient=True, speed_estimate_period=3600) as progress:
-        task = progress.add_task("", total=stage.world_size, completed=len(stage.completed))
+        tasks: list[TaskID] = []
 
-        def update(_: object) -> None:
-            nonlocal shown_at
-            if time.monotonic() - shown_at >= _REFRESH_SECONDS:
-                shown_at = time.monotonic()
-                progress.update(task, completed=len(stage.completed))
+        def update(notice: Notice) -> None:
+            if isinstance(notice, Progressed) and tasks:
+                progress.update(tasks[0], completed=notice.completed)
+            elif isinstance(notice, Progressed):
+                tasks.append(progress.add_task("", total=notice.ranks, completed=notice.completed))
 
-        run.tick_listeners.append(update)
         streams = [handler.setStream(sys.stderr) for handler in handlers]  # which now prints above the bar
         try:
-            yield
+            yield update
         finally:
             for handler, stream in zip(handlers, streams, strict=True):
                 handler.setStream(stream or sys.stderr)

@@ -9,8 +9,8 @@ from rankmedic.analysis.explain.analysis import analyse
 from rankmedic.analysis.explain.options import Options
 from rankmedic.analysis.explain.records import Explanation
 from rankmedic.analysis.explain.sources import read_source
-from rankmedic.api.prefect import storage_options
 from rankmedic.cli.output import print_json
+from rankmedic.cli.prefect import storage_options
 from rankmedic.errors import RankmedicError
 
 

@@ -15,8 +15,8 @@ from rankmedic.analysis.history.learning import Record
 from rankmedic.analysis.history.load import load_history
 from rankmedic.analysis.history.nights import LastRun, last_runs
 from rankmedic.analysis.history.volume import Night
-from rankmedic.api.prefect import storage_options
 from rankmedic.cli.output import print_json
+from rankmedic.cli.prefect import storage_options
 from rankmedic.diagnosis.stages import open_stages
 from rankmedic.model.receipts import Documents
 from rankmedic.outputs.page.nights import Row, render

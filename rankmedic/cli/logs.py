@@ -5,8 +5,8 @@ import time
 from argparse import Namespace
 from collections import Counter
 
-from rankmedic.api.prefect import storage_options
 from rankmedic.app.ranks import parse_choice
+from rankmedic.cli.prefect import storage_options
 from rankmedic.diagnosis.attempt_logs import AttemptLog, AttemptLogs
 from rankmedic.diagnosis.stages import open_stages
 from rankmedic.errors import RankmedicError

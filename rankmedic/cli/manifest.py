@@ -4,9 +4,9 @@ import sys
 from argparse import Namespace
 from dataclasses import asdict
 
-from rankmedic.api.prefect import storage_options
 from rankmedic.app.verify import output_files
 from rankmedic.cli.output import print_json
+from rankmedic.cli.prefect import storage_options
 from rankmedic.errors import NotVerified
 
 

@@ -1,44 +1,63 @@
 """`rankmedic replay`."""
 
 import faulthandler
+import os
 import sys
 import traceback
 from argparse import Namespace
 from contextlib import ExitStack
-from datetime import date
+from typing import NoReturn
 
-from rankmedic.api.supervise import blocks_for
 from rankmedic.app.ranks import parse_choice
-from rankmedic.app.replay import find_failure
+from rankmedic.app.replay import Failure, find_failure
 from rankmedic.app.request import Request
-from rankmedic.cli.run import pipeline_from
+from rankmedic.app.supervise import storage_access
+from rankmedic.cli.run import order_with_blocks, pipeline_from
 from rankmedic.errors import RankmedicError
 from rankmedic.text.clean import printable
 from rankmedic.text.redact import redact
 from rankmedic.text.words import count
-from rankmedic.workloads.loading.load import load_plan
 
 
-def replay(arguments: Namespace) -> int:
+def replay(arguments: Namespace) -> NoReturn:
     """Exit with 1 if the document fails again, and with 0 if it now passes."""
-    day = arguments.scheduled_date or date.today()
-    request = Request(scheduled_date=day, storage_block=arguments.storage_block, **pipeline_from(arguments))
-    with ExitStack() as stack:
-        stack.enter_context(request.storage_access(blocks_for(request, stack)))
-        plan = load_plan(request.pipeline, request.params, day, request.filled_args)
-        work, suspect, culprit = find_failure(plan, parse_choice(arguments.rank))
-        print(f"Replaying {culprit}.", flush=True)
-        faulthandler.enable()
-        try:
-            passed = work.replay(culprit.rank, suspect)
-        except Exception as error:
-            print(redact(printable(traceback.format_exc())), file=sys.stderr)
-            if arguments.pdb:
-                import pdb
+    request = Request(
+        scheduled_date=arguments.scheduled_date,
+        storage_block=arguments.storage_block,
+        is_dry_run=True,
+        **pipeline_from(arguments),
+    )
+    request.remember_secrets()
 
-                pdb.post_mortem(error.__traceback__)
-            return 1
+    def act(found: Failure | RankmedicError) -> NoReturn:
+        status = _refuse(found) if isinstance(found, RankmedicError) else _replay(found, pdb=arguments.pdb)
+        stack.close()
+        sys.stdout.flush()
+        os._exit(status)
+
+    with ExitStack() as stack:
+        stack.enter_context(storage_access(order_with_blocks(request, stack)))
+        find_failure(request.script(), parse_choice(arguments.rank), act)
+
+
+def _replay(failure: Failure, *, pdb: bool) -> int:
+    print(f"Replaying {failure.culprit}.", flush=True)
+    faulthandler.enable()
+    try:
+        passed = failure.replay()
+    except Exception as error:
+        print(redact(printable(traceback.format_exc())), file=sys.stderr)
+        if pdb:
+            from pdb import post_mortem
+
+            post_mortem(error.__traceback__)
+        return 1
     if not passed:
-        raise RankmedicError("the document is not in a file that the pipeline's readers have now")
-    print(f"{count(passed, 'document')} passed {culprit.step}.")
+        return _refuse(RankmedicError("the document is not in a file that the pipeline's readers have now"))
+    print(f"{count(passed, 'document')} passed {failure.culprit.step}.")
     return 0
+
+
+def _refuse(error: RankmedicError) -> int:
+    print(f"rankmedic: {error}", file=sys.stderr, flush=True)
+    return 2

@@ -1,24 +1,37 @@
 """`rankmedic run`."""
 
+import logging
 import os
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import asdict
 from datetime import date
 from typing import Any
 
 from rich.text import Text
 
-from rankmedic.api.supervise import PlanMaker, previewed, supervised
+from rankmedic.app.assignment import Assignment
+from rankmedic.app.notices import Ending, Logged, Notice
+from rankmedic.app.order import Order, order_of, refusal_posted
+from rankmedic.app.prefect_settings import uses_a_server
 from rankmedic.app.request import Request
+from rankmedic.app.supervise import previewed, supervised
 from rankmedic.cli.arguments import POLICY_OPTIONS
 from rankmedic.cli.output import print_json, print_report, stdout_to_stderr
+from rankmedic.cli.prefect import prefect_api
 from rankmedic.errors import RankmedicError
+from rankmedic.outputs.slack.settings import SlackSettings
 from rankmedic.outputs.terminal import line, show
 from rankmedic.supervision.preview import Preview
+from rankmedic.supervision.stop import Stop, StopRequest, signals_noted
 from rankmedic.text.ranges import name_ranks
 from rankmedic.text.words import count
+from rankmedic.workloads.loading.process import Launches
+
+Display = AbstractContextManager[Callable[[Notice], object]]
+
+log = logging.getLogger(__name__)
 
 
 def run(arguments: Namespace) -> int:
@@ -56,22 +69,61 @@ def request_from(arguments: Namespace, **fields: Any) -> Request:
         policy_block=arguments.policy_block,
         directory=os.getcwd(),
         prefect=arguments.prefect,
+        is_dry_run=arguments.dry_run,
         **fields,
     )
 
 
-def carry_out(arguments: Namespace, request: Request, plan: PlanMaker | None = None, **display: Any) -> int:
+def carry_out(arguments: Namespace, request: Request, display: Display | None = None) -> int:
     # A script keeps its standard output, unless that is for JSON.
     meanwhile = nullcontext if request.is_script and not arguments.json else stdout_to_stderr
-    if arguments.dry_run:
-        with meanwhile():
-            preview = previewed(request, plan)
+    if request.is_dry_run:
+        with meanwhile(), ExitStack() as stack:
+            preview = previewed(order_with_blocks(request, stack))
         print_json(asdict(preview)) if arguments.json else show(_preview_lines(preview))
         return 0
-    prefect = True if arguments.prefect is None and not request.is_script else arguments.prefect
-    with supervised(request, prefect=prefect, plan=plan, meanwhile=meanwhile, **display) as finished:
-        assert finished.reported
-        return print_report(finished.reported, as_json=arguments.json)
+    with ExitStack() as stack:
+        with meanwhile(), display or nullcontext(bool) as on_notice:
+            if request.prefect or (request.prefect is None and (not request.is_script or uses_a_server(log.info))):
+                ending = _in_flow_run(request, on_notice)
+            else:
+                order, stop = order_with_blocks(request, stack), StopRequest()
+                stack.enter_context(signals_noted(stop.ask))
+                ending = stack.enter_context(supervised(order, Launches(), stop, on_notice))
+        if ending.report is None and ending.stop is Stop.INTERRUPT:
+            raise KeyboardInterrupt
+        status = print_report(ending.report, as_json=arguments.json) if ending.report else 2
+    if ending.error:
+        raise ending.error
+    return status
+
+
+def order_with_blocks(request: Request, stack: ExitStack) -> Order:
+    """Prefect's API stays until `stack` closes, since the credentials of a block are renewed through it."""
+    if not request.uses_blocks:
+        return order_of(request, None)
+    stack.enter_context(prefect_api())
+    from rankmedic.blocks import settings
+
+    return order_of(request, settings)
+
+
+def _in_flow_run(request: Request, on_notice: Callable[[Notice], object]) -> Ending:
+    def tell(notice: Notice) -> None:
+        if isinstance(notice, Logged):
+            log.log(notice.level, "%s", notice.text)
+        on_notice(notice)
+
+    assignment = Assignment(request)
+    assignment.on_notice, assignment.owns_process = tell, True
+    with ExitStack() as stack:
+        with refusal_posted(request, SlackSettings.from_environment, None):
+            if not request.uses_blocks:
+                request.check()  # before Prefect, which may take half a minute to start
+            stack.enter_context(prefect_api())
+        from rankmedic.flows.pipeline import as_flow_run
+
+        return as_flow_run(assignment)
 
 
 def _preview_lines(preview: Preview) -> Iterator[Text]:

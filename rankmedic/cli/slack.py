@@ -3,7 +3,7 @@
 from argparse import Namespace
 from dataclasses import replace
 
-from rankmedic.api.prefect import prefect_api, storage_options
+from rankmedic.cli.prefect import prefect_api, storage_options
 from rankmedic.diagnosis.stages import open_stages
 from rankmedic.errors import RankmedicError
 from rankmedic.journal.store import Journal, read_ledger

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from rich.console import Console
 
-from rankmedic.api.prefect import storage_options
 from rankmedic.app.verify import diagnosis_of
+from rankmedic.cli.prefect import storage_options
 from rankmedic.diagnosis.ranks import RankLogs
 from rankmedic.errors import StorageError
 from rankmedic.model.report import Group

@@ -10,9 +10,9 @@ from dataclasses import asdict
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 
-from rankmedic.api.prefect import storage_options
 from rankmedic.app.verify import diagnosis_of
 from rankmedic.cli.output import print_json
+from rankmedic.cli.prefect import storage_options
 from rankmedic.diagnosis.view import StageView, tempo
 from rankmedic.errors import RankmedicError, StorageError
 from rankmedic.model.report import Outcome, RankState, Report

@@ -21,6 +21,8 @@ class Submission:
 class Engine(ABC):
     name: ClassVar[str]
     outlives_supervisor: ClassVar[bool] = False
+    keeps_order: ClassVar[bool] = False
+    """No rank may start before those below it have succeeded or been given up."""
     capacity: int
     """The most attempts that may be submitted and not yet ended."""
 

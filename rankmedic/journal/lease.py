@@ -111,13 +111,12 @@ def live_holders(folder: Folder) -> list[Holder]:
 
 
 class Lease:
-    def __init__(self, folder: Folder, ranks: range) -> None:
+    def __init__(self, folder: Folder, ranks: range, on_renew: Callable[[], object] = bool) -> None:
         self.lost: str | None = None
         """Why these ranks are no longer ours."""
-        self.on_renew: Callable[[], None] | None = None
         self.damaged: set[str] = set()
         """The files of other leases that could not be read."""
-        self._folder, self._pace = replace(folder, patience=0), _pace(folder)
+        self._folder, self._pace, self._on_renew = folder, _pace(folder), on_renew
         self._holder = Holder.this_process(ranks)
         self._name = secrets.token_hex(8)
         self._released = threading.Event()
@@ -131,6 +130,7 @@ class Lease:
         except BaseException:
             self.release()
             raise
+        self._folder = replace(self._folder, patience=0)  # a renewal that fails is made up for by the next
         for name in self.damaged:
             with suppress(StorageError):
                 remove(self._folder, name)
@@ -138,6 +138,7 @@ class Lease:
 
     def release(self) -> None:
         self._released.set()
+        self._folder = replace(self._folder, patience=0)
         if self._renewer.is_alive():
             self._renewer.join(RENEW_SECONDS)
         with suppress(StorageError):  # it lapses by itself
@@ -185,13 +186,21 @@ class Lease:
                 if self._was_taken_over():
                     self.lost = f"the lease on {self._folder.url} was removed or taken over"
                     return
-                self._write()
-                if self.on_renew:
-                    self.on_renew()
+                self._touch()
+                self._on_renew()
+
+    def _touch(self) -> None:
+        """On a disk, make no file, since the script may be removing the folder at this moment."""
+        if self._folder.is_local:
+            with suppress(OSError):
+                os.utime(self._folder.path(_file(self._name)))
+        else:
+            self._write()
 
     def _was_taken_over(self) -> bool:
         try:
             stored = load(self._folder, _file(self._name), Holder)
         except DamagedFileError:
+            self._write()
             return False
         return stored is None or stored.released

@@ -35,7 +35,7 @@ class RunLog:
     """That its latest invocation set out to send."""
     summaries: dict[str, events.Sent | None] = field(default_factory=dict)
     """None for a summary that was being sent."""
-    closed: bool = False
+    closed: events.Closed | None = None
 
     @property
     def is_summarised(self) -> bool:
@@ -132,7 +132,7 @@ class Ledger:
             case events.Pinned():
                 self.files, self.pins, self.must_pin_anew = event.files, event.pins, False
             case events.Closed():
-                self.runs[run].closed = True
+                self.runs[run].closed = event
                 if event.outcome == Outcome.COMPLETE:
                     self.redo_all_at = None
 

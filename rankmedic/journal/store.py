@@ -139,6 +139,10 @@ class Journal:
     def record(self, event: Event) -> None:
         """The ledger has it at once, and storage after the next `flush`."""
         self.ledger.apply(self.run, self.invocation, event)
+        self.append(event)
+
+    def append(self, event: Event) -> None:
+        """Add an event that the ledger already has."""
         fields = adapter(type(event)).dump_python(event)
         self._lines.append(json.dumps({"event": _NAMES[type(event)], **fields}, separators=(",", ":")).encode())
 

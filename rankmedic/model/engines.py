@@ -1,13 +1,24 @@
 """What each engine is told about a stage. A workload fills these in, so that no engine knows an executor."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
+
+
+class RankProcess(Enum):
+    SCRIPT = auto()
+    """The script's own."""
+    FORK = auto()
+    """A fork of the script, as it was at the launch."""
+    FRESH = auto()
+    """A fork of a fresh interpreter, which gets a copy of the steps."""
 
 
 @dataclass(frozen=True, slots=True)
 class LocalConfig:
     workers: int
+    process: RankProcess = RankProcess.FRESH
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,7 +47,8 @@ class SlurmConfig:
     environment: Mapping[str, str] | None = field(default=None, repr=False)
     working_folder: str | None = None
     """Both as they were at the launch, since a script may change them before the jobs are submitted."""
-    job_id_from: Callable[[str], object] = lambda printed: printed.split()[-1]
+    job_id_reader: bytes | None = field(default=None, repr=False)
+    """The executor's `job_id_retriever`, pickled."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,6 +62,10 @@ class RayConfig:
     ranks_per_job: int = 1
     nodes_per_rank: int = 1
     remote_options: Mapping[str, Any] = field(default_factory=dict)
+    connection: Mapping[str, Any] = field(default_factory=dict)
+    """The arguments of `ray.init` that reach the cluster which the script is connected to."""
+    is_fixed: bool = False
+    """The script has started that cluster, so it has no autoscaler to wait for."""
 
 
 EngineConfig = LocalConfig | SlurmConfig | RayConfig

@@ -90,6 +90,8 @@ class Opened(Event):
     queues: bool = False
     """An attempt that was started may still be waiting for a scheduler."""
     flow_run: str | None = None
+    night: str | None = None
+    """The scheduled date."""
     command: str | None = None
     """The command that resumes the run."""
     replay_command: str | None = None
@@ -114,6 +116,8 @@ class Configured(Event):
     """The version of each earlier stage's output, by the digest of its location in the plan."""
     logging_dir: str = ""
     """Its digest, by which a copy of the folder is told from the original."""
+    shares_process: bool = False
+    """The ranks run one after another in the script's process."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

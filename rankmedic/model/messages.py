@@ -39,6 +39,9 @@ class Job:
     """By these a scheduler asks the rank to make way."""
     environment: Mapping[str, str | None] = field(default_factory=dict, repr=False)
     """What a storage block sets, or with None unsets."""
+    working_folder: str | None = None
+    search_path: tuple[str, ...] = ()
+    """Those of the script at the launch, for ranks on this machine."""
     python: tuple[int, int] = field(default_factory=lambda: sys.version_info[:2])
 
 
@@ -144,3 +147,30 @@ class Exit:
     machine: Mapping[str, str | int] = field(default_factory=dict)
     node_rank: int = 0
     """Which node of a job that spans several it tells of."""
+    no_retry: str | None = None
+    """What the script had before the rank, such as a thread, that keeps its state from being restored."""
+
+
+@dataclass(frozen=True, slots=True)
+class Spare:
+    """The copy of the script from before a rank or, without a `pid`, why there is none."""
+
+    pid: int | None
+    obstacle: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Returned:
+    """An attempt in the script's process is over, and the script goes on."""
+
+    code: int
+
+
+@dataclass(frozen=True, slots=True)
+class ScriptExit:
+    code: int
+
+
+@dataclass(frozen=True, slots=True)
+class EndScript:
+    """Tells the keeper to kill the script and all that it has started."""

@@ -168,6 +168,8 @@ class Report:
     command: str | None = None
     """The command that resumes the run."""
     link: str | None = None
+    retry_link: str | None = None
+    """The page of a deployment's flow run, where Retry resumes the run."""
     """To the flow run."""
     page: str | None = None
     """Where the run left its HTML page."""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rankmedic.model.messages import Exit, Heartbeat, Job, Start, State
 from rankmedic.model.receipts import Reach
-from rankmedic.runner.client import ForkServer
+from rankmedic.runner.client import ServerClient
 
 
 def run_ranks(job: Job, starts: Sequence[Start], report: Callable[[Heartbeat | Exit], None], *, at_once: bool) -> bool:
@@ -23,7 +23,7 @@ def run_ranks(job: Job, starts: Sequence[Start], report: Callable[[Heartbeat | E
     received: list[int] = []
     for number in (signal.SIGTERM, *job.requeue_signals):
         signal.signal(number, lambda number, _: received.append(number))
-    server, waiting, running, succeeded = ForkServer(job), list(starts), 0, 0
+    server, waiting, running, succeeded = ServerClient(replace(job, working_folder=None)), list(starts), 0, 0
     reported: dict[int, Heartbeat] = {}
     try:
         while running or (waiting and server.alive and not received):

@@ -1,50 +1,63 @@
-"""Starts a fork server and talks to it."""
+"""Starts a fork server, and talks to it or to any other watcher."""
 
 import json
 import os
 import queue
 import signal
+import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any
 
-from rankmedic.model.messages import Exit, Heartbeat, Job, Start, State
+from rankmedic.model.messages import Exit, Heartbeat, Job, ScriptExit, Start, State
 
 # A fresh interpreter, not multiprocessing, whose children import the parent's `__main__` (Airflow's, for one) again.
-_BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv[2]); from rankmedic.runner.server import main; main()"
+_BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv[2]); from {} import main; main()"
 STOP_SECONDS = 10
 
 
-class ForkServer:
-    def __init__(self, job: Job) -> None:
-        variables = {**os.environ, "DATATROVE_COLORIZE_LOGS": "0", "PYTHONIOENCODING": "utf-8", **job.environment}
-        self._connection, theirs = Pipe()
-        self._process = subprocess.Popen(
-            [sys.executable, "-u", "-c", _BOOT, str(theirs.fileno()), json.dumps(list(map(str, sys.path)))],
-            env={name: value for name, value in variables.items() if value is not None},
-            pass_fds=[theirs.fileno()],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C is for the supervisor to act on
+def start_python(
+    module: str, path: Sequence[str] = (), flags: Sequence[str] = (), **options: Any
+) -> "tuple[subprocess.Popen[bytes], Connection[Any, Any]]":
+    """Run `main()` of one of our modules. Its first argument is the other end of the connection."""
+    ours, theirs = Pipe()
+    words = [*flags, "-c", _BOOT.format(module), str(theirs.fileno()), json.dumps(list(map(str, path or sys.path)))]
+    with theirs:
+        # In a session of its own, since Ctrl-C is for the supervisor to act on.
+        process = subprocess.Popen(
+            [sys.executable, *words], pass_fds=[theirs.fileno()], start_new_session=True, **options
         )
-        theirs.close()
+    return process, ours
+
+
+def without_unset(variables: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if value is not None}
+
+
+class WatcherClient:
+    def __init__(self, connection: "Connection[Any, Any]", on_news: Callable[[], object] = bool) -> None:
+        """`on_news` is called from another thread, when there is an exit to take."""
         self.alive = True
-        self._lock = threading.Lock()
+        self.script_exit: ScriptExit | None = None
+        self._connection, self._on_news, self._lock = connection, on_news, threading.Lock()
         self._running: dict[int, Start] = {}
         self._beats: dict[int, Heartbeat] = {}
         self._exits: queue.SimpleQueue[Exit] = queue.SimpleQueue()
         # Always listening, so that a supervisor that waits for storage never holds up the ranks.
-        self._listener = threading.Thread(target=self._listen, name="rankmedic-server", daemon=True)
+        self._listener = threading.Thread(target=self._listen, name="rankmedic-watcher", daemon=True)
         self._listener.start()
-        self._send(job)
 
     def start(self, start: Start) -> None:
         with self._lock:
             self._running[start.rank] = start
-        self._send(start)
-        if not self.alive:
+        if self.script_exit is None:
+            self.send(start)
+        if self.script_exit or not self.alive:
             self._lose_running()
 
     def heartbeats(self) -> list[Heartbeat]:
@@ -62,7 +75,7 @@ class ForkServer:
 
     def stop(self) -> list[Exit]:
         """Kill the running attempts, and return every exit not yet taken."""
-        self._send(None)
+        self.send(None)
         found = []
         while self._running and (more := self.exits(STOP_SECONDS)):
             found += more
@@ -70,15 +83,16 @@ class ForkServer:
             return found + self.exits(0)
 
     def close(self) -> None:
+        """The watcher ends when it sees this."""
         if self._running:
             self.stop()
-        self._process.kill()
-        self._process.wait()
-        self._listener.join()
+        with suppress(OSError), socket.socket(fileno=os.dup(self._connection.fileno())) as channel:
+            channel.shutdown(socket.SHUT_WR)
+        self._listener.join(STOP_SECONDS)
         self._connection.close()
 
-    def _send(self, message: Job | Start | None) -> None:
-        with suppress(OSError):  # the listener deals with a server that has died
+    def send(self, message: object) -> None:
+        with suppress(OSError):  # the listener deals with a watcher that has died
             self._connection.send(message)
 
     def _listen(self) -> None:
@@ -88,10 +102,16 @@ class ForkServer:
                 with self._lock:
                     if isinstance(message, Heartbeat):
                         self._beats[message.rank] = message
+                        continue
+                    if isinstance(message, ScriptExit):
+                        self.script_exit = message
                     else:
                         self._exits.put(message)
                         self._running.pop(message.rank, None)
                         self._beats.pop(message.rank, None)
+                if self.script_exit:
+                    self._lose_running()
+                self._on_news()
         self.alive = False
         self._lose_running()
 
@@ -105,3 +125,29 @@ class ForkServer:
                 progress, log = (heartbeat.progress, heartbeat.log) if heartbeat else (None, "")
                 self._exits.put(Exit(rank=rank, attempt=start.attempt, state=State.LOST, progress=progress, log=log))
             self._running.clear()
+        self._on_news()
+
+
+class ServerClient(WatcherClient):
+    """Has a fork server of its own, in a fresh interpreter."""
+
+    def __init__(self, job: Job, on_news: Callable[[], object] = bool) -> None:
+        variables = {**os.environ, "DATATROVE_COLORIZE_LOGS": "0", "PYTHONIOENCODING": "utf-8", **job.environment}
+        self._process, connection = start_python(
+            "rankmedic.runner.server",
+            job.search_path,
+            ["-u"],
+            env=without_unset(variables),
+            cwd=job.working_folder if os.path.isdir(job.working_folder or "") else None,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+        )
+        super().__init__(connection, on_news)
+        self.send(job)
+
+    def close(self) -> None:
+        if self._running:
+            self.stop()
+        self._process.kill()
+        self._process.wait()
+        super().close()

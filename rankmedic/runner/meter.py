@@ -1,7 +1,8 @@
-"""Counts and times each step from outside it, in memory that the rank shares with the fork server."""
+"""Counts and times each step from outside it, in memory that the rank shares with its watcher."""
 
 import math
 import mmap
+import os
 from collections.abc import Callable, Iterable, Iterator, Sized
 from time import monotonic
 from typing import Any
@@ -19,16 +20,24 @@ _SUCCESS, _ERROR = 1.0, 2.0
 
 
 class Meter:
-    def __init__(self, steps: int) -> None:
-        cells = memoryview(mmap.mmap(-1, 8 * _CELLS * max(steps, 1))).cast("d")
+    def __init__(self, steps: int, descriptor: int | None = None) -> None:
+        """With the `descriptor` of another process's meter, this one shares its memory."""
+        own = 8 * (1 + _CELLS * steps)
+        self.descriptor = os.memfd_create("rankmedic-meter") if descriptor is None else descriptor
+        os.ftruncate(self.descriptor, size := own + Trail.size(steps))
+        memory = memoryview(mmap.mmap(self.descriptor, size))
+        self._ticks, cells = memory[:8].cast("q"), memory[8:own].cast("d")
         self._steps = [cells[step * _CELLS : (step + 1) * _CELLS] for step in range(steps)]
-        self.trail = Trail(steps)
+        self.trail = Trail(steps, memory[own:])
+        self.succeeded = False
         self.note: Callable[[object], None] = lambda fact: None
-        """Tells the fork server of a `Suspect` or a `State`."""
-        self._ticks = memoryview(mmap.mmap(-1, 8)).cast("q")
+        """Tells the watcher of a `Suspect` or a `State`."""
         self.due = [math.inf] * steps
         self.on_due: Callable[[int, Any], None] = lambda place, document: None
         """Is called before a step passes on the document whose number, from 1, is `due` for that step."""
+
+    def close_descriptor(self) -> None:
+        os.close(self.descriptor)
 
     def given(self) -> tuple[int, ...]:
         return tuple(int(cells[_YIELDED]) for cells in self._steps)

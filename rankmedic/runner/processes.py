@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,15 +46,30 @@ class ProcessTable:
             found += self.children[pid]
         return found
 
-    def usage_of_tree(self, root: int) -> Usage | None:
-        every = [self.usage[pid] for pid in self.trees([root])]
+    def usage_of_tree(self, root: int, without: int | None = None) -> Usage | None:
+        every = [self.usage[pid] for pid in self.trees([root]) if pid != without]
         return Usage(sum(each.cpu_seconds for each in every), sum(each.memory for each in every)) if every else None
 
 
-def has_only(children: Set[int]) -> bool:
-    """Say cheaply that this single-threaded process has no other child. Not every kernel can tell."""
-    with suppress(OSError):
-        return set(map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_bytes().split())) <= children
+def children_of(pid: int) -> list[int]:
+    """Return the children that any of a process's threads has started."""
+    try:
+        return [
+            int(each)
+            for task in Path(f"/proc/{pid}/task").iterdir()
+            for each in (task / "children").read_bytes().split()
+        ]
+    except OSError:  # not every kernel has these files
+        return ProcessTable().children[pid]
+
+
+def others_hold(descriptor: int) -> bool:
+    """Say whether another process has the same file open."""
+    own = os.fstat(descriptor)
+    for link in (each for each in Path("/proc").glob("[0-9]*/fd/*") if each.parts[2] != str(os.getpid())):
+        with suppress(OSError):
+            if os.path.samestat(link.stat(), own):
+                return True
     return False
 
 

@@ -4,7 +4,7 @@ import pickle
 import time
 
 from rankmedic.model.culprits import Suspect
-from rankmedic.model.messages import Progress, State
+from rankmedic.model.messages import Progress, Returned, Spare, State
 from rankmedic.model.verdict import Raised
 from rankmedic.runner.machine import host
 from rankmedic.runner.meter import Meter
@@ -24,6 +24,9 @@ class Recorder:
         self.done = self._has_failed = False
         self.state: State | None = None
         """What the rank itself says of its end."""
+        self.spare: Spare | None = None
+        self.returned: int | None = None
+        """The exit code of an attempt whose process lives on."""
         self.peak_memory = 0
         self._started, self._began = time.time(), time.monotonic()
         self._open_note, self._suspects, self._raised = b"", list[Suspect](), list[Raised]()
@@ -57,6 +60,10 @@ class Recorder:
                 self._suspects.append(fact)
             elif isinstance(fact, Raised):
                 self._raised.append(fact)
+            elif isinstance(fact, Spare):
+                self.spare = fact
+            elif isinstance(fact, Returned):
+                self.returned = fact.code
             else:
                 self.done, self.state = fact is None, fact
 

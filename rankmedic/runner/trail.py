@@ -1,10 +1,9 @@
-"""Follows each document from its input file through the steps, in memory that the rank shares with the fork server.
+"""Follows each document from its input file through the steps, in memory that the rank shares with its watcher.
 
 Documents get serial numbers as they are read. Each step has a cell for the last one that it passed on, so that even
 after a kill the cells of two neighbours say what lay between them.
 """
 
-import mmap
 import struct
 from enum import IntEnum
 from itertools import groupby
@@ -36,10 +35,14 @@ class Holding(IntEnum):
 
 
 class Trail:
-    def __init__(self, steps: int) -> None:
-        self._documents = mmap.mmap(-1, _DOCUMENT.size * DOCUMENTS)
-        self._files = mmap.mmap(-1, _FILE.size * FILES)
-        self._cells = memoryview(mmap.mmap(-1, 8 * (_FIRST_STEP + 2 * steps))).cast("q")
+    @staticmethod
+    def size(steps: int) -> int:
+        return _DOCUMENT.size * DOCUMENTS + _FILE.size * FILES + 8 * (_FIRST_STEP + 2 * steps)
+
+    def __init__(self, steps: int, memory: memoryview) -> None:
+        files = _DOCUMENT.size * DOCUMENTS
+        cells = files + _FILE.size * FILES
+        self._documents, self._files, self._cells = memory[:files], memory[files:cells], memory[cells:].cast("q")
         self.passed_on = self._cells[_FIRST_STEP : _FIRST_STEP + steps]
         self.holding = self._cells[_FIRST_STEP + steps :]
         self.latest: object = None

@@ -99,3 +99,8 @@ def outer_environment() -> dict[str, str]:
     return {
         name: value for name, value in ChainMap[str, Any](*map(dict, _overridden), dict(os.environ)).items() if value
     }
+
+
+def variables_in_force() -> dict[str, str | None]:
+    """Return the variables that storage settings have set or unset, for a process that did not inherit them."""
+    return {name: os.environ.get(name) for before in _overridden for name in before}

@@ -7,36 +7,36 @@ from rankmedic.supervision.graph import StageGraph
 from rankmedic.supervision.settings import RankChoice
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.words import some
-from rankmedic.workloads.base import Plan
+from rankmedic.workloads.launches import Launch
 
 
 def named_stage(option: str, choice: RankChoice, graph: StageGraph, arriving: Sequence[Stage]) -> Stage | None:
-    found = [stage for stage in arriving if choice.names(graph.number(stage), stage.folder.url)]
+    found = [stage for stage in arriving if choice.names(stage.number, stage.url)]
     if len(found) > 1:
         raise no_such_stage(option, choice, graph)
     return found[0] if found else None
 
 
 def no_such_stage(option: str, choice: RankChoice, graph: StageGraph) -> RankmedicError:
-    stages = some(f"{number} is {stage.folder.url}" for number, stage in enumerate(graph, 1))
+    stages = some(f"{stage.number} is {stage.url}" for stage in graph.stages)
     return RankmedicError(f"{option} {choice.text} must name one stage, by its number or its folder: {stages}")
 
 
 class Selection:
     """Applies `--ranks`. With a stage named, or in a script, no other stage runs anything."""
 
-    def __init__(self, choice: RankChoice | None) -> None:
-        self._choice = choice
+    def __init__(self, choice: RankChoice | None, graph: StageGraph) -> None:
+        self._choice, self._graph = choice, graph
         self._is_used = False
 
-    def apply(self, plan: Plan, graph: StageGraph, arriving: Sequence[Stage]) -> None:
+    def apply(self, launch: Launch, arriving: Sequence[Stage]) -> None:
         if (choice := self._choice) is None or not arriving:
             return
-        if choice.stage is None and (plan.script is None or plan.script.ends_at_named_stage):
-            if plan.is_named:
+        if choice.stage is None and launch.ends_at_named_stage:
+            if launch.is_named:
                 arriving[-1].select(choice.ranks or frozenset(arriving[-1].workload.ranks))
             return
-        chosen = None if self._is_used else self._chosen(choice, graph, arriving)
+        chosen = None if self._is_used else self._chosen(choice, arriving)
         self._is_used |= chosen is not None
         for stage in arriving:
             stage.select((choice.ranks or frozenset(stage.workload.ranks)) if stage is chosen else frozenset())
@@ -47,13 +47,11 @@ class Selection:
             self._is_used = True
             stage.select(self._choice.ranks or frozenset(stage.workload.ranks))
 
-    def refuse_if_unused(self, graph: StageGraph) -> None:
+    def refuse_if_unused(self) -> None:
         if self._choice and self._choice.stage and not self._is_used:
-            raise no_such_stage("--ranks", self._choice, graph)
+            raise no_such_stage("--ranks", self._choice, self._graph)
 
-    def _chosen(self, choice: RankChoice, graph: StageGraph, arriving: Sequence[Stage]) -> Stage | None:
+    def _chosen(self, choice: RankChoice, arriving: Sequence[Stage]) -> Stage | None:
         if choice.stage:
-            return named_stage("--ranks", choice, graph, arriving)
-        for stage in arriving:
-            stage.refresh()
+            return named_stage("--ranks", choice, self._graph, arriving)
         return next((stage for stage in arriving if stage.to_do), None)

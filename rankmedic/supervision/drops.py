@@ -58,7 +58,7 @@ def resolve_drops(
 def restorations(stage: Stage, snapshot: Snapshot) -> Iterator[InputRestored]:
     """Yield the dropped files that someone has put back or replaced, for a run that starts over."""
     drops = stage.ledger.drops
-    for source in (each for each in stage.workload.inputs() if drops and each.is_ready):
+    for source in (each for each in stage.workload.inputs if drops and each.is_ready):
         pin = source.list_now()
         for name, now in (pin.files if pin.opaque else stamps_now(pin, source.url, snapshot.lookup)).items():
             drop = drops.get(key := digest(f"{source.url}/{name}"))

@@ -6,19 +6,17 @@ from dataclasses import replace
 from rankmedic.audit.check import Audit
 from rankmedic.audit.plans import link
 from rankmedic.audit.records import StageRecords
-from rankmedic.errors import PipelineError
 from rankmedic.journal.files import encode, load_if_whole
 from rankmedic.journal.plan import PlannedStage, ScriptState, StoredPlan, location_from, planned_folders
 from rankmedic.journal.store import read_ledger
 from rankmedic.model.layout import PLAN
-from rankmedic.model.limits import MAX_STAGES
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import read_markers
 from rankmedic.storage.lookup import FileLookup
 from rankmedic.supervision.stage import Stage
-from rankmedic.text.redact import redact
-from rankmedic.text.sealing import digest, shown
-from rankmedic.workloads.base import Plan, ScriptEnd, Workload
+from rankmedic.supervision.state import RunState
+from rankmedic.text.sealing import digest
+from rankmedic.workloads.launches import Launch, ScriptEnd
 
 
 class Snapshot:
@@ -33,55 +31,41 @@ class Snapshot:
 
 
 class StageGraph:
-    def __init__(self, plan: Plan, name: str) -> None:
+    """Iterating gives the stages whose logging folders are still theirs, parents first."""
+
+    def __init__(self, run: RunState, first: Launch) -> None:
         self.stages: list[Stage] = []
-        """Parents come first."""
-        self._name, self.is_scripted = name, plan.script is not None
-        self._by_url: dict[str, Stage] = {}
+        self.is_scripted = first.is_scripted
+        self._run, self._keeps_later_stages = run, first.ends_at_named_stage
+        self._home: Stage | None = None
         self._stored: dict[Stage, StoredPlan | None] = {}
         self._settled: dict[Stage, StageRecords] = {}
         self._foreseen: dict[str, StageRecords] = {}
         self._lookup: FileLookup | None = None
-        self.script_end: ScriptEnd | None = None
-        self.home = self.add(plan)[-1]
-        """The named stage, or the first that a script launches. Its journal holds the run's identity and summary."""
-        self._keeps_later_stages = plan.script is None or plan.script.ends_at_named_stage
 
     def __iter__(self) -> Iterator[Stage]:
-        return iter(self.stages)
+        return (stage for stage in self.stages if not stage.is_retired)
 
-    def add(self, plan: Plan, after: Stage | None = None) -> list[Stage]:
-        """Return the stages of a plan, and take in the new ones. `after` is the last that the script waited for."""
-        earlier, found = list(self.stages), list[Stage]()
-        for planned in plan.stages:
-            workload = planned.workload
-            if known := self._by_url.get(workload.folder.url):
-                _refuse_other_work(known, workload)
-                found.append(known)
-                continue
-            if len(self.stages) == MAX_STAGES:
-                raise PipelineError(f"a run may have at most {MAX_STAGES:,} stages")
-            implied = [stage for stage in earlier if stage is after or _feeds(stage, workload)]
-            parents = list(dict.fromkeys([*(found[place] for place in planned.parents), *implied]))
-            stage = self._by_url[workload.folder.url] = Stage(workload, parents, self._name)
-            stage.depends = [found[place] for place in planned.parents]
-            self.stages.append(stage)
-            found.append(stage)
+    @property
+    def home(self) -> Stage:
+        """The last stage of the first launch. Its journal holds the run's identity and summary."""
+        assert self._home
+        return self._home
+
+    def settle_home(self, stage: Stage) -> None:
+        self._home = self._home or stage
+
+    def add(self, stage: Stage) -> None:
+        self.stages.append(stage)
         self._lookup = None
-        return found
 
     def remove_after(self, count: int) -> list[Stage]:
         removed, self.stages = self.stages[count:], self.stages[:count]
-        for stage in removed:
-            del self._by_url[stage.folder.url]
         return removed
-
-    def number(self, stage: Stage) -> int:
-        return self.stages.index(stage) + 1
 
     @property
     def lookup(self) -> FileLookup:
-        if self._lookup is None or self._lookup.home is not self.home.folder:
+        if self._lookup is None:
             known = {url: fs for stage in self for url, fs in stage.workload.folders.items()}
             self._lookup = FileLookup(self.home.folder, known | {s.folder.url: s.folder.fs for s in self})
         return self._lookup
@@ -94,19 +78,13 @@ class StageGraph:
     @property
     def expected_stages(self) -> int:
         """How many stages the run has, with those that a script has yet to launch if it does as it did before."""
-        return len(self._plan_for(self.home).stages)
-
-    def ancestors(self, stage: Stage) -> list[Stage]:
-        found = {stage}
-        for each in reversed(self.stages):
-            if each in found:
-                found.update(each.parents)
-        return [each for each in self if each in found and each is not stage]
+        return len(self._plan_for(self._origin).stages)
 
     def store_plan(self, stages: Iterable[Stage]) -> None:
         """Write the plan into these folders, so that each tells of the stages that have not started."""
         for stage in dict.fromkeys([self.home, *stages]):
-            stage.folder.write(PLAN, encode(self._plan_for(stage)))
+            if not (stage.is_retired or stage.is_removed()):
+                stage.folder.write(PLAN, encode(self._plan_for(stage)))
 
     def settle(self, stage: Stage, snapshot: Snapshot) -> None:
         """Keep the records of a stage that is over, so that a long script does not read them again and again."""
@@ -114,15 +92,20 @@ class StageGraph:
             self._settled[stage] = snapshot[stage]
 
     def snapshot(self) -> Snapshot:
-        plan = self._plan_for(self.home)
+        origin = self._origin
+        plan = self._plan_for(origin)
         members = {place: self._settled.get(stage) or stage.records() for place, stage in enumerate(self)}
         if len(plan.stages) > len(members):
-            for place, folder in planned_folders(self.home.folder, plan, self.lookup).items():
+            for place, folder in planned_folders(origin.folder, plan, self.lookup).items():
                 if place not in members:
                     members[place] = self._records_in(folder, plan.stages[place].world_size)
         for place in members:
             link(replace(plan, own=place), members)
-        return Snapshot(self.stages, list(members.values()), self.lookup)
+        return Snapshot(list(self), list(members.values()), self.lookup)
+
+    @property
+    def _origin(self) -> Stage:
+        return next(iter(self), self.home) if self.home.is_retired else self.home
 
     def _records_in(self, folder: Folder, size: int) -> StageRecords:
         if folder.url not in self._foreseen:
@@ -142,29 +125,20 @@ class StageGraph:
             PlannedStage(
                 location_from(origin.folder, stage.folder),
                 stage.world_size,
-                tuple(places[parent] for parent in stage.parents),
+                tuple(places[parent] for parent in stage.parents if parent in places),
                 tuple(sorted(map(digest, stage.workload.source_folders))),
-                tuple(places[parent] for parent in stage.depends),
+                tuple(places[parent] for parent in stage.depends if parent in places),
             )
             for stage in self
         )
-        stored, end = self._stored_in(origin), self.script_end
-        known = stored.stages if stored and (self._keeps_later_stages or end != ScriptEnd()) else ()
+        stored, end = self._stored_in(origin), self._run.script_end
+        known = (
+            stored.stages
+            if stored and not self.home.is_retired and (self._keeps_later_stages or end != ScriptEnd())
+            else ()
+        )
         continues = [each.location for each in known[: len(own)]] == [each.location for each in own]
-        script = ScriptState(places[self.home], *(True, end.problem, end.is_own_error) if end else ())
-        return StoredPlan(own + known[len(own) :] * continues, places[origin], script if self.is_scripted else None)
-
-
-def _feeds(earlier: Stage, later: Workload) -> bool:
-    """Say whether a stage writes into, above or below a folder that a later one reads."""
-    outputs = [f"{shown(url)}/" for url in earlier.setup.outputs]
-    sources = [f"{redact(url)}/" for url in later.source_folders]
-    return any(output.startswith(source) or source.startswith(output) for output in outputs for source in sources)
-
-
-def _refuse_other_work(known: Stage, workload: Workload) -> None:
-    is_same = workload.world_size == known.world_size and workload.skips_completed and workload.setup() == known.setup
-    if workload is not known.workload and not is_same:
-        raise PipelineError(
-            f"two stages share the logging_dir {known.folder.url}, so one's markers would pass for the other's"
+        script = ScriptState(places.get(self.home, 0), *(True, end.problem, end.is_own_error) if end else ())
+        return StoredPlan(
+            own + known[len(own) :] * continues, places.get(origin, 0), script if self.is_scripted else None
         )

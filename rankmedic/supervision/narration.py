@@ -3,62 +3,74 @@
 import logging
 import time
 from collections import defaultdict
+from typing import cast
 
-from rankmedic.audit.check import Findings
 from rankmedic.journal.ledger import failures
 from rankmedic.model.events import Decided, Ended, Event, Judged, Result
 from rankmedic.outputs.table import plain_table
-from rankmedic.supervision.run import Run
+from rankmedic.supervision.reporting import view_of
 from rankmedic.supervision.stage import Stage
-from rankmedic.supervision.views import view_of
+from rankmedic.supervision.state import RunState, StagePhase, StageState
 from rankmedic.text.redact import redact
 from rankmedic.text.words import count
 
 QUIET_SECONDS = 60
 
 log = logging.getLogger(__name__)
+rank_log = logging.getLogger(f"{__name__}.ranks")
+"""Takes the lines whose number grows with that of the ranks."""
 
 
-class Narrator:
+class Listener:
+    """Follows a run, and changes nothing in it."""
+
+    def on_record(self, stage: StageState, record: Event) -> None:
+        """The state machine has added this to a stage's ledger."""
+
+    def on_tick(self) -> None:
+        """Is called several times a second."""
+
+
+class Narrator(Listener):
     """Logs one line for each failure, recovery and decision; a tally at each tenth of the stage, and each minute."""
 
-    def __init__(self, run: Run) -> None:
-        self._run, self._table_interval = run, run.settings.policy.table_interval
-        run.event_listeners.append(self.on_event)
-        run.tick_listeners.append(self.on_tick)
-        self._tallied_at: dict[Stage, float] = defaultdict(time.monotonic)
-        self._tabled_at: dict[Stage, float] = defaultdict(time.monotonic)
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+        self._tallied_at: dict[StageState, float] = defaultdict(time.monotonic)
+        self._tabled_at: dict[StageState, float] = defaultdict(time.monotonic)
 
-    def on_event(self, stage: Stage, event: Event) -> None:
-        if isinstance(event, Judged):
-            level = logging.WARNING if event.decision.retry else logging.ERROR
-            verdict = event.verdict
-            text = f"Rank {event.rank}: {verdict.phrase} ({verdict.line:.160}). {event.decision.reason}"
-            self._tell(stage, text, level)
-        elif isinstance(event, Decided):
-            self._tell(stage, event.text, logging.WARNING)
-        elif isinstance(event, Ended) and event.result is Result.SUCCEEDED:
-            if failed := failures(stage.ledger.of_run(event.rank, stage.run)):
-                self._tell(stage, f"Rank {event.rank} recovered after {count(len(failed), 'retry', 'retries')}.")
+    def on_record(self, stage: StageState, record: Event) -> None:
+        if isinstance(record, Judged):
+            verdict, decision = record.verdict, record.decision
+            text = f"Rank {record.rank}: {verdict.phrase} ({verdict.line:.160}). {decision.reason}"
+            rank_log.log(logging.WARNING if decision.retry else logging.ERROR, "%s", self._of(stage, text))
+        elif isinstance(record, Decided):
+            log.warning("%s", self._of(stage, record.text))
+        elif isinstance(record, Ended) and record.result is Result.SUCCEEDED:
+            if failed := failures(stage.ledger.of_run(record.rank, stage.run)):
+                retries = count(len(failed), "retry", "retries")
+                rank_log.info("%s", self._of(stage, f"Rank {record.rank} recovered after {retries}."))
             if len(stage.completed) % max(1, stage.world_size // 10) == 0:
                 self._tally(stage)
 
-    def on_tick(self, stage: Stage) -> None:
-        if not self._run.executions[stage].is_open:
-            return
-        if time.monotonic() - self._tallied_at[stage] >= QUIET_SECONDS:
-            self._tally(stage)
-        if 0 < self._table_interval <= time.monotonic() - self._tabled_at[stage]:
-            self._tabled_at[stage] = time.monotonic()
-            view = view_of(stage, self._run.executions[stage], Findings(), live=True)
-            self._tell(stage, f"Steps so far:\n{plain_table(view.report.steps)}")
+    def on_tick(self) -> None:
+        for stage in self._running():
+            if time.monotonic() - self._tallied_at[stage] >= QUIET_SECONDS:
+                self._tally(stage)
+            if 0 < self._run.settings.policy.table_interval <= time.monotonic() - self._tabled_at[stage]:
+                self._tabled_at[stage] = time.monotonic()
+                steps = view_of(cast(Stage, stage), live=True).report.steps
+                log.info("%s", self._of(stage, f"Steps so far:\n{plain_table(steps)}"))
 
-    def _tally(self, stage: Stage) -> None:
+    def _running(self) -> list[StageState]:
+        return [stage for stage in self._run.active if stage.phase is StagePhase.RUNNING]
+
+    def _tally(self, stage: StageState) -> None:
         self._tallied_at[stage] = time.monotonic()
-        loop = self._run.executions[stage].loop
-        running = f", {loop.running:,} under way" if loop and loop.running else ""
-        self._tell(stage, f"{len(stage.completed):,} of {count(stage.world_size, 'rank')} complete{running}.")
+        running = f", {stage.queue.running:,} under way" if stage.queue and stage.queue.running else ""
+        log.info(
+            "%s", self._of(stage, f"{len(stage.completed):,} of {count(stage.world_size, 'rank')} complete{running}.")
+        )
 
-    def _tell(self, stage: Stage, text: str, level: int = logging.INFO) -> None:
-        is_one_of_several = sum(execution.is_open for execution in self._run.executions.values()) > 1
-        log.log(level, "%s%s", f"{redact(stage.folder.url)}: " * is_one_of_several, text)
+    def _of(self, stage: StageState, text: str) -> str:
+        return f"{redact(stage.url)}: {text}" if len(self._running()) > 1 else text

@@ -28,10 +28,10 @@ _LOGS_TO_COMPARE = 300
 
 class Pinner:
     def __init__(self, stage: Stage, snapshot: Snapshot) -> None:
-        self.drops: list[InputDropped] = []
+        self._drops: list[InputDropped] = []
         """Those that came with a stored pin, and that the journal has yet to record."""
         self._stage, self._records, self._lookup = stage, snapshot[stage], snapshot.lookup
-        self._inputs = stage.workload.inputs()
+        self._inputs = stage.workload.inputs
         self._listed: dict[str, Pin] = {}
 
     def choose(self, *, anew: bool = False) -> dict[str, Pin]:
@@ -41,8 +41,8 @@ class Pinner:
         # An empty list stays unpinned: the cure for "no files found" is to supply them.
         return {key: pin for key, pin in found.items() if pin and pin.files}
 
-    def store(self) -> Pinned:
-        """Store the pins, and return the event that records them."""
+    def store(self) -> None:
+        """Store the pins, and record them in the journal."""
         folder, pins = self._stage.folder, self.choose()
         stored = set(pin_keys(folder))
         while self._stage.ledger.must_pin_anew and stored:
@@ -54,7 +54,8 @@ class Pinner:
             if folder.info(pin_name(key)) is None and (own := read_pin(folder, key)):
                 folder.write(pin_name(key), encode(own), replace=False)
         files = {each.step: len(pins[each.key].order) for each in self._inputs if each.key in pins}
-        return Pinned(files=files, pins=tuple(pins))
+        for record in (Pinned(files=files, pins=tuple(pins)), *self._drops):
+            self._stage.open_journal().record(record)
 
     def _list(self, source: Input) -> Pin:
         if source.key not in self._listed:
@@ -77,7 +78,7 @@ class Pinner:
         if pin is None and self._stage.ledger.attempts:
             pins = {key: each for key in pin_keys(folder) if (each := read_pin(folder, key))}
             if found := upgrade.pin_of_redacted_folder(pins, source.url, partial(self._list, source), drops):
-                pin, self.drops = found[0], [*self.drops, *found[1]]
+                pin, self._drops = found[0], [*self._drops, *found[1]]
         return pin and self._completed(pin, source)
 
     def _completed(self, pin: Pin, source: Input) -> Pin:

@@ -1,6 +1,6 @@
 """Budgets, waits and limits, and the decision that they give on a failed attempt. Pure."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic import ValidationError
 
@@ -28,20 +28,17 @@ def make_policy(base: Policy, changes: Mapping[str, object]) -> Policy:
         raise RankmedicError(f"{str(first['loc'][0]).replace('_', '-')}: {first['msg']}") from None
 
 
-Remedy = Callable[..., Resources | str]
-"""An engine's `remedy`."""
-
-
 def decide(
     verdict: Verdict,
     attempts: Sequence[Attempt],
     policy: Policy,
-    remedy: Remedy,
+    remedies: Mapping[bool, Resources | str],
     chance: float,
     history: EarlierNights | None = None,
 ) -> Decision:
     """Decide on the last of a rank's attempts in this run.
 
+    `remedies` is what the engine can give the rank, by whether this is its last try.
     `chance`, from 0 to 1, spreads the waits. `history` is given where the policy may learn from it.
     """
     earlier = failures(attempts[:-1])
@@ -64,7 +61,7 @@ def decide(
         kind = " for failures of unknown cause" if unknown else ""
         return Decision(False, f"Its budget of {count(budget, 'retry', 'retries')}{kind} is used up.{why}")
     if verdict.needs:
-        more = remedy(verdict.needs, attempts, last_try=spent + 1 == budget)
+        more = remedies[spent + 1 == budget]
         if isinstance(more, str):
             return Decision(False, more)
         resources = more

@@ -6,10 +6,11 @@ from rankmedic.audit.inputs import dropped_warnings
 from rankmedic.audit.staleness import rewritten_ancestor
 from rankmedic.diagnosis.state import Phase, phase_of
 from rankmedic.supervision.pinning import Pinner
-from rankmedic.supervision.run import Run
 from rankmedic.supervision.stage import Stage
+from rankmedic.supervision.supervisor import Supervisor
 from rankmedic.text.redact import redact
 from rankmedic.text.sealing import digest
+from rankmedic.workloads.loading.process import Waiting
 
 MAX_COMMANDS = 10_000
 _CANNOT_SEE_FURTHER = (
@@ -40,24 +41,25 @@ class Preview:
     warnings: tuple[str, ...]
 
 
-def preview(run: Run) -> Preview:
-    run.survey()
-    opening, snapshot = run.opening_for(run.graph.stages), run.graph.snapshot()
-    for stage, change in opening.drops:
-        stage.ledger.apply(run.id, "", change)  # in memory only
-    dropped = {key for stage in run.graph for key in stage.ledger.drops}
+def preview(supervisor: Supervisor, first: Waiting) -> Preview:
+    graph = supervisor.graph
+    supervisor.admission.add(first)
+    revision, snapshot = supervisor.admission.survey(first.launch, graph.stages), graph.snapshot()
+    for stage, change in revision.drops:
+        stage.ledger.apply(stage.run, "", change)  # in memory only
+    dropped = {key for stage in graph for key in stage.ledger.drops}
     previews: dict[Stage, StagePreview] = {}
-    for stage in run.graph:
-        records, redone = snapshot[stage], opening.ranks_of(stage)
-        waits = any(previews[ancestor].would_run for ancestor in run.graph.ancestors(stage))
+    for stage in graph:
+        records, redone = snapshot[stage], revision.ranks_of(stage)
+        waits = any(previews[ancestor].would_run for ancestor in stage.ancestors())
         is_stale = bool(stage.completed) and (waits or rewritten_ancestor(records, snapshot.lookup) is not None)
         ranks = [rank for rank in sorted(stage.selected) if rank not in stage.completed or rank in redone or is_stale]
-        given_up = {rank for rank in ranks if phase_of(stage.ledger.of_run(rank, run.id)) is Phase.GIVEN_UP}
+        given_up = {rank for rank in ranks if phase_of(stage.ledger.of_run(rank, stage.run)) is Phase.GIVEN_UP}
         ranks = [rank for rank in ranks if rank not in given_up]
         files, warnings, commands = None, list(stage.workload.warnings), list[str]()
         if not waits:
             pins = Pinner(stage, snapshot).choose(anew=is_stale or len(redone) == stage.world_size)
-            orders = [(each.url, pins[each.key].order) for each in stage.workload.inputs() if each.key in pins]
+            orders = [(each.url, pins[each.key].order) for each in stage.workload.inputs if each.key in pins]
             shares = (f"{url}/{name}" for url, order in orders for r in ranks for name in order[r :: stage.world_size])
             files = sum(digest(url) not in dropped for url in shares)
             records.pins |= pins
@@ -76,4 +78,4 @@ def preview(run: Run) -> Preview:
             warnings=tuple(warnings),
             commands=tuple(commands),
         )
-    return Preview(tuple(previews.values()), (_CANNOT_SEE_FURTHER,) if run.plan.script else ())
+    return Preview(tuple(previews.values()), (_CANNOT_SEE_FURTHER,) if graph.is_scripted else ())

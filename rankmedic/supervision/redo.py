@@ -56,7 +56,7 @@ def requested(
     for stage in (s for s in meant if s.ledger.taken and 0 < len(redo.ranks or ()) < s.world_size):
         raise PipelineError(
             f"the pipeline has moved or removed output of {stage.folder.url}, so what follows would see only these "
-            f"ranks. Run the whole stage again with --redo {graph.number(stage)}:all."
+            f"ranks. Run the whole stage again with --redo {stage.number}:all."
         )
     return [Reopening(s, redo.ranks or RankSet(s.workload.ranks), redo.text) for s in meant if s not in done]
 

@@ -22,7 +22,9 @@ class _Running:
 class Schedule:
     """Retries that are due go before first attempts. Under pressure, fewer ranks run at once until it eases."""
 
-    def __init__(self, ranks: Iterable[int], capacity: int, backoff: float) -> None:
+    def __init__(self, ranks: Iterable[int], capacity: int, backoff: float, *, in_order: bool = False) -> None:
+        self.in_order = in_order
+        """A new rank waits for the retries of those before it."""
         self.capacity = self.window = capacity
         self.running: dict[int, _Running] = {}
         self._backoff = backoff
@@ -53,7 +55,7 @@ class Schedule:
         while len(self.running) < limit and now >= self._next_start():
             if self._due and len(self.running) < -self._due[0][0]:
                 _, rank, resources = heapq.heappop(self._due)
-            elif self._fresh:
+            elif self._fresh and not (self.in_order and self._later):
                 rank, resources = self._fresh.pop(), Resources()
             else:
                 break

@@ -16,6 +16,7 @@ from rankmedic.model.report import Report
 from rankmedic.model.verdict import Verdict
 from rankmedic.verdicts.spec.load import load_spec
 from rankmedic.verdicts.spec.model import Spec
+from rankmedic.workloads.loading.process import Waiting
 
 
 class EarlierNights(Protocol):
@@ -47,7 +48,8 @@ class RankChoice:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    engine_for: Callable[[EngineConfig], EngineMaker]
+    name: str
+    engine_for: Callable[[EngineConfig, Waiting], EngineMaker]
     policy: Policy = field(default_factory=Policy)
     spec: Spec = field(default_factory=load_spec)
     ranks: RankChoice | None = None
@@ -61,7 +63,11 @@ class Settings:
     history: EarlierNights | None = None
     find_patterns: Callable[[Ledger, Sequence[Pin], int, Set[str]], list[str]] = lambda *_: []
     """Says what the failures of a stage's runs have in common."""
-    name: str | None = None
+    night: str | None = None
+    """The scheduled date."""
+    flow_run: str | None = None
+    """The id of the top Prefect flow run, which stays the same when that is retried."""
+    link: str | None = None
     command: str | None = None
     """The command that resumes the run."""
     replay_command: str | None = None

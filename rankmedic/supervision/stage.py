@@ -1,84 +1,69 @@
-"""One stage's folder as a supervisor holds it: its lease, its journal, and which ranks are complete."""
+"""A stage together with what the supervisor holds for it: its folder, its lease, its journal and its engine."""
 
 import socket
-from collections.abc import Callable, Collection, Set
+from collections.abc import Callable, Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
+from typing import Self
 
 from rankmedic.audit.records import StageRecords
-from rankmedic.errors import PipelineError
+from rankmedic.engines.base import Engine
+from rankmedic.errors import PipelineError, StorageError
+from rankmedic.journal.files import encode
 from rankmedic.journal.launch import last_launch
 from rankmedic.journal.lease import Lease
-from rankmedic.journal.ledger import Ledger
 from rankmedic.journal.receipts import ReceiptStore
-from rankmedic.journal.store import Journal, read_ledger
+from rankmedic.journal.store import Heartbeats, Journal, heartbeats_name, read_ledger
+from rankmedic.model.culprits import Place
 from rankmedic.model.engines import LocalConfig
-from rankmedic.model.events import Closed, Event, Opened, Result, Warned
-from rankmedic.model.messages import Item
-from rankmedic.model.ranks import RankSet, RankTimes
-from rankmedic.storage.layout import EXECUTOR, check_reachable, read_markers
+from rankmedic.model.events import Closed, Event, Opened, Warned
+from rankmedic.model.layout import PLAN
+from rankmedic.model.messages import Heartbeat, Item
+from rankmedic.model.ranks import RankSet
+from rankmedic.storage.layout import EXECUTOR, read_markers
+from rankmedic.supervision.events import RunEvent, Surveyed
+from rankmedic.supervision.settings import Settings
+from rankmedic.supervision.state import StagePhase, StageState
 from rankmedic.text.clean import printable
 from rankmedic.text.redact import redact
 from rankmedic.text.sealing import digest
 from rankmedic.workloads.base import Workload
 
 
-class Stage:
-    def __init__(self, workload: Workload, parents: list["Stage"], pipeline: str) -> None:
-        """Refuse a stage that does not fit its folder. Nothing is written."""
-        self.workload, self.parents, self.folder, self._pipeline = workload, parents, workload.folder, pipeline
-        self.world_size = workload.world_size
-        check_reachable(self.folder)
+class Stage(StageState):
+    def __init__(
+        self,
+        workload: Workload,
+        number: int,
+        parents: Sequence[Self],
+        settings: Settings,
+        tell: Callable[[RunEvent], None],
+    ) -> None:
+        """Refuse a stage that does not fit its folder. Nothing is written. `tell` leads to the state machine."""
+        super().__init__(workload=workload, number=number, selected=workload.ranks, parents=parents)
+        self.folder, self.setup, self.tell, self._settings = workload.folder, workload.setup, tell, settings
         launch = last_launch(self.folder)
         if launch and launch.world_size != self.world_size:
             raise PipelineError(
-                f"{self.folder.url} belongs to a run with world_size {launch.world_size}, and the executor has "
+                f"{self.url} belongs to a run with world_size {launch.world_size}, and the executor has "
                 f"tasks={self.world_size}. Files would change rank: restore `tasks`, or use a new logging_dir."
             )
-        self._damaged = [EXECUTOR] if launch and launch.is_rebuilt else []
-        self.selected: Collection[int] = workload.ranks
-        self.queues = not isinstance(workload.engine_config(), LocalConfig)
-        self.depends: list[Stage] = []
+        self.depends: Sequence[Stage] = ()
         """The parents that the user named."""
         self.shared_inputs: set[str] | None = None
         """The only inputs whose pins it takes over from earlier stages. None is all."""
-        self.setup = workload.setup()
-        self.ledger, self.receipts = Ledger(), ReceiptStore()
-        self.markers, self.completed = RankTimes(), RankSet()
+        self.receipts = ReceiptStore()
         self.lease: Lease | None = None
         self.journal: Journal | None = None
+        self.engine: Engine | None = None
         self.items_of: Callable[[int], tuple[Item, ...]] = lambda rank: ()
-        self.blocked: str | None = None
-        """Why the stage was not started."""
-        self.run = ""
-        self.flow_run: str | None = None
-        self.command: str | None = None
-        self.replay_command: str | None = None
+        self.inherited_skips: tuple[Place, ...] = ()
+        self._damaged = [EXECUTOR] if launch and launch.is_rebuilt else []
+        self._is_removed = self._wrote_heartbeats = False
 
     @property
-    def is_complete(self) -> bool:
-        return len(self.completed) == self.world_size
-
-    @property
-    def is_shared(self) -> bool:
-        """Other machines run some of its ranks."""
-        return len(self.workload.ranks) < self.world_size
-
-    @property
-    def left_open(self) -> set[int]:
-        """The ranks whose last attempt has not ended, as a dead supervisor leaves them."""
-        return {each.rank for each in self.ledger.attempts.unended() if each.rank in self.selected}
-
-    @property
-    def to_do(self) -> RankSet:
-        left_open = self.left_open
-        return RankSet(rank for rank in self.selected if rank not in self.completed or rank in left_open)
-
-    @property
-    def took_part(self) -> bool:
-        attempts = self.ledger.attempts
-        return bool(attempts.clean_by_run[self.run]) or any(
-            own[-1].run == self.run for own in attempts.eventful.values()
-        )
+    def queues(self) -> bool:
+        return not isinstance(self.workload.config, LocalConfig)
 
     def select(self, ranks: Set[int]) -> None:
         share = self.workload.ranks
@@ -88,7 +73,7 @@ class Stage:
 
     def hold(self) -> None:
         if self.lease is None:
-            lease = Lease(self.folder, self.workload.ranks)
+            lease = Lease(self.folder, self.workload.ranks, self._write_heartbeats)
             lease.acquire()
             self.lease = lease
             self._damaged += sorted(lease.damaged)
@@ -98,34 +83,30 @@ class Stage:
         if self.lease:
             self.lease.release()
             self.lease = None
+        # After the lease, since renewing that is what writes them. Jobs that go on are judged by them later.
+        if self._wrote_heartbeats and not (self.queue and self.queue.running):
+            self._wrote_heartbeats = False
+            with suppress(StorageError):
+                replace(self.folder, patience=0).remove(heartbeats_name(self.invocation))
 
-    def wait_out_outages(self, seconds: float, give_up: Callable[[], object]) -> None:
-        """Until this is called, a storage failure is taken for bad input, and is named in seconds."""
-        self.folder = replace(self.folder, patience=seconds, give_up=give_up)
-        if self.journal:
-            self.journal.folder = self.folder
+    def is_removed(self) -> bool:
+        """Say whether the logging folder was removed after the stage ended. Nothing may then be written there."""
+        if self.phase is StagePhase.DONE and not self._is_removed:
+            self._is_removed = self.folder.info(PLAN) is None
+        return self._is_removed
 
     def refresh(self) -> None:
-        """Catch up with the folder."""
-        if self.journal is None:
-            self.ledger = read_ledger(self.folder)
-        self.markers = read_markers(self.folder, self.world_size)
-        self.recount()
-
-    def recount(self) -> None:
-        marked = self.ledger.completed(self.markers)
-        if not self.workload.skips_completed:
-            marked = RankSet(r for r in marked if r not in self.selected or self._succeeded_in_this_run(r))
-        self.completed.clear()
-        self.completed |= marked
+        ledger = self.ledger if self.journal else read_ledger(self.folder)
+        self.tell(Surveyed(self, ledger, read_markers(self.folder, self.world_size)))
 
     def open_journal(self) -> Journal:
         if self.journal is None:
+            work, settings = self.workload, self._settings
             self.journal = Journal(self.folder, self.ledger, self.run)
-            work = self.workload
+            self.invocation = self.journal.invocation
             self.journal.record(
                 Opened(
-                    pipeline=self._pipeline,
+                    pipeline=settings.name,
                     host=socket.gethostname(),
                     engine=work.kind,
                     world_size=self.world_size,
@@ -133,36 +114,37 @@ class Stage:
                     last=work.ranks[-1],
                     steps=work.steps,
                     queues=self.queues,
-                    flow_run=self.flow_run,
-                    command=self.command,
-                    replay_command=self.replay_command,
+                    flow_run=settings.flow_run,
+                    night=settings.night,
+                    command=settings.command,
+                    replay_command=settings.replay_command,
                 )
             )
         return self.journal
+
+    def record(self, *records: Event) -> None:
+        """Put records into the journal, and the journal into storage."""
+        journal = self.open_journal()
+        for record in records:
+            journal.record(record)
+        if not self.is_removed():
+            journal.flush()
+
+    def close_run(self, closed: Closed) -> None:
+        """Close the run here too if only an earlier invocation worked on this stage."""
+        self.journal = self.journal or Journal(self.folder, self.ledger, self.run)
+        self.record(closed)
+
+    def warn(self, text: str) -> None:
+        self.open_journal().record(Warned(text=redact(printable(text))))
 
     def mend(self) -> None:
         """Write a damaged `executor.json` again, and say which damaged files the run does without."""
         damaged, self._damaged = self._damaged, []
         if EXECUTOR in damaged:
-            self.folder.write(EXECUTOR, self.workload.describe())
+            self.folder.write(EXECUTOR, self.workload.description)
         for name in damaged:
             self.warn(f"{name} was damaged and has been replaced. Nothing was lost with it.")
-
-    def record(self, *events: Event) -> None:
-        """Put events into the journal, and the journal into storage."""
-        journal = self.open_journal()
-        for event in events:
-            journal.record(event)
-        journal.flush()
-
-    def close_run(self, closed: Closed) -> None:
-        """Close the run here too if only an earlier invocation worked on this stage."""
-        journal = self.journal or Journal(self.folder, self.ledger, self.run)
-        journal.record(closed)
-        journal.flush()
-
-    def warn(self, text: str) -> None:
-        self.open_journal().record(Warned(text=redact(printable(text))))
 
     def records(self) -> StageRecords:
         """Return the stage as it is now, for the audit."""
@@ -172,6 +154,18 @@ class Stage:
         known = (self.receipts, sources, self.setup.outputs)
         return StageRecords(self.folder, self.world_size, ledger, self.markers, completed, *known)
 
-    def _succeeded_in_this_run(self, rank: int) -> bool:
-        last = self.ledger.last(rank)
-        return last is not None and last.run == self.run and last.result is Result.SUCCEEDED
+    def heartbeats(self) -> list[Heartbeat]:
+        engine = self.engine
+        return engine.heartbeats() if engine else []
+
+    def close_engine(self) -> None:
+        engine, self.engine = self.engine, None
+        if engine:
+            engine.close()
+
+    def _write_heartbeats(self) -> None:
+        """The lease's thread calls this, and must not wait for storage."""
+        if heartbeats := self.heartbeats():
+            self._wrote_heartbeats = True
+            content = encode(Heartbeats(tuple(heartbeats)))
+            replace(self.folder, patience=0).write(heartbeats_name(self.invocation), content)

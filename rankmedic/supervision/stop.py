@@ -1,8 +1,6 @@
 """Requests to stop. They are noted, and acted on between two steps, so that the journal is never left half-way."""
 
-import os
 import signal
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,15 +15,17 @@ class Stop(Enum):
     TIME_LIMIT = "at the run's time limit"
     SIGNAL = "by a signal to end"
     CRASH = "by the death of its supervisor"
+    CALLER_DIED = "by the death of the program that started it"
     ERROR = "by an error"
 
     @property
     def is_deliberate(self) -> bool:
         """Such a stop ends the run. After any other, the same command resumes it."""
-        return self not in (Stop.SIGNAL, Stop.CRASH, Stop.ERROR)
+        return self not in (Stop.SIGNAL, Stop.CRASH, Stop.CALLER_DIED, Stop.ERROR)
 
 
 _REASONS: dict[int, Stop] = {signal.SIGINT: Stop.INTERRUPT, signal.SIGUSR1: Stop.CANCELLED}
+"""An orchestrator such as Airflow cancels by SIGUSR1, since SIGTERM may mean that the machine is shutting down."""
 
 
 @dataclass
@@ -37,23 +37,16 @@ class StopRequest:
 
 
 @contextmanager
-def signals_noted(request: StopRequest, then: Callable[[], None] | None = None) -> Iterator[None]:
-    """Turn signals into requests to stop, and call `then` after each. A second Ctrl-C interrupts at once."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    supervisor = os.getpid()
+def signals_noted(ask: Callable[[Stop], object]) -> Iterator[None]:
+    """Turn signals into requests to stop, in a process that is our own. A second Ctrl-C interrupts at once."""
+    heard = False
 
     def note(number: int, _frame: object) -> None:
-        if os.getpid() != supervisor:  # a script's process pool ends its workers by a signal
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-        if number == signal.SIGINT and request.reason:
+        nonlocal heard
+        if number == signal.SIGINT and heard:
             raise KeyboardInterrupt
-        request.ask(_REASONS.get(number, Stop.SIGNAL))
-        if then:
-            then()
+        heard = True
+        ask(_REASONS.get(number, Stop.SIGNAL))
 
     wanted = [
         *_REASONS,

@@ -1,6 +1,7 @@
 """Numbers in sentences."""
 
 import os
+import signal
 from collections.abc import Iterable, Sequence
 
 from rankmedic.model.events import Resources
@@ -33,6 +34,12 @@ def describe_resources(given: Resources) -> str:
         given.minutes and f"a time limit of {duration(given.minutes * 60)}",
     ]
     return " and ".join(part for part in parts if isinstance(part, str))
+
+
+def exit_words(code: int) -> str:
+    """`code` is as a shell gives it."""
+    known = {128 + each.value: each.name for each in signal.Signals}
+    return f"was ended by {known[code]}" if code in known else f"exited with status {code}"
 
 
 def dropped_line(dropped: Dropped) -> str:

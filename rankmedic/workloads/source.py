@@ -13,7 +13,7 @@ MAIN = "__main__"
 WORKER_MAIN = "__mp_main__"
 """The name under which a worker imports a script, as in `multiprocessing`, so that its main block is skipped."""
 
-_interceptors: list[Callable[[Any], object]] = []
+_interceptors: list[Callable[[Any], object] | None] = []
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,23 +58,18 @@ class PipelineFile:
 
 
 @contextmanager
-def swapped(owner: object, name: str, value: object) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
-
-
-@contextmanager
-def launches_intercepted(on_launch: Callable[[Any], object]) -> Iterator[None]:
-    """Inside, the `run()` of an executor or a command calls `on_launch` instead."""
+def launches_intercepted(on_launch: Callable[[Any], object] | None) -> Iterator[None]:
+    """Inside, the `run()` of an executor or a command calls `on_launch` instead. With None, it is left alone."""
     _interceptors.append(on_launch)
     try:
         yield
     finally:
         _interceptors.pop()
+
+
+def intercept_launches(on_launch: Callable[[Any], object]) -> None:
+    """For the rest of the process's life, since a script's threads and exit handlers may launch too."""
+    _interceptors.append(on_launch)
 
 
 def interceptor() -> Callable[[Any], object] | None:

@@ -73,4 +73,4 @@ def test_both_spellings_of_an_exit_code(printed, code):
 
 @pytest.mark.parametrize("printed", ["Submitted batch job 123 on cluster gpu\n", "123;gpu\n", "quota 7\nyour job: 123"])
 def test_the_id_of_a_job(printed):
-    assert job_id(printed, lambda text: text.split()[-1]) == "123"
+    assert job_id(printed, None) == "123"

@@ -93,8 +93,7 @@ def test_a_lease_in_a_repository_of_the_hub_is_renewed_less_often(monkeypatch):
     monkeypatch.setattr(lease, "RENEW_SECONDS", 0.1)
     renewals = {}
     for root in ("datasets/me/logs", "buckets/me/logs"):
-        held = lease.Lease(Folder(Hub(), root), range(1))
-        held.on_renew = lambda root=root: renewals.setdefault(root, True)
+        held = lease.Lease(Folder(Hub(), root), range(1), lambda root=root: renewals.setdefault(root, True))
         held.acquire()
         time.sleep(0.6)
         held.release()

@@ -20,7 +20,7 @@ def decisions(verdict, policy, chance=0.0):
     attempts, made = [], []
     while not made or made[-1].retry:
         started = Started(rank=0, attempt=len(made) + 1)
-        made.append(decide(verdict, [*attempts, Attempt("r", "i", started)], policy, lambda *_, **__: "no", chance))
+        made.append(decide(verdict, [*attempts, Attempt("r", "i", started)], policy, {False: "no", True: "no"}, chance))
         attempts.append(
             Attempt("r", "i", started, judged=Judged(rank=0, attempt=1, verdict=verdict, decision=made[-1]))
         )

@@ -53,7 +53,7 @@ def test_steps_with_pools_locks_and_odd_attributes(tmp_path):
                 with self.lock, ProcessPoolExecutor(1) as pool:
                     ThreadPoolExecutor().submit(save, pool.submit(shout, "done").result())
 
-        executor = LocalPipelineExecutor([Busy()], logging_dir="logs")
+        executor = LocalPipelineExecutor([Busy()], workers=2, logging_dir="logs")
         executor.run()
     """
     result = run_file(tmp_path, source)

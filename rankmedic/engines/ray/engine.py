@@ -46,9 +46,9 @@ class RayEngine(Engine):
         self._checked = 0.0
         self._connected_here = not ray.is_initialized()
         if self._connected_here:
-            _connect()
+            _connect(config.connection)
         # A cluster that was started by this process has no autoscaler to wait for.
-        self._is_fixed = any(child.name() == "gcs_server" for child in psutil.Process().children())
+        self._is_fixed = config.is_fixed or any(child.name() == "gcs_server" for child in psutil.Process().children())
         ray.cloudpickle.register_pickle_by_value(task)
         self._remote: Any = ray.remote(task.run_job)
         self._runner = ray.put(runner_bundle())
@@ -160,11 +160,11 @@ class RayEngine(Engine):
         return exits
 
 
-def _connect() -> None:
+def _connect(connection: Mapping[str, Any]) -> None:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     on_term = signal.getsignal(signal.SIGTERM)
     try:
-        ray.init(include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
+        ray.init(include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR, **connection)
     except Exception as error:
         raise RankmedicError(f"cannot reach or start Ray: {describe(error)}") from None
     finally:

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -193,10 +194,16 @@ class Slurm:
         )
 
 
-def job_id(printed: str, users_reading: Callable[[str], object]) -> str:
+def job_id(printed: str, users_reader: bytes | None) -> str:
     """Return the id in `sbatch`'s answer. datatrove takes the last word, which in `123 on cluster gpu` is not it."""
     found = re.search(r"Submitted batch job (\d+)|^(\d+);", printed, re.MULTILINE)
-    return found[1] or found[2] if found else str(users_reading(printed))
+    if found or users_reader is None:
+        return found[1] or found[2] if found else printed.split()[-1]
+    program = "import pickle, sys; print(pickle.load(sys.stdin.buffer)(sys.argv[1]))"  # it is the user's code
+    read = subprocess.run(
+        [sys.executable, "-c", program, printed], input=users_reader, capture_output=True, check=False
+    )
+    return os.fsdecode(read.stdout).strip().rpartition("\n")[2] or printed.split()[-1]
 
 
 def _exit_code(text: str) -> int:

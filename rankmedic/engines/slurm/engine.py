@@ -209,7 +209,7 @@ class SlurmEngine(Engine):
             answer = self._sbatch(number, jobs, set())  # a constraint may leave no other node
         never_fits = self._never_fits(answer, len(jobs))
         if answer.ok or answer.refusal is Refusal.UNCERTAIN:
-            array = job_id(answer.text, self._config.job_id_from) if answer.ok and answer.text.strip() else None
+            array = job_id(answer.text, self._config.job_id_reader) if answer.ok and answer.text.strip() else None
             batch = Batch(spool, number, self._options.output, dict(enumerate(starts)), array, self._world.now())
             self._tracker.batches.append(batch)
             if array:

@@ -187,7 +187,16 @@ def _tail(report: Report) -> Iterator[Block]:
         yield from _list(title, lines, 1500 if title == "Warnings" else 700)
     if report.link and len(report.link) < 300:
         yield _rich(_section({"type": "link", "url": report.link, "text": "Open the flow run"}))
-    if report.command and not report.ok:
+    if report.retry_link:
+        yield _rich(
+            _section(
+                _text("To resume", bold=True),
+                _text(", press Retry on "),
+                {"type": "link", "url": report.retry_link, "text": "the flow run's page"},
+                _text("."),
+            )
+        )
+    elif report.command and not report.ok:
         yield _rich(_section(_text("To resume", bold=True)), _preformatted(_cut(report.command, 1500)))
 
 

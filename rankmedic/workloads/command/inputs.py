@@ -4,7 +4,7 @@ import glob
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import fsspec
@@ -14,7 +14,6 @@ from rankmedic.model.layout import SUCCESS
 from rankmedic.model.limits import MAX_WORLD_SIZE
 from rankmedic.model.pins import Pin, Search
 from rankmedic.storage.folder import Folder
-from rankmedic.storage.layout import check_reachable
 from rankmedic.storage.lookup import FileLookup
 from rankmedic.text.redact import redact
 from rankmedic.text.sealing import digest, identity, is_masked, seal, shown
@@ -38,18 +37,17 @@ class Inputs(ABC):
 
 
 class GlobInputs(Inputs):
-    def __init__(self, pattern: str) -> None:
+    def __init__(self, pattern: str, patient: Callable[[Folder], Folder]) -> None:
         parts = pattern.split("/")
         fixed = next((place for place, part in enumerate(parts) if glob.has_magic(part)), len(parts))
-        self.folder = Folder.open("/".join(parts[:fixed]) or ("/" if fixed else "."))
-        check_reachable(self.folder)
+        self.folder = patient(Folder.open("/".join(parts[:fixed]) or ("/" if fixed else ".")))
         self._glob, self._takes_folders = (
             "/".join(parts[fixed:]).rstrip("/"),
             pattern.endswith("/") and fixed < len(parts),
         )
         if not self._glob and (self.folder.info("") or {}).get("type") == "file":
             above, _, name = self.folder.url.rpartition("/")
-            self.folder, self._glob = Folder.open(above or "/"), f"[{name[0]}]{name[1:]}"
+            self.folder, self._glob = patient(Folder.open(above or "/")), f"[{name[0]}]{name[1:]}"
         self._glob = self._glob or "*"
         self.url, self.description = self.folder.url, f"{self.folder.url}/{self._glob}{'/' * self._takes_folders}"
         self.key = digest(self.description)

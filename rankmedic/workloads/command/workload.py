@@ -11,13 +11,12 @@ from typing import Any, Self
 from rankmedic.errors import PipelineError
 from rankmedic.journal.launch import last_launch
 from rankmedic.journal.pins import read_pin
-from rankmedic.model.engines import EngineConfig
 from rankmedic.model.events import Setup
 from rankmedic.model.limits import MAX_WORLD_SIZE
 from rankmedic.model.messages import Item, Job
 from rankmedic.model.pins import Pin
 from rankmedic.storage.folder import Folder
-from rankmedic.storage.layout import EXECUTOR, check_reachable
+from rankmedic.storage.layout import EXECUTOR
 from rankmedic.text.redact import redact, redact_words
 from rankmedic.text.sealing import digest, seal, shown
 from rankmedic.text.secrets import remember_secrets, secrets_among
@@ -40,22 +39,20 @@ _ENTRY = "rankmedic.workloads.command.attempt"
 class CommandWorkload(Workload):
     packed: PackedCommand
     source: Inputs | None
-    config: EngineConfig
-    batch: int
-    listed: list[Pin]
-    """The listing from which the ranks were counted, until it is pinned."""
 
     @classmethod
-    def of(cls, given: CommandDefinition) -> Self:
+    def of(cls, given: CommandDefinition, patient: Callable[[Folder], Folder] = lambda folder: folder) -> Self:
         words = tuple(shlex.split(given.command) if isinstance(given.command, str) else map(str, given.command))
         remember_secrets(secrets_among(words))
         check_definition(given, words)
-        folder, array = Folder.open(str(given.logging_dir)), read_array(str(given.sbatch)) if given.sbatch else None
+        folder, array = (
+            patient(Folder.open(str(given.logging_dir))),
+            read_array(str(given.sbatch)) if given.sbatch else None,
+        )
         config = config_of(given, array, folder)
         if not (array or given.setup):
             check_program(words[0])
-        check_reachable(folder)
-        source, before = _source_of(given, array), _earlier_launch(folder)
+        source, before = _source_of(given, array, patient), _earlier_launch(folder)
         warnings = _keep_pinned_list(source, folder, before) if isinstance(source, ListedInputs) else ()
         size, listed = _world_size(given, source, folder, before)
         packed = PackedCommand(
@@ -81,58 +78,15 @@ class CommandWorkload(Workload):
             packed=packed,
             source=source,
             config=config,
-            batch=given.batch,
-            listed=listed,
+            job=Job(entry=_ENTRY, payload=packed, forks=False),
+            setup=_setup(packed, source),
+            description=_description(packed, source, given.batch),
+            inputs=(_input(source, list(listed)),) if source else (),
+            output_folders=frozenset([fixed_folder(packed.output)] if packed.output else []),
         )
         if listed or source is None:
             work.shares(lambda _: listed[0], frozenset())  # to refuse bad outputs before anything is written
         return work
-
-    def engine_config(self) -> EngineConfig:
-        return self.config
-
-    def inputs(self) -> list[Input]:
-        if (source := self.source) is None:
-            return []
-
-        def list_now() -> Pin:
-            return self.listed.pop() if self.listed else source.list_now()
-
-        return [Input(key=source.key, url=source.url, step=0, list_now=list_now)]
-
-    def setup(self) -> Setup:
-        packed, source = self.packed, self.source
-        arguments = {"the command": digest(repr(redact_words(packed.words))), "--output": digest(str(packed.output))}
-        inputs = [seal(source.description)] if source else []
-        if isinstance(source, ListedInputs):
-            arguments["the list of inputs"], inputs = source.content, [f"the list of inputs {source.key[:8]}"]
-        outputs = [seal(fixed_folder(packed.output))] if packed.output else []
-        if packed.script:
-            arguments[f"the code of {packed.script.name}"] = digest(packed.script.text.hex())[:10]
-        return Setup(
-            inputs=tuple(inputs),
-            outputs=tuple(outputs),
-            arguments=arguments | (scripts_in(packed.words) if packed.words else {}),
-            has_drafts=bool(packed.output),
-            hides_output=not packed.output,
-        )
-
-    def pack(self) -> Job:
-        return Job(entry=_ENTRY, payload=self.packed, forks=False)
-
-    def describe(self) -> bytes:
-        packed = self.packed
-        description = {
-            "version": 1,
-            "kind": KIND,
-            "command": redact_words([*([packed.script.name] if packed.script else []), *packed.words]),
-            "inputs": self.source and redact(self.source.description),
-            "output": packed.output and redact(packed.output),
-            "pin": packed.pin,
-            "batch": self.batch,
-            "world_size": self.world_size,
-        }
-        return json.dumps(description, indent=4).encode()
 
     def shares(self, pin_of: Callable[[str], Pin | None], dropped: Set[str]) -> Callable[[int], tuple[Item, ...]]:
         source, size = self.source, self.world_size
@@ -161,13 +115,49 @@ class CommandWorkload(Workload):
         return lines
 
 
-def _source_of(given: CommandDefinition, array: Array | None) -> Inputs | None:
+def _input(source: Inputs, listed: list[Pin]) -> Input:
+    """The listing from which the ranks were counted is the one to pin."""
+    return Input(key=source.key, url=source.url, step=0, list_now=lambda: listed.pop() if listed else source.list_now())
+
+
+def _setup(packed: PackedCommand, source: Inputs | None) -> Setup:
+    arguments = {"the command": digest(repr(redact_words(packed.words))), "--output": digest(str(packed.output))}
+    inputs = [seal(source.description)] if source else []
+    if isinstance(source, ListedInputs):
+        arguments["the list of inputs"], inputs = source.content, [f"the list of inputs {source.key[:8]}"]
+    outputs = [seal(fixed_folder(packed.output))] if packed.output else []
+    if packed.script:
+        arguments[f"the code of {packed.script.name}"] = digest(packed.script.text.hex())[:10]
+    return Setup(
+        inputs=tuple(inputs),
+        outputs=tuple(outputs),
+        arguments=arguments | (scripts_in(packed.words) if packed.words else {}),
+        has_drafts=bool(packed.output),
+        hides_output=not packed.output,
+    )
+
+
+def _description(packed: PackedCommand, source: Inputs | None, batch: int) -> bytes:
+    description = {
+        "version": 1,
+        "kind": KIND,
+        "command": redact_words([*([packed.script.name] if packed.script else []), *packed.words]),
+        "inputs": source and redact(source.description),
+        "output": packed.output and redact(packed.output),
+        "pin": packed.pin,
+        "batch": batch,
+        "world_size": packed.world_size,
+    }
+    return json.dumps(description, indent=4).encode()
+
+
+def _source_of(given: CommandDefinition, array: Array | None, patient: Callable[[Folder], Folder]) -> Inputs | None:
     if array:
         return ListedInputs(list(map(str, array.ids)))
     if given.inputs_from is not None:
         return ListedInputs(read_list(str(given.inputs_from)))
     if isinstance(given.inputs, str | os.PathLike):
-        return GlobInputs(str(given.inputs))
+        return GlobInputs(str(given.inputs), patient)
     return None if given.inputs is None else ListedInputs(list(map(str, given.inputs)))
 
 

@@ -1,10 +1,10 @@
-"""Runs one attempt of a datatrove stage, in a process of its own. This is the module that `Job.entry` names."""
+"""Runs one attempt of a datatrove stage, in the script's process or in its own. `Job.entry` names this module."""
 
+import copy
 import multiprocessing
 import os
 import sys
 import tempfile
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,9 +14,11 @@ from huggingface_hub import constants
 from loguru import logger
 
 from rankmedic.model.layout import SKIPPED
-from rankmedic.model.messages import Job, Start, State
+from rankmedic.model.messages import Job, Start
 from rankmedic.model.receipts import Receipt
+from rankmedic.runner.background import BackgroundWork
 from rankmedic.runner.commit import Drafts
+from rankmedic.runner.entry import TrialPassed
 from rankmedic.runner.files import FileTracker, untracked
 from rankmedic.runner.hooks import Watch, install_hooks, watching
 from rankmedic.runner.machine import host
@@ -25,17 +27,17 @@ from rankmedic.runner.output import LOGGED
 from rankmedic.runner.patches import Patches
 from rankmedic.runner.reach import ReachTracker
 from rankmedic.runner.receipts import ReceiptWriter
-from rankmedic.workloads.datatrove import guards, private
+from rankmedic.workloads.datatrove import guards, listing_hooks, private
 from rankmedic.workloads.datatrove.accounting import Accounts
 from rankmedic.workloads.datatrove.launches import hook_executors
-from rankmedic.workloads.datatrove.pinning import PinnedInputs, install_listing_hooks
+from rankmedic.workloads.datatrove.pinning import PinnedInputs
 from rankmedic.workloads.datatrove.preload import import_ahead
 from rankmedic.workloads.datatrove.replay import try_singly
-from rankmedic.workloads.datatrove.side_effects import SideEffects
 from rankmedic.workloads.datatrove.steps import folder_url, is_builtin, keeps_checkpoints, runs_own_code
 from rankmedic.workloads.datatrove.suspects import Numbering, Watched, count_as_progress
 from rankmedic.workloads.datatrove.unpacking import PackedExecutor, unpack
 from rankmedic.workloads.datatrove.writers import Writers
+from rankmedic.workloads.source import launches_intercepted
 
 _OWN_FILES = ("logs/task_", "stats/", "completions/", "rankmedic/", f"{SKIPPED}/")
 
@@ -43,42 +45,76 @@ _OWN_FILES = ("logs/task_", "stats/", "completions/", "rankmedic/", f"{SKIPPED}/
 def preload(job: Job) -> None:
     assert isinstance(job.payload, PackedExecutor)
     hook_executors()
-    if sys.version_info >= (3, 14):
-        # Python's default became forkserver. An extractor's sandbox cannot be restarted after a time-out with that.
-        from datatrove.pipeline.extractors import base
-
-        base.Process = multiprocessing.get_context("fork").Process
     import_ahead(job.payload.modules, job.payload.step_classes)
 
 
-def run(job: Job, start: Start, meter: Meter, succeeded: Callable[[], None]) -> None:
+def run(job: Job, start: Start, meter: Meter) -> None:
     assert isinstance(job.payload, PackedExecutor)
+    install_hooks()
+    listing_hooks.install()
+    _reseed()
+    background = BackgroundWork(calls_exit_handlers=job.payload.calls_exit_handlers)
+    _run(unpack(job.payload), job, start, meter, background, reads_unseen=job.payload.reads_unseen)
+
+
+def run_in_fork(executor: Any, job: Job, start: Start, meter: Meter, *, reads_unseen: bool) -> None:
+    if executor.start_method != "fork":
+        _reseed()
+    with launches_intercepted(lambda _: None):
+        _run(executor, job, start, meter, BackgroundWork(calls_exit_handlers=False), reads_unseen=reads_unseen)
+
+
+def run_in_script(executor: Any, steps: Any, job: Job, start: Start, meter: Meter, *, reads_unseen: bool) -> None:
+    """As datatrove does, run a copy of the steps, and leave that copy in the executor."""
+    executor.pipeline = copied = copy.deepcopy(steps)
+    with launches_intercepted(None):  # a step may run an executor of its own
+        _run(executor, job, start, meter, None, reads_unseen=reads_unseen)
+    executor.pipeline = copied
+
+
+def _reseed() -> None:
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()  # or every rank would draw the numbers of the server that it was forked from
-    install_hooks()
-    install_listing_hooks()
-    executor, functions = unpack(job.payload)
+
+
+def _run(
+    executor: Any, job: Job, start: Start, meter: Meter, background: BackgroundWork | None, *, reads_unseen: bool
+) -> None:
+    """`background` is None where the process goes on after the rank."""
     if start.trial:
         try_singly(executor.pipeline, *start.trial, start.rank, executor.world_size, meter)
-        meter.note(State.TRIAL_PASSED)
-        return
+        raise TrialPassed
+    listing_hooks.install()
     with Patches() as patches:
-        side_effects = SideEffects(job.payload, functions, executor.world_size)
-        del functions
-        _Attempt(executor, job, start, meter, patches, reads_unseen=job.payload.reads_unseen).run(side_effects.finish)
-    succeeded()
+        if sys.version_info >= (3, 14) and background:
+            # Python's default became forkserver. An extractor's sandbox cannot be restarted after a time-out with that.
+            from datatrove.pipeline.extractors import base
+
+            base.Process = multiprocessing.get_context("fork").Process
+        _Attempt(executor, job, start, meter, patches, background, reads_unseen=reads_unseen).run()
 
 
 class _Attempt:
     def __init__(
-        self, executor: Any, job: Job, start: Start, meter: Meter, patches: Patches, *, reads_unseen: bool
+        self,
+        executor: Any,
+        job: Job,
+        start: Start,
+        meter: Meter,
+        patches: Patches,
+        background: BackgroundWork | None,
+        *,
+        reads_unseen: bool,
     ) -> None:
         self._executor, self._start, self._meter, self._patches = executor, start, meter, patches
+        self._background = background
         pipeline, logs = executor.pipeline, executor.logging_dir
         self._receipts = ReceiptWriter(logs.fs, logs.path, start)
         self._drafts = Drafts(self._receipts, job.stage, start)
         patches.callback(self._drafts.discard)
-        writers = Writers(pipeline, start.rank, meter, self._drafts, reads_unseen=reads_unseen)
+        writers = Writers(
+            pipeline, start.rank, meter, self._drafts, reads_unseen=reads_unseen, script_goes_on=background is None
+        )
         has_own_code = any(map(runs_own_code, pipeline))
         readers = [place for place, step in enumerate(pipeline) if isinstance(step, BaseReader)]
         earlier = start.earlier if has_own_code else None
@@ -106,10 +142,10 @@ class _Attempt:
         _mark_logged_lines(patches)
         patches.enter_context(watching(Watch(files, self._drafts, writers.may_be_read, has_own_code)))
 
-    def run(self, finish_background_work: Callable[[], tuple[str, ...]]) -> None:
+    def run(self) -> None:
         executor, meter, inputs, start = self._executor, self._meter, self._inputs, self._start
         is_first_node = self._run_steps()
-        doubts = finish_background_work()
+        doubts = tuple(self._background.finish()) if self._background else ()
         readings = inputs.readings(meter.read())
         counted = self._accounts.add_to(Receipt(left_out=self._numbering.left_out, doubts=doubts), meter.read())
         # A step may still hold an open file. The commit, the receipt and the marker wait until nothing can go wrong.

@@ -1,9 +1,12 @@
 """Turns each of datatrove's executors into the configuration of an engine."""
 
 import os
+import sys
 from signal import Signals
 from typing import Any
 
+import cloudpickle
+import psutil
 from datatrove.executor import LocalPipelineExecutor, RayPipelineExecutor, SlurmPipelineExecutor
 
 from rankmedic.errors import PipelineError
@@ -51,12 +54,18 @@ def _slurm(executor: Any) -> SlurmConfig:
         requeue_signals=tuple(Signals[name].value for name in executor.requeue_signals or ()),
         environment=dict(os.environ),
         working_folder=os.getcwd(),
-        job_id_from=executor.job_id_retriever,
+        job_id_reader=cloudpickle.dumps(executor.job_id_retriever),
     )
 
 
 def _ray(executor: Any) -> RayConfig:
+    ray = sys.modules.get("ray")
+    job = ray.get_runtime_context() if ray and ray.is_initialized() else None
     return RayConfig(
+        connection={"address": job.gcs_address, "namespace": job.namespace, "runtime_env": dict(job.runtime_env)}
+        if job
+        else {},
+        is_fixed=any(child.name() == "gcs_server" for child in psutil.Process().children()),
         workers=executor.workers,
         cpus=executor.cpus_per_task,
         gpus=executor.gpus_per_task,

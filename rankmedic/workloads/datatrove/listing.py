@@ -9,10 +9,9 @@ from typing import Any
 from datatrove.io import DataFolder, get_shard_from_paths_file
 
 from rankmedic.model.pins import Pin, Search
-from rankmedic.storage.files import is_journal_file, stamp
+from rankmedic.storage.files import is_journal_file, stamp, url_of
 from rankmedic.text.redact import redact
 from rankmedic.text.sealing import seal
-from rankmedic.workloads.datatrove.steps import folder_url
 
 _list_files = DataFolder.list_files  # a rank replaces the method
 
@@ -42,7 +41,7 @@ class Listing:
 
     @property
     def url(self) -> str:
-        return folder_url(self.folder)
+        return url_of(self.folder.fs, self.folder.path)
 
     @property
     def paths_url(self) -> str | None:

@@ -1,15 +1,13 @@
 """Packs an executor, so that each attempt can make its own fresh copy of the steps."""
 
-import ast
 import copy
 import io
 import marshal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import lru_cache
-from pathlib import Path
+from inspect import getmodule
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -27,21 +25,28 @@ from rankmedic.workloads.source import MAIN, PipelineFile, PipelineSource, globa
 _LATE_IMPORTS = ("orjson", "s3fs", "aiobotocore.client", "pyarrow.parquet")
 _LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
 _CACHED_FUNCTION = type(lru_cache(len))
+_REGISTRY = threading.Lock()
+"""cloudpickle has one list of the modules to copy, for all threads."""
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Copies what the pipeline's own file defines, so that a rank runs what the supervisor loaded."""
 
-    def __init__(self, file: io.BytesIO, module: ModuleType, source: PipelineSource) -> None:
+    def __init__(self, file: io.BytesIO, module: ModuleType, source: PipelineSource, import_source: bool) -> None:
         super().__init__(file)
         self.modules: set[str] = set()
         self.step_classes: set[str] = set()
         self.copies: dict[str, object] = {}
         """The functions and classes of the pipeline's file that were copied, by name."""
-        self.functions: list[FunctionType] = []
-        """All of its functions that were copied, methods and lambdas too."""
         self._source, self._module = source, module
+        self._imported: dict[str, Any] = {}
+        """Stands for the variables of the file as a rank imports it, which its copied functions then use."""
+        if import_source:
+            self.globals_ref[id(vars(module))] = self._imported
         self._globals = {id(value): name for name, value in vars(module).items()}
+
+    def persistent_id(self, obj: object) -> str | None:
+        return "variables" if obj is self._imported else None
 
     def reducer_override(self, obj: Any) -> Any:
         if obj is logger:  # a copy would write to no rank's log
@@ -55,8 +60,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             and obj.__module__ != self._source.module
         ):
             self.step_classes.add(f"{obj.__module__}:{obj.__qualname__}")
-        if isinstance(obj, FunctionType) and obj.__globals__ is vars(self._module):
-            self.functions.append(obj)
         if isinstance(obj, ModuleType | FunctionType | type):
             self.modules.add(module := obj.__name__ if isinstance(obj, ModuleType) else obj.__module__ or "")
             if module == self._source.module and id(obj) in self._globals:
@@ -83,67 +86,49 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def pack(executor: Any, pipeline_file: PipelineFile, *, import_source: bool) -> PackedExecutor:
     module, source = pipeline_file.module, pipeline_file.source
-    shares_variables = isinstance(executor, LocalPipelineExecutor) and executor.workers == 1
     executor = copy.copy(executor)
     executor.depends = None
     file = io.BytesIO()
-    pickler = _Pickler(file, module, source)
+    pickler = _Pickler(file, module, source, import_source)
     with ExitStack() as stack:
-        for each in {module, *pipeline_file.launchers}:
-            if each.__name__ != MAIN:  # cloudpickle always copies what that defines
-                sys.modules[each.__name__] = each
+        stack.enter_context(_REGISTRY)
+        # cloudpickle always copies what `__main__` defines. What a rank imports it can find by name.
+        for each in {module, *pipeline_file.launchers} if not import_source else ():
+            if each.__name__ != MAIN and sys.modules.get(each.__name__) is each:
                 cloudpickle.register_pickle_by_value(each)
                 stack.callback(cloudpickle.unregister_pickle_by_value, each)
         try:
             pickler.dump(executor)
-            pickler.dump([] if import_source else list(_patches(module)))
             pickler.dump(dict(pickler.copies))
-            pickler.dump(list(pickler.functions))
         except Exception as error:
             raise PipelineError(
                 f"the steps cannot be copied to a worker process: {describe(error)}. "
                 "Create clients and open files inside the step, when it first runs."
             ) from None
-    imported = {value.__name__ for value in vars(module).values() if isinstance(value, ModuleType)}
+    values = (
+        each if isinstance(each, ModuleType) else getmodule(each)
+        for each in list(vars(module).values())
+        if _is_code(each)
+    )
+    imported = {each.__name__ for each in values if each} - {
+        source.module,
+        *(m.__name__ for m in pipeline_file.launchers),
+    }
     late = {name for name in _LATE_IMPORTS if name in sys.modules or name == "orjson"}
+    is_local = isinstance(executor, LocalPipelineExecutor)
     return PackedExecutor(
         executor=file.getvalue(),
         source=source,
         import_source=import_source,
-        calls_exit_handlers=shares_variables or isinstance(executor, SlurmPipelineExecutor),
-        read_by_script=_read_outside(pickler.functions, source.path) if shares_variables else None,
+        own_imports=tuple(sorted(name for name in imported if is_local and not (import_source or _is_installed(name)))),
+        calls_exit_handlers=isinstance(executor, SlurmPipelineExecutor) or (is_local and executor.workers == 1),
         modules=tuple(sorted(late | set(filter(_is_installed, (pickler.modules | imported) - {source.module})))),
         step_classes=tuple(sorted(pickler.step_classes)),
     )
 
 
-def _read_outside(functions: Sequence[FunctionType], path: str) -> frozenset[str]:
-    """Return the names that a file reads anywhere but in these functions."""
-    first_lines = {function.__code__.co_firstlineno for function in functions}
-
-    def names(node: ast.AST) -> Iterator[str]:
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-            yield node.id
-        elif not (isinstance(node, ast.FunctionDef | ast.Lambda) and node.lineno in first_lines):
-            for child in ast.iter_child_nodes(node):
-                yield from names(child)
-
-    with suppress(OSError, SyntaxError, ValueError):  # a notebook has no such file
-        return frozenset(names(ast.parse(Path(path).read_bytes())))
-    return frozenset()
-
-
-def _patches(module: ModuleType) -> Iterator[tuple[object, str, FunctionType]]:
-    """Yield the functions of the pipeline's file that it has put into datatrove, or into what it imports itself."""
-    ours = [each for name, each in list(sys.modules.items()) if name.startswith("datatrove.")]
-    named = [each for each in vars(module).values() if isinstance(each, ModuleType | type) and each is not module]
-    classes = [each for library in ours for each in vars(library).values() if isinstance(each, type)]
-    for owner in {id(each): each for each in (*ours, *named, *classes)}.values():
-        home = owner.__name__ if isinstance(owner, ModuleType) else owner.__module__
-        if home not in (module.__name__, "sys") and not home.startswith("datatrove.executor"):
-            for name, value in list(vars(owner).items()):
-                if isinstance(value, FunctionType) and value.__globals__ is vars(module):
-                    yield owner, name, value
+def _is_code(value: object) -> bool:
+    return isinstance(value, ModuleType | FunctionType | type)
 
 
 def _is_installed(module: str) -> bool:

@@ -3,19 +3,14 @@
 Only the listing is replaced. Whatever the reader then does with it, such as sharding in a way of its own, is unchanged.
 """
 
-import io
 import json
-import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-import datatrove.io
-from datatrove.io import DataFolder
-from datatrove.pipeline.readers import base
 from datatrove.pipeline.readers.base import BaseDiskReader, BaseReader
 
 from rankmedic.model.layout import VERSION, pin_name
@@ -25,13 +20,12 @@ from rankmedic.model.receipts import Reading
 from rankmedic.runner.files import FileTracker
 from rankmedic.runner.listings import OwnListings
 from rankmedic.runner.meter import Meter
-from rankmedic.runner.patches import Patches, around
-from rankmedic.runner.receipts import PinnedInputVanished
+from rankmedic.runner.patches import Patches
 from rankmedic.storage.files import read_whole, write_whole
-from rankmedic.text.redact import MASK
 from rankmedic.text.sealing import digest
+from rankmedic.workloads.datatrove import listing_hooks
 from rankmedic.workloads.datatrove.listing import Listing, pinned_name
-from rankmedic.workloads.datatrove.steps import disk_readers, folder_url, has_builtin_run, is_builtin
+from rankmedic.workloads.datatrove.steps import attributes, disk_readers, folder_url, has_builtin_run, is_builtin
 from rankmedic.workloads.datatrove.suspects import Numbering
 
 _MAX_PINNED_CALLS = 2
@@ -73,8 +67,8 @@ class PinnedInputs:
         self._listings = listings = OwnListings()
         if self._pipeline and not is_builtin(self._pipeline[0]):
             tracker.listings = lambda: None if meter.position()[0] else listings
-        _current.append(self)
-        patches.callback(_current.pop)
+        listing_hooks.running.append(self)
+        patches.callback(listing_hooks.running.pop)
         for cls in {type(reader) for _, reader, _ in disk_readers(self._pipeline)}:
             patches.around(cls, "read_file")(partial(self._read_file, cls))
 
@@ -106,6 +100,12 @@ class PinnedInputs:
         use.names, use.step = pin.files.keys(), place
         use.strided = isinstance(step, BaseDiskReader) and has_builtin_run(step)
         return pin.order
+
+    def reader_of(self, paths_file: Any) -> Any:
+        """Return the reader at work, if this list of paths is its own."""
+        step = self._pipeline[self._meter.position()[0]]
+        held = (step, *(value for _, _, value in attributes(step)))
+        return next((each for each in held if isinstance(each, BaseDiskReader) and each.paths_file == paths_file), None)
 
     def is_dropped(self, folder: Any, name: str) -> bool:
         return bool(self._dropped) and digest(f"{folder_url(folder)}/{pinned_name(name)}") in self._dropped
@@ -178,56 +178,3 @@ class PinnedInputs:
             if (name := pinned_name(filepath)) in use.names and use.url == folder_url(reader.data_folder):
                 use.files.setdefault(name, "")  # the reader may open it in a way that no hook sees
         return self._numbering.of_file(reader, filepath, original(reader, filepath, *args, **kwargs))
-
-
-_current: list[PinnedInputs] = []
-
-
-@cache
-def install_listing_hooks() -> None:
-    """Install the hooks before the steps are imported, so that the names which they import lead to them."""
-
-    def current() -> PinnedInputs | None:
-        return _current[-1] if _current else None
-
-    @around(DataFolder, "list_files")
-    def list_files(original: Any, folder: Any, *args: Any, **kwargs: Any) -> Any:
-        options = dict(zip(("subdirectory", "recursive", "glob_pattern", "include_directories"), args, strict=False))
-        names = (inputs := current()) and inputs.names(Listing(folder, **options, **kwargs))
-        return original(folder, *args, **kwargs) if names is None else names
-
-    @around(DataFolder, "get_shard")
-    def get_shard(original: Any, folder: Any, *args: Any, **kwargs: Any) -> Any:
-        if (inputs := current()) is None:
-            return original(folder, *args, **kwargs)
-        inputs.sharding = True
-        try:
-            shard = original(folder, *args, **kwargs)
-        finally:
-            inputs.sharding = False
-        # A dropped file keeps its place in the listing, so that no other file changes rank.
-        return shard and [name for name in shard if not inputs.is_dropped(folder, name)]
-
-    @around(datatrove.io, "get_shard_from_paths_file")
-    def from_paths_file(original: Any, paths_file: Any, rank: int, world_size: int) -> Iterator[str]:
-        reader, inputs = sys._getframe(2).f_locals.get("self"), current()
-        if inputs is None or not isinstance(reader, BaseDiskReader):
-            return (name for name in original(paths_file, rank, world_size))
-        names = inputs.names(replace(Listing.of(reader), paths_file=paths_file)) or []
-        share = names[rank::world_size]
-        real = {pinned_name(n): n for n in original(paths_file, 0, 1)} if any(MASK in name for name in share) else {}
-        return (real.get(name, name) for name in share if not inputs.is_dropped(reader.data_folder, name))
-
-    base.get_shard_from_paths_file = datatrove.io.get_shard_from_paths_file
-
-    @around(DataFolder, "open")
-    def open_file(original: Any, folder: Any, path: str, mode: str = "rb", *args: Any, **kwargs: Any) -> Any:
-        inputs = current() if "r" in mode else None
-        if inputs and inputs.is_dropped(folder, path):  # for a reader that shards the listing itself
-            return io.BytesIO() if "b" in mode else io.StringIO()
-        try:
-            return original(folder, path, mode, *args, **kwargs)
-        except FileNotFoundError as error:
-            if inputs and inputs.is_pinned(folder, path):
-                raise PinnedInputVanished(f"the pinned input file {path} is gone") from error
-            raise

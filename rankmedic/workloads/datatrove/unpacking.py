@@ -1,14 +1,16 @@
 """Gives a rank its own copy of the executor."""
 
+import importlib
 import io
 import os
 import pickle
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from rankmedic.workloads.source import MAIN, PipelineSource, import_in_rank, launches_intercepted
@@ -20,8 +22,8 @@ class PackedExecutor:
     source: PipelineSource
     import_source: bool
     """Import the pipeline's file in each rank first, as the workers of datatrove's own pool do."""
-    read_by_script: frozenset[str] | None = None
-    """The variables that the script itself reads. None if plain datatrove would not share them with the steps."""
+    own_imports: tuple[str, ...] = ()
+    """Where the file cannot be imported, the user's modules that it has imported. They may patch what the steps use."""
     calls_exit_handlers: bool = False
     """The workers of datatrove's own pools are ended without them."""
     reads_unseen: bool = False
@@ -31,24 +33,34 @@ class PackedExecutor:
     """What the fork server imports ahead."""
 
 
-def unpack(packed: PackedExecutor) -> tuple[Any, list[FunctionType]]:
-    """Return the executor, and the functions of the pipeline's file that came with it."""
+class _Unpickler(pickle.Unpickler):
+    variables: dict[str, Any]
+
+    def persistent_load(self, name: object) -> dict[str, Any]:
+        return self.variables
+
+
+def unpack(packed: PackedExecutor) -> Any:
     source = packed.source
     sys.path.insert(0, source.search_path)
     sys.argv = [source.path, *source.args]
-    if packed.import_source:
-        import_in_rank(source)
-    unpickler = pickle.Unpickler(io.BytesIO(packed.executor))
+    unpickler = _Unpickler(io.BytesIO(packed.executor))
+    unpickler.variables = vars(import_in_rank(source)) if packed.import_source else {}
+    imported = dict(unpickler.variables)
     with launches_intercepted(lambda _: None):  # a step's own module may end in `run()` too
-        executor, patches, copies, functions = (unpickler.load() for _ in range(4))
-    for owner, name, replacement in patches:
-        setattr(owner, name, replacement)
+        for name in packed.own_imports:
+            with suppress(ImportError):  # it was made in memory, as a notebook's modules are
+                importlib.import_module(name)
+        executor, copies = unpickler.load(), unpickler.load()
+    # As in datatrove's pool, a variable has the value that the import gives it. The copies only fill the gaps.
+    unpickler.variables.update(imported)
     # A step that hands a function to a process pool pickles it by name, and that name must lead to the copy.
-    vars(sys.modules.setdefault(source.module, ModuleType(source.module))).update(copies)
+    if source.module == MAIN or not packed.import_source:
+        vars(sys.modules.setdefault(source.module, ModuleType(source.module))).update(copies)
     if source.module == MAIN and os.path.isfile(source.path):  # for the processes that a step spawns
         main, name = sys.modules[MAIN], f"{source.package}.{Path(source.path).stem}"
         main.__file__, main.__spec__ = source.path, ModuleSpec(name, None) if source.package else None
-    return executor, functions
+    return executor
 
 
 def cached_again(function: Any, parameters: dict[str, Any]) -> Any:

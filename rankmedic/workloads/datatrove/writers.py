@@ -46,8 +46,19 @@ class _WritersFolder(DataFolder):  # type: ignore[misc]
 
 
 class Writers:
-    def __init__(self, pipeline: Sequence[Any], rank: int, meter: Meter, drafts: Drafts, *, reads_unseen: bool) -> None:
+    def __init__(
+        self,
+        pipeline: Sequence[Any],
+        rank: int,
+        meter: Meter,
+        drafts: Drafts,
+        *,
+        reads_unseen: bool,
+        script_goes_on: bool,
+    ) -> None:
         """`reads_unseen` says that the user's code has libraries that may read a file without Python's knowledge."""
+        self._own = {id(w) for s in pipeline for w, _ in writers_in(s)} if script_goes_on else None
+        """Those that the steps hold or make. One of the script's own may outlive the rank, so it gets no drafts."""
         self._rank, self._meter, self._drafts, self._reads_unseen = rank, meter, drafts, reads_unseen
         self.on_open: Callable[[Any, str], None] = lambda writer, url: None
         self.is_installed = False
@@ -77,6 +88,12 @@ class Writers:
         for name, get in (("output_folder", folder), ("output_mg", manager)):
             patches.set(DiskWriter, name, property(get, partial(_store, name)))
 
+        @patches.around(DiskWriter, "__init__")
+        def new_writer(original: Any, writer: Any, *args: Any, **kwargs: Any) -> None:
+            if self._own is not None:
+                self._own.add(id(writer))
+            original(writer, *args, **kwargs)
+
         @patches.around(DiskWriter, "close")
         def close(original: Any, writer: Any, *args: Any, **kwargs: Any) -> Any:
             result = original(writer, *args, **kwargs)
@@ -101,6 +118,9 @@ class Writers:
     def open(self, writer: Any, folder: Any, path: str, mode: str, **options: Any) -> Any:
         url = url_of(folder.fs, whole := folder._join(path))
         pattern = self._pattern(url, is_numbered=getattr(writer, "max_file_size", -1) > 0)
+        if self._own is not None and id(writer) not in self._own:
+            self.on_open(writer, url)
+            return folder.open(path, mode, **options)
         target, is_checkpointed = upload_target(writer), id(writer) in self._checkpointed
         self.on_open(writer, url)
         with untracked():

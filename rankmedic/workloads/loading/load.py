@@ -1,61 +1,61 @@
-"""Finds the pipeline that a user names, and returns its first plan."""
+"""Finds the pipeline that a user names, and executes it. `main` is where the script's process begins."""
 
 import importlib.util
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
-from datetime import date
+from multiprocessing.connection import Connection
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from wrapt import register_post_import_hook
 
-from rankmedic.errors import PipelineError, ScriptError, describe
+from rankmedic.errors import PipelineError, RankmedicError, describe
 from rankmedic.model.targets import split_target
-from rankmedic.workloads.base import Plan
-from rankmedic.workloads.loading.named import GivenPipeline, NamedPipeline
-from rankmedic.workloads.loading.plans import is_in_main_block, is_launchable, modules_being_executed
-from rankmedic.workloads.loading.script import PythonScript
-from rankmedic.workloads.source import MAIN, PipelineFile, PipelineSource, interceptor, launches_intercepted
+from rankmedic.runner.keeper import start_script
+from rankmedic.text.secrets import remember_secrets
+from rankmedic.workloads.launches import Pipeline, ScriptEnd
+from rankmedic.workloads.loading.link import Link, SupervisorLink
+from rankmedic.workloads.loading.named import NamedPipeline
+from rankmedic.workloads.loading.script import Script
+from rankmedic.workloads.source import MAIN, PipelineSource, launches_intercepted
 
 
-def load_plan(target: str, params: Mapping[str, Any], scheduled_date: date, args: Sequence[str] = ()) -> Plan:
-    """`target` is a script or a module, which runs as `__main__`, or either of them followed by `:NAME`."""
-    register_post_import_hook(_hook_executors, "datatrove.executor")  # a pipeline of commands never imports it
-    where, variable = split_target(target)
-    source = _locate(where, tuple(args), as_main=variable is None)
+def main() -> None:
+    supervisor: Connection[Any, Any] = Connection(int(sys.argv[1]))
+    pipeline, address, key = supervisor.recv()
+    remember_secrets(pipeline.secrets)
+    link = SupervisorLink(address, key, start_script(supervisor))
+    # Before the user's code, so that what it imports or patches is what a rank in this process would use anyway.
+    register_post_import_hook(lambda _: _hook("rankmedic.runner.hooks", "install_hooks"), "fsspec")
+    register_post_import_hook(lambda _: _hook("rankmedic.workloads.datatrove.listing_hooks", "install"), "datatrove.io")
+    end = execute(pipeline, link)
+    if os.getpid() != link.pid:  # a child that the script forked has run to the script's end
+        sys.exit(1 if end.problem else 0)
+    link.end(end)
+
+
+def execute(pipeline: Pipeline, link: Link) -> ScriptEnd:
+    """Execute the pipeline in this process, which is given over to it. Each launch goes to `link`."""
+    register_post_import_hook(
+        lambda _: _hook("rankmedic.workloads.datatrove.launches", "hook_executors"), "datatrove.executor"
+    )
+    where, variable = split_target(pipeline.target)
+    try:
+        source = _locate(where, pipeline.args, as_main=variable is None)
+        if pipeline.params and not variable:
+            raise PipelineError("--param is for FILE.py:NAME. Put a script's own arguments after --")
+    except RankmedicError as error:
+        link.refuse(error)
     name = Path(source.path).parent.name if Path(source.path).stem == MAIN else Path(source.path).stem
-    script: PythonScript
     if variable:
         name += "" if variable == "executor" else f":{variable}"
-        script = NamedPipeline(source, name, variable, params, scheduled_date)
-    elif params:
-        raise PipelineError("--param is for FILE.py:NAME. Put a script's own arguments after --")
-    else:
-        script = PythonScript(source, name)
-    first = script.start()
-    if isinstance(first, Plan):
-        return first
-    if first and first.problem and script.error:
-        raise ScriptError(f"{where} raised {script.where(script.error)} before it ran a stage")
-    raise ScriptError(f"{where} ended without calling an executor's run(). To name an executor, write {where}:NAME")
+        return NamedPipeline(source, name, link, variable, pipeline.params, pipeline.scheduled_date).execute()
+    return Script(source, name, link).execute()
 
 
-def plan_of(work: Any, caller: ModuleType) -> Plan:
-    """Plan an executor or a command that the code of this module has made."""
-    if not is_launchable(work):
-        raise PipelineError(f"rankmedic.run takes an executor or a Command, not a {type(work).__name__}")
-    if interceptor():
-        raise PipelineError("this file calls rankmedic.run itself, so run it with `python`, or call run() instead")
-    path = getattr(caller, "__file__", None)
-    line = next((frame.f_lineno for frame in modules_being_executed() if frame.f_globals is vars(caller)), None)
-    source = PipelineSource(caller.__name__, path or "", os.getcwd(), tuple(sys.argv[1:]), caller.__package__, line)
-    file = PipelineFile(source, caller, can_be_imported=bool(path) and is_in_main_block(caller))
-    plan = GivenPipeline(work, file, Path(path).stem if path else "pipeline").start()
-    assert isinstance(plan, Plan)
-    return plan
+def _hook(module: str, function: str) -> None:
+    getattr(importlib.import_module(module), function)()
 
 
 def _locate(where: str, args: tuple[str, ...], *, as_main: bool) -> PipelineSource:
@@ -87,9 +87,3 @@ def _locate(where: str, args: tuple[str, ...], *, as_main: bool) -> PipelineSour
 
 def _refuse_launch(_: object) -> None:
     raise PipelineError("its package calls an executor's run() when it is imported")
-
-
-def _hook_executors(_: ModuleType) -> None:
-    from rankmedic.workloads.datatrove.launches import hook_executors
-
-    hook_executors()

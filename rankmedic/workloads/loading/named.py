@@ -1,77 +1,81 @@
 """Runs a pipeline's file as far as it takes to get the executor that `FILE.py:NAME` names."""
 
+import atexit
+import gc
 import inspect
+import os
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import date
-from typing import Any
-
-from greenlet import getcurrent
-from pydantic import TypeAdapter, ValidationError
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
 
 from rankmedic.errors import PipelineError, RankmedicError, StageFailed
 from rankmedic.text.words import some
-from rankmedic.workloads.base import Plan, ScriptEnd
-from rankmedic.workloads.loading.plans import is_launchable, modules_being_executed, workload_of
-from rankmedic.workloads.loading.script import PythonScript
+from rankmedic.workloads.launches import ScriptEnd
+from rankmedic.workloads.loading.link import Link
+from rankmedic.workloads.loading.plans import is_in_main_block, is_launchable, modules_being_executed
+from rankmedic.workloads.loading.script import Script
 from rankmedic.workloads.source import PipelineFile, PipelineSource
 
 DATE_PARAMETER = "scheduled_date"
 
 
-class NamedPipeline(PythonScript):
+class NamedPipeline(Script):
     """Any other stage that the file launches on the way is supervised in its turn, as in a script."""
 
     ends_at_named_stage = True
 
-    def __init__(self, source: PipelineSource, name: str, variable: str, params: Mapping[str, Any], day: date) -> None:
-        super().__init__(source, name)
+    def __init__(
+        self, source: PipelineSource, name: str, link: Link, variable: str, params: Mapping[str, Any], day: str
+    ) -> None:
+        super().__init__(source, name, link)
         self._variable, self.params, self._day = variable, params, day
-        self._is_a_script = self._is_in_factory = self._is_over = False
+        self._is_in_factory = False
 
-    def resume(self, result: Any) -> Plan | ScriptEnd | None:
-        return ScriptEnd() if self._is_over else super().resume(result)
-
-    def _main(self) -> None:
+    def main(self) -> None:
         try:
-            super()._main()
+            super().main()
         except (StageFailed, KeyboardInterrupt):
             raise
         except BaseException as error:
-            if self._is_a_script:
+            if self.is_scripted:
                 raise
-            self._refuse(PipelineError(f"cannot import {self.source.path}: {self.where(error)}"))
+            self.link.refuse(PipelineError(f"cannot import {self.source.path}: {self.where(error)}"))
         self._launch_named()
+        self.has_launched = True
 
-    def _on_launch(self, executor: Any) -> object:
+    def on_launch(self, work: Any) -> object:
         named = vars(self.module).get(self._variable)
-        if getcurrent() is self._greenlet and not self._is_in_factory and (named is executor or callable(named)):
-            self._note_launch()
-            self._launch_named(instead_of=executor)  # what follows expects the output to exist
-        self._is_a_script = True
-        return super()._on_launch(executor)
-
-    def _launch(self, executor: Any, *, is_named: bool) -> object:
+        self.note_launch()
+        if not self._is_in_factory and (named is work or callable(named)):
+            self._launch_named(instead_of=work)
+            self._leave()
+        self.is_scripted = True
         # In `from other import executor`, the other module launches it before the name is bound here.
-        is_named = any(frame.f_globals.get(self._variable) is executor for frame in modules_being_executed())
-        return super()._launch(executor, is_named=is_named)
+        is_named = any(frame.f_globals.get(self._variable) is work for frame in modules_being_executed())
+        return self.launch(work, is_named=is_named, waits=False)
 
     def _launch_named(self, instead_of: Any = None) -> None:
-        """The file is never resumed after this."""
         try:
-            executor = self._executor()
+            work = self._executor()
         except StageFailed:
             raise
         except RankmedicError as error:
-            self._refuse(error)
-        self._is_a_script |= self._launch_parents(executor)
-        self._is_over = True
+            self.link.refuse(error)
+        with suppress(StageFailed):  # the report says so, and the file is over either way
+            self.launch(work, is_named=True, waits=True, instead_of=instead_of)
 
-        def plan() -> Plan:
-            others = (workload_of(instead_of, self._file),) if instead_of not in (None, executor) else ()
-            return self._plan(executor, script=self if self._is_a_script else None, passed_over=others)
-
-        self._suspend(plan)
+    def _leave(self) -> NoReturn:
+        """Leave in the middle of the file, whose later code expects to be a script. Its open files are closed."""
+        self.link.end(ScriptEnd())
+        atexit._run_exitfuncs()
+        vars(self.module).clear()
+        gc.collect()
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        os._exit(0)
 
     def _executor(self) -> Any:
         module, where = self.module, f"{self._variable} in {self.source.path}"
@@ -88,7 +92,7 @@ class NamedPipeline(PythonScript):
             raise PipelineError(f"{where} is a {type(named).__name__}, not an executor or a function that returns one")
         with suppress(TypeError, ValueError):  # `_arguments` says what is wrong with it
             if DATE_PARAMETER in inspect.signature(named).parameters:
-                self.params = {DATE_PARAMETER: self._day.isoformat(), **self.params}
+                self.params = {DATE_PARAMETER: self._day, **self.params}
         arguments, self._is_in_factory = _arguments(named, self.params, where), True
         try:
             made = named(**arguments)
@@ -101,26 +105,32 @@ class NamedPipeline(PythonScript):
         return made
 
 
-class GivenPipeline(NamedPipeline):
-    """An executor or a command that the caller has made already."""
+class GivenPipeline(Script):
+    """An executor or a command that the code of this module has made, in a process that is not ours."""
 
-    def __init__(self, work: Any, file: PipelineFile, name: str) -> None:
-        super().__init__(file.source, name, "", {}, date.min)
-        self._work, self._given_file, self.module = work, file, file.module
+    ends_at_named_stage = True
 
-    def _main(self) -> None:
-        self._launch_named()
-
-    def _executor(self) -> Any:
-        return self._work
+    def __init__(self, caller: ModuleType, link: Link) -> None:
+        path = getattr(caller, "__file__", None) or ""
+        line = next((frame.f_lineno for frame in modules_being_executed() if frame.f_globals is vars(caller)), None)
+        source = PipelineSource(caller.__name__, path, os.getcwd(), tuple(sys.argv[1:]), caller.__package__, line)
+        super().__init__(source, Path(path).stem or "pipeline", link, caller)
+        self._can_be_imported = os.path.isfile(path) and (line is None or is_in_main_block(caller))
 
     @property
-    def _file(self) -> PipelineFile:
-        return self._given_file
+    def file(self) -> PipelineFile:
+        return PipelineFile(self.source, self.module, self._can_be_imported)
+
+    def supervise(self, work: Any) -> None:
+        with suppress(StageFailed):
+            self.launch(work, is_named=True, waits=True)
+        self.link.end(ScriptEnd())
 
 
 def _arguments(factory: Any, params: Mapping[str, Any], where: str) -> dict[str, Any]:
     """Text becomes what the parameter's annotation, or else its default, says that it is."""
+    from pydantic import TypeAdapter, ValidationError
+
     try:
         signature = inspect.signature(factory, eval_str=True)
     except NameError:

@@ -1,23 +1,25 @@
-"""Turns an executor or a command, with those that it depends on, into planned stages."""
+"""Turns an executor or a command, with those that it depends on, into the stages of a launch."""
 
 import ast
-import copy
 import linecache
+import os
 import re
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import pairwise
+from dataclasses import dataclass, field, fields
+from itertools import count, pairwise
 from types import FrameType, ModuleType
 from typing import Any
 
 from rankmedic.errors import PipelineError
-from rankmedic.workloads.base import PlannedWork, Workload
 from rankmedic.workloads.command.definition import CommandDefinition
-from rankmedic.workloads.command.workload import CommandWorkload
+from rankmedic.workloads.launches import Answer, LaunchResult, PlannedWork
+from rankmedic.workloads.loading.link import RankRunner
 from rankmedic.workloads.source import PipelineFile
 
-_JOB_ID = re.compile(r"rankmedic-stage-(\d+)")
+_JOB_ID = re.compile(r"rankmedic-stage-\d+-\d+")
 
 
 def is_launchable(value: object) -> bool:
@@ -26,90 +28,105 @@ def is_launchable(value: object) -> bool:
     return isinstance(value, CommandDefinition) or bool(executors and isinstance(value, executors.PipelineExecutor))
 
 
-def workload_of(work: Any, file: PipelineFile) -> Workload:
-    if isinstance(work, CommandDefinition):
-        return CommandWorkload.of(work)
-    from rankmedic.workloads.datatrove.workload import DatatroveWorkload
-
-    return DatatroveWorkload.of(work, file)
+@dataclass
+class Plan:
+    stages: tuple[PlannedWork, ...] = ()
+    runners: dict[str, RankRunner] = field(default_factory=dict)
+    """For the stages whose ranks run in this process or in forks of it, by key."""
+    works: dict[str, Any] = field(default_factory=dict)
+    """The executors and commands themselves."""
+    blocks: bool = True
 
 
 class Planner:
-    """Remembers what it has planned, since a script may change or reuse an executor after its launch."""
-
     def __init__(self) -> None:
-        self._planned: dict[int, tuple[Any, Workload]] = {}
-        self._submitted: list[Workload] = []
+        self._launched: dict[int, tuple[Any, str]] = {}
+        """Each executor or command, with the key of its latest launch."""
+        self._numbers = count(1)
 
     def needed_first(self, work: Any) -> list[Any]:
         """Return the parents that must complete before a command's inputs, and so its ranks, can be counted."""
         pairs = pairwise(self._chain(work))
-        return [parent for parent, child in pairs if isinstance(child, CommandDefinition) and child.counts_its_inputs]
+        counting = (
+            parent for parent, child in pairs if isinstance(child, CommandDefinition) and child.counts_its_inputs
+        )
+        return [parent for parent in counting if id(parent) not in self._launched or hasattr(parent, "job_id")]
 
-    def stages(self, work: Any, file: PipelineFile) -> tuple[PlannedWork, ...]:
-        """Return the stages of one launch, parents first."""
-        self._planned.pop(id(work), None)
-        stages: list[PlannedWork] = []
-        parents: list[int] = []
+    def plan(self, work: Any, file: PipelineFile, *, can_run_ranks: bool) -> Plan:
+        plan, parents = Plan(), list[str]()
         for each in self._chain(work):
-            if id(each) not in self._planned:
-                frozen = each if isinstance(each, CommandDefinition) else _frozen(each)
-                for workload in self._take_job_ids(frozen):
-                    parents.append(len(stages))
-                    stages.append(PlannedWork(workload))
-                self._planned[id(each)] = each, workload_of(frozen, file)
-            stages.append(PlannedWork(self._planned[id(each)][1], tuple(parents)))
-            parents = [len(stages) - 1]
-        urls = [workload.folder.url for workload in {id(e.workload): e.workload for e in stages}.values()]
-        if shared := next((url for url in urls if urls.count(url) > 1), None):
-            raise PipelineError(
-                f"two stages share the logging_dir {shared}, so one's markers would pass for the other's"
-            )
-        return tuple(stages)
+            if each is not work and id(each) in self._launched:
+                plan.stages += (PlannedWork(key := self._launched[id(each)][1], None),)
+                parents = [key]
+                continue
+            # A retried stage has no one Slurm job, so its `job_id` is this key, which `depends_job_id` may hold.
+            key = f"rankmedic-stage-{os.getpid()}-{next(self._numbers)}"
+            job_ids = str(getattr(each, "depends_job_id", None) or "")
+            parents += _JOB_ID.findall(job_ids)
+            if isinstance(each, CommandDefinition):
+                given: dict[str, Any] = {own.name: getattr(each, own.name) for own in fields(CommandDefinition)}
+                given["depends"] = None
+                described: Any = CommandDefinition(**given)
+                plan.blocks = True
+            else:
+                from rankmedic.workloads.datatrove.planning import plan_executor
 
-    def workload(self, work: Any) -> Workload:
-        return self._planned[id(work)][1]
+                others = ":".join(re.findall(r"\d[\d_]*", _JOB_ID.sub("", job_ids))) or None
+                job_id = others if _JOB_ID.search(job_ids) else job_ids or None
+                described, runner = plan_executor(each, key, file, job_id, can_run_ranks=can_run_ranks)
+                plan.runners |= {key: runner} if runner else {}
+                plan.blocks = not hasattr(each, "job_id")
+            plan.stages += (PlannedWork(key, described, tuple(parents)),)
+            plan.works[key], self._launched[id(each)], parents = each, (each, key), [key]
+        # A fork or this process can run a local parent's ranks only while the launch waits.
+        plan.blocks |= bool(plan.runners)
+        return plan
 
-    def give_job_ids(self, executor: Any) -> None:
-        """A retried stage has no one Slurm job. Its `job_id` is a name that a later `depends_job_id` may hold."""
-        while hasattr(executor, "job_id") and not _JOB_ID.fullmatch(str(executor.job_id)):
-            self._submitted.append(self.workload(executor))
-            executor.job_id, executor = f"rankmedic-stage-{len(self._submitted)}", executor.depends
+    def returned_by(self, work: Any, answer: Answer) -> object:
+        """Leave the executors as their own `run()` would, and return what it would."""
+        each = work
+        while hasattr(each, "job_id") and id(each) in self._launched:
+            each.job_id, each = self._launched[id(each)][1], each.depends
+        if isinstance(work, CommandDefinition) or answer.result is not LaunchResult.COMPLETED:
+            return None
+        from rankmedic.workloads.datatrove.planning import result_of
 
-    def _take_job_ids(self, executor: Any) -> list[Workload]:
-        given = str(getattr(executor, "depends_job_id", None) or "")
-        if numbers := _JOB_ID.findall(given):
-            executor.depends_job_id = ":".join(re.findall(r"\d[\d_]*", _JOB_ID.sub("", given))) or None
-        return [self._submitted[int(number) - 1] for number in numbers]
+        return result_of(work, answer.stats)
+
+    def folder_of(self, work: Any) -> str:
+        folder = work.logging_dir
+        return str(folder.resolve_paths("") if hasattr(folder, "resolve_paths") else folder).rstrip("/")
+
+    def passed_over(self, work: Any) -> tuple[tuple[Any, int], ...]:
+        return (
+            ()
+            if isinstance(work, CommandDefinition)
+            else (((work.logging_dir.fs, work.logging_dir.path), work.world_size),)
+        )
 
     def _chain(self, work: Any) -> list[Any]:
-        """Return the work with those that it depends on, back to the first that is planned already."""
+        """Return the work with those that it depends on, back to the first that was launched before."""
         chain: list[Any] = []
         while work is not None:
             if not is_launchable(work):
                 raise PipelineError(f"`depends` must be an executor or a command, not a {type(work).__name__}")
             if any(work is other for other in chain):
                 raise PipelineError("the executors' `depends` form a loop")
+            is_known = bool(chain) and id(work) in self._launched
             chain.insert(0, work)
-            work = None if id(work) in self._planned else getattr(work, "depends", None)
+            work = None if is_known else getattr(work, "depends", None)
         return chain
 
 
-def _frozen(executor: Any) -> Any:
-    frozen = copy.copy(executor)
-    frozen.pipeline = copy.copy(executor.pipeline)
-    if isinstance(getattr(executor, "depends", None), CommandDefinition):
-        frozen.depends = None  # executor.json has no form for it
-    return frozen
-
-
 def modules_being_executed() -> Iterator[FrameType]:
-    """Yield the frame of each module whose top level has led to this call."""
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        if frame.f_code.co_name == "<module>":
-            yield frame
-        frame = frame.f_back
+    """Yield the frame of each module whose top level has led to this call, also by way of another thread."""
+    frames = sys._current_frames()
+    for thread in {threading.get_ident(), threading.main_thread().ident or 0}:
+        frame: FrameType | None = frames.get(thread)
+        while frame:
+            if frame.f_code.co_name == "<module>":
+                yield frame
+            frame = frame.f_back
 
 
 def is_in_main_block(module: ModuleType) -> bool:

@@ -16,8 +16,10 @@ from rankmedic.outputs.slack.lateness import late_from
 from rankmedic.outputs.slack.message import Remark
 from rankmedic.outputs.slack.notifier import Notifier, Place
 from rankmedic.outputs.slack.settings import SlackSettings, When
-from rankmedic.supervision.run import Run
-from rankmedic.supervision.stage import Stage
+from rankmedic.supervision.graph import StageGraph
+from rankmedic.supervision.narration import Listener
+from rankmedic.supervision.reporting import is_repeat, report_of
+from rankmedic.supervision.state import RunState, StageState
 from rankmedic.text.words import duration
 
 HALT_NOTICE_SECONDS = 30
@@ -29,26 +31,21 @@ REPEAT = Remark("Possible repeat: the supervisor died while it was sending this.
 log = logging.getLogger(__name__)
 
 
-class RunMessages:
+class RunMessages(Listener):
     """While ranks run, Slack is spoken to from another thread, so that its waits hold up no retry."""
 
-    def __init__(self, run: Run, slack: SlackSettings | None) -> None:
-        self._run, self._slack = run, slack
-        self._notifier = Notifier(slack) if slack else None
+    def __init__(self, run: RunState, graph: StageGraph, slack: SlackSettings) -> None:
+        self._run, self._graph, self._slack, self._notifier = run, graph, slack, Notifier(slack)
         self._courier = ThreadPoolExecutor(1, "rankmedic-slack")
         self._under_way: tuple[str | None, Future[str | None]] | None = None
-        self._halted_at: dict[Stage, float] = {}
+        self._halted_at: dict[StageState, float] = {}
         self._update_at, self._shown = 0.0, object()
-        if slack:
-            run.tick_listeners.append(self._on_tick)
 
     def summarise(self, report: Report) -> str | None:
         """Send the summary, unless an earlier invocation has. Returns what went wrong, if anything did."""
-        if self._slack is None or self._notifier is None:
-            return None
         self._settle()
         self._courier.shutdown()
-        if not self._notifier.wants(report):
+        if not self._notifier.wants(report) or (report.ok and is_repeat(self._run)):
             return None
         alerts = "".join(f" {kind}" for kind in sorted({alert.kind for alert in report.alerts}))
         summary, sent = f"{report.outcome} {report.completed}{alerts}", self._log.summaries
@@ -57,7 +54,7 @@ class RunMessages:
             return None
         remark = REPEAT if summary in sent and earlier is None else None
         self._record(Sending(summary=summary))
-        folders = [stage.workload.folder for stage in self._run.graph]
+        folders = [replace(stage.folder, patience=0) for stage in self._graph.stages if stage.is_reported]
         error = self._notifier.send(report, remark, folders)
         self._record(Sent(summary=summary, error=error))
         self._settle()
@@ -67,21 +64,17 @@ class RunMessages:
 
     @property
     def _log(self) -> RunLog:
-        return self._run.home.open_journal().ledger.runs[self._run.id]
+        return self._graph.home.open_journal().ledger.runs[self._graph.home.run]
 
-    def _on_tick(self, stage: Stage) -> None:
-        assert self._slack
-        assert self._notifier
-        if self._run.stop.reason or (self._under_way and not self._under_way[1].done()):
+    def on_tick(self) -> None:
+        if self._run.stop or (self._under_way and not self._under_way[1].done()):
             return
         self._settle()
         now, slack = time.monotonic(), self._slack
-        loop = self._run.executions[stage].loop
-        halted_at = self._halted_at.pop(stage, now)
-        if loop and loop.halted and loop.running:
-            self._halted_at[stage] = halted_at
+        halted = (each for each in self._run.active if each.queue and each.queue.breaker.cause and each.queue.running)
+        self._halted_at = {stage: self._halted_at.get(stage, now) for stage in halted}
         late = late_from(self._log.opened.at, slack.late_after, slack.late_at)
-        if stage in self._halted_at and now - halted_at >= HALT_NOTICE_SECONDS and self._is_new("halted"):
+        if now - min(self._halted_at.values(), default=now) >= HALT_NOTICE_SECONDS and self._is_new("halted"):
             words = "The breaker has halted this stage. The running ranks continue, and a summary will follow."
             self._notice("halted", Remark(words, notifies=True, must_act=True))
         elif late and time.time() >= late and self._is_new("late"):
@@ -90,8 +83,8 @@ class RunMessages:
             )
             self._notice("late", Remark(words, notifies=True))
         elif slack.uses_bot and (slack.when is When.ALWAYS or self._notifier.place) and now >= self._update_at:
-            self._update_at = now + min(UPDATE_SECONDS[0] + self._run.seconds / 10, UPDATE_SECONDS[1])
-            report = self._run.report(live=True)
+            self._update_at = now + min(UPDATE_SECONDS[0] + (now - self._run.began) / 10, UPDATE_SECONDS[1])
+            report = report_of(self._run, live=True)
             if (shown := [replace(each, steps=()) for each in report.stages]) != self._shown:
                 self._shown = shown
                 self._dispatch(None, partial(self._notifier.progress, report))
@@ -100,16 +93,14 @@ class RunMessages:
         return NOTICE + name not in self._log.summaries
 
     def _notice(self, name: str, remark: Remark) -> None:
-        assert self._notifier
         self._record(Sending(summary=NOTICE + name))
-        self._dispatch(NOTICE + name, partial(self._notifier.send, self._run.report(live=True), remark))
+        self._dispatch(NOTICE + name, partial(self._notifier.send, report_of(self._run, live=True), remark))
 
     def _dispatch(self, summary: str | None, send: Callable[[], str | None]) -> None:
         self._under_way = summary, self._courier.submit(send)
 
     def _settle(self) -> None:
         """Wait for what is being sent, and bring the journal and the delivery into step."""
-        assert self._notifier
         if self._under_way:
             (summary, future), self._under_way = self._under_way, None
             if error := future.result():
@@ -120,9 +111,9 @@ class RunMessages:
         place, posted = self._notifier.place, self._log.posted
         if place and not (posted and posted.ts == place.ts):
             self._record(Posted(channel=place.channel, ts=place.ts))
-        elif posted and self._slack and self._slack.uses_bot:
+        elif posted and self._slack.uses_bot:
             self._notifier.place = Place(posted.channel, posted.ts)
 
     def _record(self, event: Event) -> None:
         with suppress(StorageError):  # the message matters more than the record of it
-            self._run.home.record(event)
+            self._graph.home.record(event)

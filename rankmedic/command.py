@@ -19,8 +19,8 @@ class Command(CommandDefinition):
         if launch := interceptor():
             launch(self)
             return
-        from rankmedic.api import python
+        from rankmedic import library
         from rankmedic.outputs.phrasing import headline
 
-        if not (report := python.run(self, python.module_of(sys._getframe(1)), options)).ok:
+        if not (report := library.run(self, library.module_of(sys._getframe(1)), options, check=False)).ok:
             raise StageFailed(headline(report))

@@ -15,7 +15,7 @@ from rankmedic.supervision.stage import Stage
 
 
 @dataclass(frozen=True)
-class Opening:
+class Revision:
     reopenings: list[Reopening]
     drops: list[tuple[Stage, InputDropped | InputRestored]]
     """Changes to the files that are left out, in the order in which they are recorded."""
@@ -30,7 +30,7 @@ class Repairs:
     def __init__(self, settings: Settings, graph: StageGraph) -> None:
         self._graph, self._redos, self._drops = graph, list(settings.redo), list(settings.drop_inputs)
 
-    def opening_for(self, arriving: Sequence[Stage]) -> Opening:
+    def revision_for(self, arriving: Sequence[Stage]) -> Revision:
         """Write nothing, so that a refusal leaves the folders as they were."""
         graph, snapshot, asked = self._graph, self._graph.snapshot(), list[Reopening]()
         restored: list[tuple[Stage, InputDropped | InputRestored]] = []
@@ -46,16 +46,16 @@ class Repairs:
             owed = [s for s in arriving if missed_redo_all(s, graph) and all(e.stage is not s for e in asked)]
             asked += (Reopening(stage, RankSet(stage.workload.ranks), "all") for stage in owed)
         anew = [s for s in arriving if starts_over(s) and not any(e.stage is s and e.is_whole for e in asked)]
-        opening = Opening([*asked, *(Reopening(stage, RankSet(range(stage.world_size))) for stage in anew)], restored)
-        redone = {stage: opening.ranks_of(stage) for stage in arriving}
+        revision = Revision([*asked, *(Reopening(stage, RankSet(range(stage.world_size))) for stage in anew)], restored)
+        redone = {stage: revision.ranks_of(stage) for stage in arriving}
         # A script's later code takes the output for that of the folders which it has just named.
         if graph.is_scripted or any(s.to_do or redone[s] or s.workload.refuses_other_folders for s in arriving):
             for stage in (stage for stage in arriving if stage.completed - redone[stage]):
                 refuse_other_folders(stage)
         for name, stage, drop in resolve_drops(tuple(self._drops), graph, arriving, snapshot, redone):
             self._drops.remove(name)
-            opening.drops.append((stage, drop))
-        return opening
+            revision.drops.append((stage, drop))
+        return revision
 
     def refuse_if_unused(self) -> None:
         for redo in (redo for redo in self._redos if redo.stage or redo.ranks):

@@ -9,8 +9,9 @@ from rankmedic.errors import StorageError
 from rankmedic.model.events import Decided, OutputTaken
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.threads import concurrently
-from rankmedic.supervision.graph import Snapshot
-from rankmedic.supervision.run import Run
+from rankmedic.supervision import auditing
+from rankmedic.supervision.events import Retired
+from rankmedic.supervision.graph import Snapshot, StageGraph
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.sealing import digest
 from rankmedic.workloads.base import Input
@@ -21,9 +22,9 @@ _TAKEN = (
 )
 
 
-class BetweenStages:
-    def __init__(self, run: Run) -> None:
-        self._run = run
+class ScriptChanges:
+    def __init__(self, graph: StageGraph) -> None:
+        self._graph = graph
         self._listings: dict[str, str | None] = {}
         """A digest of each input's listing, from when the script got control back from the last stage to read it."""
         self._samples: dict[Stage, list[tuple[Folder, str]]] = {}
@@ -34,17 +35,24 @@ class BetweenStages:
     def before_code(self, launched: Sequence[Stage], *, are_over: bool) -> None:
         for stage in launched:
             # What the script did after a stage of an earlier invocation is not known.
-            is_current = self._run.executions[stage].loop is not None or bool(stage.to_do)
-            for source in stage.workload.inputs():
+            is_current = stage.queue is not None or bool(stage.to_do)
+            for source in stage.workload.inputs:
                 self._listings[source.key] = _listing_of(source) if is_current else None
+        self._forget_retired()
         self._samples = {stage: samples for stage, samples in self._present().items() if samples}
-        snapshot, ended = self._run.graph.snapshot(), (s for s in launched if are_over and s in self._run.findings)
+        snapshot, ended = self._graph.snapshot(), (s for s in launched if are_over and s.findings and not s.is_retired)
         self._latest = {stage: set(snapshot.audit.absent_output(snapshot[stage])) for stage in ended}
         self._samples |= {stage: _sample(stage, snapshot) for stage in self._latest}
 
     def after_code(self) -> None:
         """Record the output that was there before the script's code ran, and is not now."""
-        present, snapshot = self._present(), self._run.graph.snapshot()
+        stages = list(self._graph)
+        for stage, is_removed in zip(stages, list(concurrently(Stage.is_removed, stages, width=16)), strict=True):
+            if is_removed:
+                stage.tell(Retired(stage))
+                stage.release()
+        self._forget_retired()
+        present, snapshot = self._present(), self._graph.snapshot()
         for stage in (s for s, samples in self._samples.items() if s in self._latest or present[s] != samples):
             absent = snapshot.audit.absent_output(snapshot[stage])
             if keys := [key for key in absent if key not in self._latest.get(stage, ())]:
@@ -54,22 +62,25 @@ class BetweenStages:
         """Let a stage take over a pin only if the script cannot have added to that input on purpose."""
         of_this_launch: set[str] = set()
         for stage in arriving:
-            inputs = stage.workload.inputs()
+            inputs = stage.workload.inputs
             if not stage.workload.drops_by_position:
                 known = (each for each in inputs if self._listings.get(each.key))
                 stage.shared_inputs = of_this_launch | {e.key for e in known if _listing_of(e) == self._listings[e.key]}
             of_this_launch |= {each.key for each in inputs}
 
-    def audit_again(self) -> None:
+    def recheck(self) -> None:
         """A script can last for days, so look once more for the output of its earlier stages."""
-        snapshot = self._run.graph.snapshot()
-        writers = Counter(folder for stage in self._run.graph for folder in snapshot[stage].output_folders)
+        snapshot = self._graph.snapshot()
+        writers = Counter(folder for stage in self._graph for folder in snapshot[stage].output_folders)
 
         def is_in_doubt(stage: Stage) -> bool:
             shares_a_folder = any(writers[folder] > 1 for folder in snapshot[stage].output_folders)
             return shares_a_folder or bool(snapshot.audit.absent_output(snapshot[stage]))
 
-        self._run.audit_again(list(filter(is_in_doubt, self._run.findings)))
+        auditing.recheck([stage for stage in self._graph if stage.findings and is_in_doubt(stage)], self._graph)
+
+    def _forget_retired(self) -> None:
+        self._samples = {stage: samples for stage, samples in self._samples.items() if not stage.is_retired}
 
     def _present(self) -> dict[Stage, list[tuple[Folder, str]]]:
         def still_there(samples: list[tuple[Folder, str]]) -> list[tuple[Folder, str]]:

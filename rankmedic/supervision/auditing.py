@@ -1,24 +1,39 @@
 """What is done with a stage once its ranks have ended: its stats, its leftovers, its audit and its history."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from rankmedic.audit.check import Findings, manifest_url
 from rankmedic.audit.leftovers import Disposal
 from rankmedic.journal import outcomes
 from rankmedic.journal.files import encode
+from rankmedic.model.alerts import AlertKind
 from rankmedic.model.events import Decided, Declared, Found, OutputTaken
 from rankmedic.model.layout import OUTCOMES, SUFFIX
 from rankmedic.model.ranks import RankSet
 from rankmedic.model.receipts import Documents
 from rankmedic.supervision import publishing, settling
+from rankmedic.supervision.events import Audited, Rechecked
 from rankmedic.supervision.graph import Snapshot, StageGraph
+from rankmedic.supervision.pinning import Pinner
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.redact import redact
 from rankmedic.text.sealing import seal
 
 
-def merge_stats(stage: Stage) -> None:
+def close(stage: Stage, graph: StageGraph) -> None:
+    stage.close_engine()
+    if stage.lease and not stage.lease.lost and not (stage.blocked and stage.to_do):
+        stage.open_journal()
+        stage.refresh()
+        if stage.completed and not (stage.queue or stage.ledger.pins):
+            Pinner(stage, graph.snapshot()).store()  # so that the audit names the files that arrive from now on
+        _merge_stats(stage)
+        stage.record()
+
+
+def _merge_stats(stage: Stage) -> None:
     warnings, merged = [], RankSet()
     # Another machine may finish meanwhile, and the last writer must have seen all ranks.
     while stage.completed != merged and (stage.took_part or stage.folder.info("stats.json") is None):
@@ -38,7 +53,27 @@ def declare(stage: Stage, settings: Settings) -> None:
         stage.record(Declared(output_dirs=now[0], leftovers=now[1]))
 
 
-def settle_and_audit(stage: Stage, graph: StageGraph, settings: Settings) -> Findings:
+def audit(stage: Stage, graph: StageGraph, settings: Settings) -> None:
+    is_known = stage.was_verified_by(settings.flow_run)
+    stage.tell(Audited(stage, _as_verified(stage, graph) if is_known else _settle_and_audit(stage, graph, settings)))
+
+
+def recheck(stages: Iterable[Stage], graph: StageGraph) -> None:
+    """Tell what has gone wrong with these stages since their audit."""
+    snapshot = graph.snapshot()
+    for stage in (stage for stage in stages if stage.findings and not stage.is_wrong):
+        alerts = snapshot.audit.check(snapshot[stage]).alerts
+        stage.tell(Rechecked(stage, [each for each in alerts if each.certain or each.kind is AlertKind.OUTPUT_SHARED]))
+
+
+def _as_verified(stage: Stage, graph: StageGraph) -> Findings:
+    """A later task of the flow may have moved the output since, so what is wrong with it now is not held against it."""
+    snapshot = graph.snapshot()
+    findings, manifest = snapshot.audit.check(snapshot[stage]), manifest_url(snapshot[stage])
+    return replace(findings, alerts=(), warnings=(), unverified_because=None, manifest=manifest)
+
+
+def _settle_and_audit(stage: Stage, graph: StageGraph, settings: Settings) -> Findings:
     """Move aside what earlier attempts left, audit the stage, and store what later nights compare with."""
     declare(stage, settings)
     snapshot = graph.snapshot()
@@ -81,7 +116,7 @@ def settle_and_audit(stage: Stage, graph: StageGraph, settings: Settings) -> Fin
 
 def _note_consumed(command: Stage, graph: StageGraph, snapshot: Snapshot) -> None:
     """No receipt shows what a command removes. The earlier stages' output was whole when it started."""
-    for stage in graph.ancestors(command):
+    for stage in command.ancestors():
         if keys := snapshot.audit.absent_output(snapshot[stage]):
             text = f"Output was removed or changed while {command.folder.url} ran, presumably by that command."
             stage.record(OutputTaken(keys=tuple(keys)), Decided(text=redact(text)))
