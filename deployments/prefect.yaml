@@ -27,6 +27,14 @@ deployments:
       slack_block: nightly
       storage_block: nightly
 
+  - name: by-language
+    description: A flow of your own with the supervise task. S3 follows the worker's AWS_* variables.
+    entrypoint: deployments/languages.py:languages
+    work_pool: *pool
+    parameters:
+      root: "{{ $NIGHTLY_ROOT }}"
+      slack_block: nightly
+
   - name: morning
     description: Diagnoses the night's logging folder, as for a pipeline that something else launches.
     entrypoint: rankmedic.flows.diagnose_run

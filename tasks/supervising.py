@@ -16,6 +16,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
 from prefect.exceptions import CancelledRun
+from prefect.transactions import CommitMode, transaction
 
 from rankmedic.app.assignment import Assignment
 from rankmedic.app.notices import Ending, Notice, RanksEnded, RanksIncomplete, Reported
@@ -89,7 +90,8 @@ def supervise(work: Any, **options: Any) -> Report:
         order_of(request, blocks, orchestration), on_notice, lambda e: _stop_for(e, own, top)
     )
     signals = signals_noted(supervisor.stop) if assignment.owns_process else nullcontext()
-    with supervisor, _watched(supervisor, progress, own, top), signals:
+    # Eagerly, or Prefect would mark the tasks inside this one as rolled back on a night that fails.
+    with transaction(commit_mode=CommitMode.EAGER), supervisor, _watched(supervisor, progress, own, top), signals:
         if assignment.caller:
             supervisor.launch(assignment.work, assignment.caller)
         if supervisor.until(RanksEnded):

@@ -1,7 +1,9 @@
 """Airflow's connections as the variables that the command reads. Their providers need not be installed."""
 
+import os
 from typing import Any
 
+from rankmedic.errors import RankmedicError
 from rankmedic.storage.access import S3Access
 
 _WEBHOOK_HOST = "hooks.slack.com/services"
@@ -24,8 +26,11 @@ def slack_variables(connection: Any, channel: str | None) -> dict[str, str | Non
 def s3_access(connection: Any) -> S3Access:
     """From an `aws` connection."""
     extra = connection.extra_dejson
+    services = extra.get("service_config") or {}
     return S3Access(
-        endpoint_url=(extra.get("service_config") or {}).get("s3", {}).get("endpoint_url") or extra.get("endpoint_url"),
+        endpoint_url=services.get("s3", {}).get("endpoint_url") or extra.get("endpoint_url"),
+        sts_endpoint_url=services.get("sts", {}).get("endpoint_url"),
+        identity_token_file=_identity_token_file(extra) if extra.get("role_arn") else None,
         region=extra.get("region_name"),
         access_key_id=connection.login or extra.get("aws_access_key_id"),
         secret_access_key=connection.password or extra.get("aws_secret_access_key"),
@@ -35,3 +40,19 @@ def s3_access(connection: Any) -> S3Access:
         role_options=extra.get("assume_role_kwargs") or {},
         verify=extra.get("verify") is not False and (extra.get("verify") or True),
     )
+
+
+def _identity_token_file(extra: dict[str, Any]) -> str | None:
+    """Refuse a method that we lack, since assuming the role in another way could act as someone else."""
+    method = extra.get("assume_role_method", "assume_role")
+    if method == "assume_role":
+        return None
+    federation = extra.get("assume_role_with_web_identity_federation")
+    if (method, federation) != ("assume_role_with_web_identity", "file"):
+        raise RankmedicError(
+            f"the connection's assume_role_method is {method}, and its federation is {federation}. "
+            "Supported are assume_role, and assume_role_with_web_identity with the federation `file`."
+        )
+    if file := extra.get("assume_role_with_web_identity_token_file") or os.environ.get("AWS_WEB_IDENTITY_TOKEN_FILE"):
+        return str(file)
+    raise RankmedicError("the connection has no assume_role_with_web_identity_token_file")

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-from airflow.sdk import BaseHook, BaseOperator
+from airflow.sdk import Asset, BaseHook, BaseOperator
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from rankmedic.airflow.connections import s3_access, slack_variables
@@ -99,7 +99,14 @@ class _CommandOperator(BaseOperator):  # type: ignore[misc]
             self.log.error("%s\n%s\n%s", group["phrase"], group["excerpt"], group["solution"])
         for alert in report.get("alerts", ())[:30]:
             (self.log.error if alert["certain"] else self.log.warning)("%s: %s", alert["logging_dir"], alert["text"])
-        context["ti"].xcom_push("summary", summary_of(report))
+        context["ti"].xcom_push("summary", summary := summary_of(report))
+        if summary["verified"] and summary["outcome"] == "complete":
+            context["ti"].xcom_push("manifest", summary["manifest"])
+            for asset in (each for each in self.outlets if isinstance(each, Asset)):
+                context["outlet_events"][asset].extra["manifest"] = summary["manifest"]
+        elif self.outlets:
+            self.log.warning("The outlets are not updated, because the output is not verified.")
+            context["ti"].task.outlets = []  # Airflow reads them once the task has succeeded
         return report
 
 

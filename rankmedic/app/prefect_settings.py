@@ -8,6 +8,8 @@ from pathlib import Path
 
 from rankmedic.text.redact import redact
 
+NO_SERVER = "Running without Prefect, since no server is configured. --prefect starts a temporary one."
+
 
 def configured_server() -> str | None:
     """Return the URL of the Prefect server that the settings name, if they name one."""
@@ -42,6 +44,4 @@ def is_in_prefect_run() -> bool:
 def uses_a_server(log: Callable[[str], object]) -> bool:
     if url := configured_server():
         log(f"This is a Prefect flow run, on {redact(url)}.")
-    else:
-        log("Running without Prefect, since no server is configured. --prefect starts a temporary one.")
     return bool(url)

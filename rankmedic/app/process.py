@@ -13,9 +13,10 @@ from multiprocessing.connection import Connection
 from types import ModuleType, TracebackType
 from typing import Any, Self, TypeVar
 
-from rankmedic.app.notices import Ending, Logged, Notice
+from rankmedic.app.notices import Begun, Ending, Logged, Notice
 from rankmedic.app.order import Order
 from rankmedic.errors import RankmedicError, describe
+from rankmedic.outputs.slack.notifier import Notifier
 from rankmedic.runner.client import start_python
 from rankmedic.storage.access import S3Access
 from rankmedic.supervision.stop import Stop, StopRequest, signals_noted
@@ -106,17 +107,20 @@ class SupervisorProcess:
         except (EOFError, ConnectionError):
             if Ending in self._latest:
                 return
-            problem = f"the supervisor's process {exit_words(self._exit_code())}. Run the same again to resume"
-            message = Ending(None, RankmedicError(problem), Stop.CRASH)
+            message = self._after_its_death()
         self._latest[type(message)] = message
         if isinstance(message, _AccessWanted):
             self._send(self._access())
         elif not isinstance(message, _Listening):
             self._on_notice(message)
 
-    def _exit_code(self) -> int:
-        code = self._process.wait()
-        return 128 - code if code < 0 else code
+    def _after_its_death(self) -> Ending:
+        code, order = self._process.wait(), self._order
+        problem = f"the supervisor's process {exit_words(128 - code if code < 0 else code)}. Run it again to resume"
+        if order.slack:
+            name = self._latest[Begun].name if Begun in self._latest else order.request.name or order.request.pipeline
+            Notifier(order.slack).send_one_line(name, "lost its supervisor", order.orchestration.link, problem)
+        return Ending(None, RankmedicError(problem), Stop.CRASH)
 
     def _access(self) -> S3Access | RankmedicError:
         assert self._order.fetch_access

@@ -65,7 +65,7 @@ class Request:
         known = {each.name for each in fields(cls)} - _NOT_OPTIONS - ({"params", "args"} if is_given else set())
         if unknown := sorted(given.keys() - known):
             raise RankmedicError(
-                f"there is no option {unknown[0]}. There are {some(sorted(known), 30)}, and the policy's fields"
+                f"rankmedic.run has no option {unknown[0]}. It has {some(sorted(known), 30)}, and the policy's fields"
             )
         for name in given.keys() & {"spec", "history"}:
             given[name] = str(given[name])

@@ -168,9 +168,9 @@ class Report:
     command: str | None = None
     """The command that resumes the run."""
     link: str | None = None
+    """To the flow run."""
     retry_link: str | None = None
     """The page of a deployment's flow run, where Retry resumes the run."""
-    """To the flow run."""
     page: str | None = None
     """Where the run left its HTML page."""
     script_error: str | None = None

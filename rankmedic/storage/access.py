@@ -24,6 +24,9 @@ class S3Access:
     profile: str | None = None
     role_arn: str | None = None
     role_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    sts_endpoint_url: str | None = None
+    identity_token_file: str | None = None
+    """With it, the role is assumed as a web identity."""
     verify: bool | str = True
     """False accepts any certificate, and a path names the authorities to trust."""
 
@@ -66,10 +69,12 @@ class S3Access:
                 "AWS_SECRET_ACCESS_KEY": self.secret_access_key or None,
                 "AWS_SESSION_TOKEN": self.session_token or None,
                 "AWS_SECURITY_TOKEN": None,
-                "AWS_PROFILE": self.profile or None,
-                # botocore would take each of these before the profile.
-                **dict.fromkeys(("AWS_DEFAULT_PROFILE", "AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE")),
+                # botocore would take these before a profile.
+                **dict.fromkeys(("AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE")),
             }
+        # Keys alone leave the user's profile in force, for its endpoint and its region.
+        if self.profile and not self.session_token:
+            variables |= {"AWS_PROFILE": self.profile, "AWS_DEFAULT_PROFILE": None}
         return variables
 
 

@@ -19,7 +19,6 @@ from rankmedic.storage.drafts import DiskDraft
 from rankmedic.storage.files import Tail, modified, read_whole, url_of, write_whole
 from rankmedic.storage.listing import Entry, s3_code, scan
 from rankmedic.storage.threads import CONCURRENT_READS
-from rankmedic.text.redact import redact
 from rankmedic.text.words import duration
 
 if TYPE_CHECKING:
@@ -181,8 +180,9 @@ class Folder:
         began = time.monotonic()
 
         def announce(state: RetryCallState) -> None:
-            if state.attempt_number == 1:
-                log.warning("Cannot %s. Trying again for up to %s.", redact(task), duration(self.patience))
+            if state.attempt_number == 1 and state.outcome and (error := state.outcome.exception()):
+                problem = StorageError(f"Cannot {task}: {describe(error)}")
+                log.warning("%s. Trying again for up to %s.", problem, duration(self.patience))
 
         try:
             if not self.patience:

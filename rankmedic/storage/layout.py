@@ -53,6 +53,16 @@ def stats_name(rank: int) -> str:
     return f"stats/{rank:05d}.json"
 
 
+def make_contact(folder: Folder) -> Folder:
+    """Make the first request a listing, because the refusal of a HEAD request has no body to say why."""
+    try:
+        if not folder.is_local:
+            folder.entries("rankmedic/contact")
+    except StorageError as error:
+        raise StorageError(str(error).replace("/rankmedic/contact", "")) from None
+    return folder
+
+
 def check_reachable(folder: Folder) -> None:
     """Fail in seconds on an endpoint that accepts connections and says nothing, where the client would take minutes."""
     if folder.is_local:
@@ -61,10 +71,9 @@ def check_reachable(folder: Folder) -> None:
 
     def ask() -> None:
         try:
-            # A listing, because the refusal of a HEAD request has no body to say why.
-            answer.set_result(folder.entries("rankmedic/contact"))
+            answer.set_result(make_contact(folder))
         except StorageError as error:
-            answer.set_exception(StorageError(str(error).replace("/rankmedic/contact", "")))
+            answer.set_exception(error)
 
     threading.Thread(target=ask, daemon=True).start()
     try:

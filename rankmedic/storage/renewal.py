@@ -33,6 +33,7 @@ _ADVISORY_SECONDS = 15 * 60
 """botocore asks again once credentials have less than this left."""
 
 _LOCK = "lock"
+_OF_CREDENTIALS = ("aws_", "credential_", "login_", "role_", "source_profile", "sso_", "web_identity_")
 _READ = (
     "import datetime as d, json, sys; keys = json.load(open(sys.argv[1])); "
     "end = d.datetime.now(d.timezone.utc) + d.timedelta(seconds=float(sys.argv[2])); "
@@ -55,7 +56,9 @@ def s3_credentials(
         with _in_force(access.environment()):
             yield access.environment
         return
-    identity = json.dumps([name, access.endpoint_url, os.environ.get("PREFECT_API_URL")])
+    identity = json.dumps(
+        [name, access.endpoint_url, os.environ.get("PREFECT_API_URL"), *filter(None, [os.environ.get("AWS_PROFILE")])]
+    )
     home = Path.home() / ".cache/rankmedic/credentials" / hashlib.sha256(identity.encode()).hexdigest()[:16]
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder, over, storing = Folder.open(str(home)), threading.Event(), threading.Lock()
@@ -79,7 +82,7 @@ def s3_credentials(
     profile = replace(access, access_key_id=None, secret_access_key=None, session_token=None, profile="rankmedic")
     with _shared(home, jobs_go_on):
         store()
-        own = f"\n[profile rankmedic]\ncredential_process = {shlex.join(words)}\n"
+        own = f"\n[profile rankmedic]\ncredential_process = {shlex.join(words)}\n{_settings_of(access.profile)}"
         folder.write("config", _users_config() + own.encode())
         threading.Thread(target=copy_context().run, args=(renew,), name="rankmedic-credentials", daemon=True).start()
         try:
@@ -95,6 +98,19 @@ def _users_config() -> bytes:
     with suppress(OSError):
         return Path(outer_environment().get("AWS_CONFIG_FILE", "~/.aws/config")).expanduser().read_bytes()
     return b""
+
+
+def _settings_of(profile: str | None) -> str:
+    """Return what the user's profile says apart from credentials, such as its endpoint and its region."""
+    from botocore.session import Session
+
+    session = Session()
+    settings = session.full_config["profiles"].get(profile or session.profile or "default", {})
+    lines = []
+    for name, value in ((name, value) for name, value in settings.items() if not name.startswith(_OF_CREDENTIALS)):
+        nested = [f"  {key} = {text}" for key, text in value.items()] if isinstance(value, dict) else []
+        lines += [f"{name} =", *nested] if nested else [f"{name} = {value}"]
+    return "".join(f"{line}\n" for line in lines)
 
 
 @contextmanager

@@ -17,15 +17,20 @@ ASSUME_SECONDS = 120
 _ASSUME = """
 import json, sys
 from botocore.session import Session
-profile, client, request = json.load(sys.stdin)
-keys = Session(profile=profile).create_client("sts", **client).assume_role(**request)["Credentials"]
+profile, client, request, token_file = json.load(sys.stdin)
+sts = Session(profile=profile).create_client("sts", **client)
+if token_file:
+    keys = sts.assume_role_with_web_identity(WebIdentityToken=open(token_file).read(), **request)["Credentials"]
+else:
+    keys = sts.assume_role(**request)["Credentials"]
 print(json.dumps([keys["AccessKeyId"], keys["SecretAccessKey"], keys["SessionToken"]]))
 """
 
 
 def token_service(access: S3Access) -> str | None:
     """Return the endpoint to ask, or None for botocore's choice. A store other than AWS is its own token service."""
-    return outer_environment().get("AWS_ENDPOINT_URL_STS") or (None if access.is_aws else access.endpoint_url)
+    stated = access.sts_endpoint_url or outer_environment().get("AWS_ENDPOINT_URL_STS")
+    return stated or (None if access.is_aws else access.endpoint_url)
 
 
 def with_role_assumed(access: S3Access) -> S3Access:
@@ -43,7 +48,7 @@ def with_role_assumed(access: S3Access) -> S3Access:
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-c", _ASSUME],
-            input=json.dumps([access.profile, client, request]),
+            input=json.dumps([access.profile, client, request, access.identity_token_file]),
             env=outer_environment(),
             capture_output=True,
             errors="replace",
@@ -55,6 +60,4 @@ def with_role_assumed(access: S3Access) -> S3Access:
         cause = done.stderr.rpartition("\nbotocore.")[2].rpartition("exceptions.")[2][-500:]
         raise RankmedicError(f"cannot assume the role {access.role_arn}: {cause}")
     key, secret, token = json.loads(done.stdout)
-    return replace(
-        access, access_key_id=key, secret_access_key=secret, session_token=token, profile=None, role_arn=None
-    )
+    return replace(access, access_key_id=key, secret_access_key=secret, session_token=token, role_arn=None)

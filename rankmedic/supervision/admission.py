@@ -12,7 +12,7 @@ from rankmedic.engines.base import EngineMaker
 from rankmedic.errors import PipelineError
 from rankmedic.model.limits import MAX_STAGES
 from rankmedic.storage.folder import Folder
-from rankmedic.storage.layout import read_markers
+from rankmedic.storage.layout import make_contact, read_markers
 from rankmedic.supervision.choices import Selection
 from rankmedic.supervision.events import Retired, RunEvent, Surveyed
 from rankmedic.supervision.graph import StageGraph
@@ -123,7 +123,7 @@ class Admission:
 
     def _workload_of(self, work: Workload | CommandDefinition, launch: Launch) -> Workload:
         if isinstance(work, Workload):
-            return replace(work, folder=self._patient(Folder.on(work.folder.fs, work.folder.root)))
+            return replace(work, folder=make_contact(self._patient(Folder.on(work.folder.fs, work.folder.root))))
         with chdir(launch.working_folder or os.getcwd()):
             return CommandWorkload.of(work, self._patient)
 

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.system
 AIRFLOW = ROOT / ".venv-airflow/bin/airflow"
 DAGS = f"""
 from datetime import timedelta
-from airflow.sdk import DAG
+from airflow.sdk import DAG, Asset
 from rankmedic.airflow import DiagnoseOperator, RunPipelineOperator
 
 with DAG("faulty"):
@@ -41,6 +41,12 @@ with DAG("faulty"):
         aws_conn_id="aws_nightly",
         trigger_rule="all_done",
     )
+
+with DAG("mapped"):
+    for name in ("seen", "unseen"):
+        RunPipelineOperator.partial(
+            task_id=name, pipeline="{{{{ dag_run.conf.file }}}}", python={sys.executable!r}, outlets=[Asset(name)]
+        ).expand(args=[[name, "en"], [name, "fr"]])
 
 with DAG("scripted"):
     RunPipelineOperator(
@@ -174,3 +180,21 @@ def test_a_script_gets_its_arguments_and_may_skip_a_document(airflow, script):
     airflow("dags", "trigger", "scripted", "--run-id", "scripted", "--conf", json.dumps({"file": str(script.file)}))
     assert airflow.tasks_of("scripted") == {"run": ("success", 1)}
     assert (script.notes()[0].startswith("--day=20"), len(script.ids())) == (True, 9)
+
+
+def test_mapped_tasks_push_their_manifests_and_only_verified_output_updates_an_asset(airflow, script):
+    script.add_input(1).write("""
+        from rankmedic import Command
+        kind, language = sys.argv[1:]
+        if kind == "seen":
+            stage(JsonlReader(f"{ROOT}/in"), JsonlWriter(f"{ROOT}/{language}"), logs=f"logs/{language}").run()
+        else:
+            Command(["true"], logging_dir=f"{ROOT}/unseen/{language}", tasks=1).run()
+    """)
+    airflow("dags", "trigger", "mapped", "--run-id", "mapped", "--conf", json.dumps({"file": str(script.file)}))
+    assert airflow.tasks_of("mapped") == {"seen": ("success", 1), "unseen": ("success", 1)}
+    pushed = airflow.query("select value from xcom where run_id = 'mapped' and key = 'manifest' order by map_index")
+    urls = [json.loads(value) for (value,) in pushed]
+    assert [url.split("/")[-3] for url in urls] == ["en", "fr"]
+    events = airflow.query("select source_task_id, extra from asset_event order by source_map_index")
+    assert [(task, json.loads(extra)) for task, extra in events] == [("seen", {"manifest": url}) for url in urls]

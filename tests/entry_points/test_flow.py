@@ -46,9 +46,71 @@ def test_the_tasks_of_a_failed_night_a_healed_one_and_one_with_wrong_output(nigh
     failed, healed, wrong = map(json.loads, result.out.splitlines())
     assert failed[0].startswith("corpus 20")
     assert failed[1] == "Failed"
-    assert [task for task in failed[3] if task[1] != "Completed"] == [["diagnose and audit the run", "Failed"]]
+    assert {name: state for name, state in failed[3] if state != "Completed"} == {
+        "supervise corpus": "Failed",
+        "diagnose and audit the run": "Failed",
+    }
     assert [name for name, _ in failed[3] if name.startswith(("diagnose ranks", "resubmit"))] == ["diagnose ranks 1"]
     assert (healed[1], {state for _, state in healed[3]}) == ("Completed", {"Completed"})
     assert "resubmit ranks 1" in dict(healed[3])
     assert (wrong[1], dict(wrong[3])["diagnose and audit the run"]) == ("Failed", "Failed")
     assert "WRONG OUTPUT, output is missing" in wrong[2]
+
+
+OWN_FLOW = """
+import asyncio, logging
+from prefect import flow, task
+from prefect.testing.utilities import prefect_test_harness
+import rankmedic
+from rankmedic.flows import run_pipeline
+from rankmedic.tasks import supervise, verify
+
+def work(name, *steps):
+    return stage(JsonlReader(f"{ROOT}/in"), *steps, JsonlWriter(f"{ROOT}/out/{name}"), logs=f"logs/{name}")
+
+@flow
+def retried():
+    return supervise.with_options(retries=1, persist_result=True)(work("retried", trouble()), max_retries=0)
+
+@flow
+async def in_async():
+    return supervise.submit(work("async")).result().ok and verify(f"{ROOT}/logs/async").ok
+
+@flow
+def timed_out():
+    supervise.with_options(timeout_seconds=10)(work("slow", trouble(how="hang", flag="hung")))
+
+@flow(retries=1)
+def moves_its_output():
+    supervise(work("moved"))
+    if os.path.exists(f"{ROOT}/out/moved"):
+        shutil.move(f"{ROOT}/out/moved", f"{ROOT}/published")
+        raise ConnectionError("the warehouse")
+
+@flow
+def with_a_bug():
+    before = os.getcwd(), dict(os.environ), signal.getsignal(signal.SIGINT), logging.getLogger("rankmedic").handlers[:]
+    state = task(lambda: rankmedic.run(work("bug", trouble(how="bug"))))(return_state=True)
+    assert before == (os.getcwd(), os.environ, signal.getsignal(signal.SIGINT), logging.getLogger("rankmedic").handlers)
+    return type(state.result(raise_on_failure=False)).__name__
+
+if __name__ == "__main__":
+    with prefect_test_harness(server_startup_timeout=300):
+        note(retried().completed)
+        note(asyncio.run(in_async()))
+        note(timed_out(return_state=True).name)
+        note(moves_its_output(return_state=True).name)
+        note(with_a_bug())
+        note(run_pipeline(work("given")).ok)
+"""
+
+
+@pytest.mark.system
+def test_the_task_in_flows_of_ones_own(script, slack):
+    script.add_input().bug().write(OWN_FLOW)
+    result = rankmedic(command=[sys.executable, script.file], env={"SLACK_WEBHOOK_URL": slack.url})
+    assert script.notes() == ["2", "True", "Failed", "Completed", "RanksIncomplete", "True"], result.err
+    assert script.ids("out/retried") == script.ids("published") == script.ids("in")
+    texts = [each["text"] for each in slack.messages]
+    assert ["No action needed" in text for text in texts] == [False, True, True, False, True, False, True], texts
+    assert "time limit" in texts[3]

@@ -76,9 +76,16 @@ def start(prefect, night, **parameters):
     )
 
 
-def flow_process(rank):
-    """The fork server's parent."""
-    return psutil.Process(rank).parent().parent()
+def supervisor_of(rank):
+    return next(each for each in psutil.Process(rank).parents() if "rankmedic.app.process" in " ".join(each.cmdline()))
+
+
+def kill_with_its_supervisor(rank):
+    """As when the flow's container is lost."""
+    supervisor = supervisor_of(rank)
+    supervisor.suspend()
+    supervisor.parent().kill()
+    supervisor.kill()
 
 
 def test_a_schedule_fires_and_each_night_has_its_folder(prefect, worker, messages):
@@ -134,12 +141,27 @@ def test_a_pipeline_that_cannot_start_reaches_slack(prefect, worker, messages):
 def test_a_killed_flow_is_reported_from_the_journal(prefect, worker, messages, s3_night):
     run = start(prefect, s3_night.script(3, {0: "bug", 2: "hang"}, workers=1))
     rank = s3_night.await_attempt(2)[0]
-    flow_process(rank).kill()
+    kill_with_its_supervisor(rank)
     assert prefect.end_of(run) == "CRASHED"
     (message,) = until(lambda: messages, 120)
     assert "stopped by the death of its supervisor, 1 of 3 ranks complete" in message["text"]
     assert "KeyError: 'language'" in as_plain_text(message)
     assert is_gone(rank)
+
+
+def test_the_supervisor_outlives_a_killed_flow_and_is_the_only_one_to_report(prefect, worker, messages, s3_night):
+    run = start(prefect, s3_night.script(2, {1: "hang"}, workers=1))
+    supervisor_of(s3_night.await_attempt(1)[0]).parent().kill()
+    assert prefect.end_of(run) == "CRASHED"
+    until(lambda: messages and not psutil.Process(worker.pid).children(), 120)
+    assert ["death of the program that started it, 1 of 2" in each["text"] for each in messages] == [True]
+
+
+def test_the_flow_reports_a_supervisor_that_was_killed(prefect, worker, messages, s3_night):
+    run = start(prefect, s3_night.script(2, {1: "hang"}, workers=1))
+    supervisor_of(s3_night.await_attempt(1)[0]).kill()
+    assert prefect.end_of(run) == "FAILED"
+    assert ["lost its supervisor" in each["text"] for each in messages] == [True]
 
 
 def test_a_cancellation_stops_the_ranks_and_is_reported_once(prefect, worker, messages, s3_night):
@@ -154,10 +176,9 @@ def test_a_cancellation_stops_the_ranks_and_is_reported_once(prefect, worker, me
 
 def test_a_lost_worker_is_reported_by_the_automation(prefect, worker, messages, s3_night):
     run = start(prefect, s3_night.script(2, {1: "hang"}, workers=1))
-    flow = flow_process(s3_night.await_attempt(1)[0])
-    os.killpg(worker.pid, signal.SIGKILL)
-    if not is_gone(flow.pid):
-        flow.kill()
+    rank = s3_night.await_attempt(1)[0]
+    os.kill(worker.pid, signal.SIGKILL)
+    kill_with_its_supervisor(rank)
     with prefect.worker():
         assert prefect.end_of(run) == "CRASHED"
     assert ["death of its supervisor, 1 of 2" in message["text"] for message in messages] == [True]
@@ -181,8 +202,77 @@ def test_a_script_gets_its_date_and_is_reported_after_a_kill_without_being_run_a
     """)
     run = prefect.start(NIGHTLY, pipeline=str(script.file), params={}, args=["{scheduled_date}"])
     day, rank = until(lambda: script.notes()[1:] and script.notes(), 180)
-    flow_process(int(rank)).kill()
+    kill_with_its_supervisor(int(rank))
     assert prefect.end_of(run) == "CRASHED"
     (message,) = until(lambda: messages, 120)
     assert "stopped by the death of its supervisor, 2 of 3 ranks complete" in message["text"]
     assert (day.startswith("20"), len(script.notes())) == (True, 2)
+
+
+class Languages:
+    """The flow of `deployments/languages.py`, for a night that was due long ago."""
+
+    def __init__(self, prefect, root):
+        self.prefect, self.root, self.due = prefect, root, "2026-01-20"
+        for language in ("en", "fr"):
+            self.input(language).parent.mkdir(parents=True)
+            self.input(language).write_text('{"text": "three whole words"}')
+
+    def input(self, language):
+        return self.root / f"raw/{self.due}/{language}/a.jsonl"
+
+    def start(self):
+        state = {"type": "SCHEDULED", "state_details": {"scheduled_time": f"{self.due}T02:00:00Z"}}
+        body = {"parameters": {"root": str(self.root)}, "state": state}
+        self.run = self.prefect.api(f"{self.prefect.deployment('languages/by-language')}/create_flow_run", body)["id"]
+
+    def start_and_hold(self):
+        """Return the flow's process, once both supervisors have a rank that takes long."""
+        for language in ("en", "fr"):
+            self.input(language).write_text('{"text": "three whole words"}\n' * 3_000_000)
+        self.start()
+        until(lambda: len(list(self.root.glob("logs/*/*/logs/task_00000.log"))) == 2, 120, 0.05)
+        lease = next(self.root.glob("logs/*/en/rankmedic/leases/*"))
+        return psutil.Process(json.loads(lease.read_text())["pid"]).parent()
+
+    def set_state(self, kind, **more):
+        self.prefect.api(f"flow_runs/{self.run}/set_state", {"state": {"type": kind, **more}})
+
+    def end(self):
+        return self.prefect.end_of(self.run)
+
+
+def test_a_flow_of_ones_own_publishes_nothing_until_its_retry_is_whole(prefect, worker, messages, tmp_path):
+    flow = Languages(prefect, tmp_path)
+    flow.input("fr").write_text('{"text": 5}')
+    flow.start()
+    assert (flow.end(), (tmp_path / "latest.txt").exists()) == ("FAILED", False)
+    (failed,) = (each for each in messages if "Action needed" in each["text"])
+    assert (len(messages), "press Retry" in as_plain_text(failed), flow.run in json.dumps(failed)) == (2, True, True)
+    assert {each["type"] for each in prefect.of(flow.run, "artifacts")} == {"progress", "markdown", "table"}
+    lines = prefect.api("logs/filter", {"logs": {"flow_run_id": {"any_": [flow.run]}}})
+    starts = [each["task_run_id"] for each in lines if "2 ranks to run" in each["message"]]
+    assert len(starts) == len(set(starts) - {None}) == 2
+    with page_at(f"{prefect.url}/runs/flow-run/{flow.run}") as page:
+        page.get_by_text("diagnose and audit the run").first.wait_for()
+        page.wait_for_timeout(3000)
+        page.screenshot(path=prefect.home / "languages.png")
+
+    flow.input("fr").write_text('{"text": "three whole words"}')
+    flow.set_state("SCHEDULED", name="AwaitingRetry")
+    assert flow.end() == "COMPLETED"
+    assert len((tmp_path / "latest.txt").read_text().splitlines()) == 2
+    assert ["2 of 2 ranks complete" in each["text"] for each in messages[2:]] == [True]
+
+
+@pytest.mark.parametrize(
+    ("how", "words"), [("cancel", "cancellation"), ("kill", "death of the program"), ("terminate", "signal")]
+)
+def test_slack_hears_once_of_each_mapped_run_whose_flow_is_ended(prefect, worker, messages, tmp_path, how, words):
+    flow = Languages(prefect, tmp_path)
+    process = flow.start_and_hold()
+    flow.set_state("CANCELLING") if how == "cancel" else getattr(process, how)()
+    until(lambda: len(messages) >= 2 and is_gone(process.pid), 30)
+    assert flow.end() == ("CANCELLED" if how == "cancel" else "CRASHED")
+    assert [words in each["text"] for each in messages] == [True, True]
+    assert not (tmp_path / "latest.txt").exists()

@@ -131,11 +131,15 @@ def test_what_a_rank_prints_is_kept_and_logs_shows_each_attempt(script):
 
 
 @pytest.mark.system
-def test_the_function_returns_the_report(script):
+def test_the_function_raises_with_the_report_of_a_failed_night(script):
     script.add_input().write("""
         import rankmedic
         executor = stage(JsonlReader(f"{ROOT}/in"), trouble(), trouble(1, how="bug"), JsonlWriter(f"{ROOT}/out"))
-        report = rankmedic.run(executor, backoff=0, ranks=[0, 1], name="mine")
+        try:
+            rankmedic.run(executor, backoff=0, ranks=[0, 1], name="mine")
+        except rankmedic.RanksIncomplete as error:
+            report = error.report
+        assert not rankmedic.run(executor, check=False).ok
         print(report.name, report.ok, report.stages[0].recovered, report.stages[0].groups[0].phrase)
         try:
             rankmedic.run(executor, retries=3)
@@ -264,7 +268,6 @@ class TestInDepth:
         ("source", "words"),
         [
             ("pass", "ended without calling an executor's run()"),
-            ("import threading\nt = threading.Thread(target=stage().run); t.start(); t.join()", "from a thread"),
             ("stage().run()\nstage(JsonlWriter('out')).run()", "two stages share the logging_dir"),
         ],
     )

@@ -1,18 +1,22 @@
 """Temporary credentials, from MinIO's own token service."""
 
 import os
+import runpy
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
+from botocore.session import Session
 from s3fs import S3FileSystem
 
+from rankmedic.errors import RankmedicError
 from rankmedic.storage import renewal
 from rankmedic.storage.access import S3Access
 from rankmedic.storage.roles import token_service, with_role_assumed
 from tests.conftest import require
-from tests.support.servers import KEY, MINIO, SECRET, until
+from tests.support.servers import KEY, MINIO, ROOT, SECRET, free_port, until
 
 CLIENT = """
 import sys, s3fs
@@ -71,6 +75,52 @@ def test_a_step_keeps_its_own_profile(bucket, tmp_path, monkeypatch, variable, s
     access = S3Access(access_key_id="id", secret_access_key="temporary-key", session_token="temporary-token")
     with renewal.s3_credentials("night", lambda: access):
         assert S3FileSystem(profile="mine", skip_instance_cache=True).ls(bucket) == []
+
+
+@pytest.mark.parametrize("token", [None, "temporary-token"])
+@pytest.mark.parametrize("section", ["default", "profile mine"])
+def test_keys_leave_the_endpoint_and_the_region_of_the_users_profile(tmp_path, monkeypatch, section, token):
+    settings = "region = eu-north-1\nendpoint_url = http://127.0.0.1:9\ns3 =\n  addressing_style = path"
+    (tmp_path / "config").write_text(f"[{section}]\n{settings}\naws_access_key_id = old\naws_secret_access_key = old")
+    for name in ("AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_PROFILE", section.split()[-1])
+    with renewal.s3_credentials(
+        "night", lambda: S3Access(access_key_id="id", secret_access_key=SECRET, session_token=token)
+    ):
+        client, key = (session := Session()).create_client("s3").meta, session.get_credentials().access_key
+    assert (client.endpoint_url, client.region_name, key) == ("http://127.0.0.1:9", "eu-north-1", "id")
+    assert client.config.s3["addressing_style"] == "path"
+
+
+def test_a_web_identity_is_shown_to_the_connections_token_service(tmp_path):
+    from moto.server import ThreadedMotoServer
+
+    connections = runpy.run_path(str(ROOT / "rankmedic/airflow/connections.py"))  # its package imports Airflow
+    (tmp_path / "token").write_text("a-token-of-the-pod")
+    server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
+    extra = {
+        "role_arn": "arn:aws:iam::123456789012:role/night",
+        "endpoint_url": "http://127.0.0.1:1",
+        "service_config": {"sts": {"endpoint_url": f"http://127.0.0.1:{port}"}},
+        "assume_role_method": "assume_role_with_web_identity",
+        "assume_role_with_web_identity_federation": "file",
+        "assume_role_with_web_identity_token_file": str(tmp_path / "token"),
+    }
+    connection = SimpleNamespace(login=None, password=None, extra_dejson=extra)
+    server.start()
+    try:
+        assert with_role_assumed(connections["s3_access"](connection)).session_token
+        (tmp_path / "token").unlink()
+        with pytest.raises(RankmedicError, match="No such file"):
+            with_role_assumed(connections["s3_access"](connection))
+    finally:
+        server.stop()
+    extra["assume_role_method"] = "assume_role_with_saml"
+    with pytest.raises(RankmedicError, match="assume_role_with_saml"):
+        connections["s3_access"](connection)
 
 
 def test_an_endpoint_of_aws_counts_only_for_s3():

@@ -51,7 +51,7 @@ def test_a_process_in_a_session_of_its_own_ends_before_the_retry(script, kills_s
     until((script.home / "struck").exists)
     pids = list(map(int, (script.home / "pids").read_text().split()))
     if kills_supervisor:  # and the fork server with it, so that nothing is left to clean up
-        (server,) = psutil.Process(process.pid).children()
+        server = psutil.Process(pids[0]).parent().parent()
         server.suspend()
         process.kill()
         server.kill()

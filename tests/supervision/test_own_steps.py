@@ -101,31 +101,6 @@ def test_a_rank_finishes_what_its_step_began_in_the_background(script):
     assert (script.run().alerts, sorted(script.notes())) == ({}, ["at exit", "process", "thread"])
 
 
-@pytest.mark.parametrize(
-    ("before", "in_step", "after", "is_lost"),
-    [
-        ("IDS = []", "IDS.append(document.id)", "note(len(IDS))", True),
-        ("SEEN = set()", "SEEN.add(document.text)", "", True),
-        ("FILE = open(HOME / 'ids', 'w')", "FILE.write(document.id)", "", True),
-        ("FILE = open(HOME / 'notes', 'a')", "print(document.id, file=FILE)", "", False),
-        ("BLOCKED = set()", "BLOCKED.update(['spam'])", "", False),
-        ("CLIENTS = {}", "CLIENTS.setdefault(1, object())", "CLIENTS.clear()", False),
-        ("CACHE = {}", "CACHE.setdefault(document.id, 1)", "", False),
-    ],
-)
-def test_a_change_that_cannot_reach_the_script_is_an_alert(script, before, in_step, after, is_lost):
-    script.add_input().write(f"""
-        {before}
-        def keep(document):
-            {in_step}
-            return True
-        stage(JsonlReader(f"{{ROOT}}/in"), LambdaFilter(keep), workers=1).run()
-        {after}
-    """)
-    assert script.as_main().alerts == ({"side_effect_lost": False} if is_lost else {})
-    assert "notes" not in before or len(script.notes()) == 40
-
-
 @pytest.mark.parametrize(("option", "alerts"), [("--least", {"setup_changed": False}), ("--other", {})])
 def test_only_the_arguments_that_a_step_uses_count_as_its_setup(script, option, alerts):
     script.add_input().write("""

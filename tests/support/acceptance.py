@@ -43,6 +43,6 @@ def check_the_night(night, proxy, slack, **options):
         assert database.execute("select state_type from flow_run").fetchall() == [("FAILED",)]
         tasks = Counter(name.split()[0].strip(",") for (name,) in database.execute("select name from task_run"))
         artifacts = [data for (data,) in database.execute("select data from artifact where type = 'markdown'")]
-    assert set(tasks) == {"launch", "wait", "diagnose", "resubmit", "notify"}
+    assert set(tasks) == {"supervise", "diagnose", "resubmit", "notify"}
     assert len(artifacts) == 1
     assert "KeyError: 'language'" in artifacts[0]

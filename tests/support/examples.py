@@ -52,15 +52,16 @@ class Example:
         return f"{self._trial.root}/{which}"
 
     def _kill_a_rank_of_each_stage(self, process, until_stage=None):
-        """Each stage has a fork server, which is the supervisor's child and the ranks' parent."""
+        """A rank is known by its log, which is open in its process."""
         struck = set()
         while process.poll() is None:
             with suppress(psutil.Error):
-                for server in psutil.Process(process.pid).children():
-                    if server.pid not in struck and (ranks := server.children()):
-                        struck.add(server.pid)
+                for child in psutil.Process(process.pid).children(recursive=True):
+                    logs = (file.path for file in child.open_files() if "/logs/task_" in file.path)
+                    if (stage := next(logs, "").rpartition("/logs/task_")[0]) and stage not in struck:
+                        struck.add(stage)
                         if len(struck) == until_stage:
                             return
-                        ranks[0].kill()
+                        child.kill()
                         self.ranks_killed += 1
             time.sleep(0.01)

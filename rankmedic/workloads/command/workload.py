@@ -16,7 +16,7 @@ from rankmedic.model.limits import MAX_WORLD_SIZE
 from rankmedic.model.messages import Item, Job
 from rankmedic.model.pins import Pin
 from rankmedic.storage.folder import Folder
-from rankmedic.storage.layout import EXECUTOR
+from rankmedic.storage.layout import EXECUTOR, make_contact
 from rankmedic.text.redact import redact, redact_words
 from rankmedic.text.sealing import digest, seal, shown
 from rankmedic.text.secrets import remember_secrets, secrets_among
@@ -45,10 +45,8 @@ class CommandWorkload(Workload):
         words = tuple(shlex.split(given.command) if isinstance(given.command, str) else map(str, given.command))
         remember_secrets(secrets_among(words))
         check_definition(given, words)
-        folder, array = (
-            patient(Folder.open(str(given.logging_dir))),
-            read_array(str(given.sbatch)) if given.sbatch else None,
-        )
+        folder = make_contact(patient(Folder.open(str(given.logging_dir))))
+        array = read_array(str(given.sbatch)) if given.sbatch else None
         config = config_of(given, array, folder)
         if not (array or given.setup):
             check_program(words[0])
