@@ -43,7 +43,7 @@ def _flow_run_name() -> str:
     given = runtime.flow_run.parameters
     with suppress(RankmedicError):  # the flow itself reports that
         request = _assignment(given).request
-        day = request.scheduled_date or date_of(top_flow_run(), request.timezone)
+        day = request.dates if request.scheduled_date else date_of(top_flow_run(), request.timezone)
         return f"{name_of(given['pipeline'], request.name)} {day}"
     return name_of(given["pipeline"], given.get("name"))
 
@@ -79,7 +79,11 @@ def run_pipeline(
     leftovers: str | None = None,
     success_file: bool = False,
     history: str | None = None,
-    scheduled_date: date | None = None,
+    scheduled_date: date | str | None = None,
+    only_new: str | None = None,
+    rewritten: str | None = None,
+    wait_for_input: str | list[str] | None = None,
+    wait_timeout: float | None = None,
     timezone: str = "UTC",
     name: str | None = None,
     slack_block: str | None = None,
@@ -107,7 +111,11 @@ def run_pipeline(
         leftovers: For files that your own code wrote in a failed attempt: alert, keep or set-aside.
         success_file: Write _SUCCESS into the output folder once the stage is verified.
         history: A folder of earlier nights to report on and learn from.
-        scheduled_date: The date of the night. Without it, that of the time for which the top flow run was scheduled.
+        scheduled_date: The date of the night, or FROM..TO for a backfill. By default, the flow run's scheduled date.
+        only_new: A folder of claims. The night takes only input files that no other night has claimed there.
+        rewritten: For a file that has changed since an earlier night took it: alert, take or ignore.
+        wait_for_input: Globs that must each match something before the pipeline is loaded.
+        wait_timeout: Seconds to wait for them.
         timezone: That of the scheduled date.
         name: What the report calls the pipeline.
         slack_block: The name of a Slack block. Without one, the SLACK_* variables count.

@@ -86,7 +86,7 @@ class Progress:
             return
         with suppress(Exception):
             share, words = (
-                100 * latest.completed / latest.ranks,
+                100 * latest.completed / latest.ranks if latest.ranks else 100,
                 f"{latest.completed:,} of {latest.ranks:,} ranks complete",
             )
             if self._artifact is None:

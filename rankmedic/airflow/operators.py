@@ -129,6 +129,8 @@ class RunPipelineOperator(_CommandOperator):
         "redo",
         "output_dirs",
         "report_name",
+        "only_new",
+        "wait_for",
         *_SHARED,
     )
 
@@ -148,6 +150,10 @@ class RunPipelineOperator(_CommandOperator):
         output_dirs: Sequence[str] = (),
         leftovers: str | None = None,
         success_file: bool = False,
+        only_new: str | None = None,
+        rewritten: str | None = None,
+        wait_for: str | None = None,
+        wait_timeout: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -155,12 +161,14 @@ class RunPipelineOperator(_CommandOperator):
         self.policy, self.ranks, self.report_name = policy, ranks, report_name
         self.args, self.redo, self.strict, self.skip_bad_documents = args, redo, strict, skip_bad_documents
         self.output_dirs, self.leftovers, self.success_file = output_dirs, leftovers, success_file
+        self.only_new, self.rewritten, self.wait_for, self.wait_timeout = only_new, rewritten, wait_for, wait_timeout
 
     def execute(self, context: Any) -> dict[str, Any]:
         params = [f"--param={key}={value}" for key, value in (self.pipeline_params or {}).items()]
         params += (f"--output-dir={url}" for url in self.output_dirs)
         options = {"scheduled_date": self.scheduled_date, "ranks": self.ranks, "name": self.report_name}
         options |= {"redo": self.redo or None, "skip_bad_documents": str(self.skip_bad_documents or "") or None}
+        options |= {name: getattr(self, name) for name in ("only_new", "rewritten", "wait_for", "wait_timeout")}
         report = self._report(
             context,
             ["run", self.pipeline, "--no-prefect", *params, *["--strict"] * self.strict],

@@ -79,7 +79,7 @@ class Reported:
 @dataclass(frozen=True, slots=True)
 class Ending:
     report: Report | None
-    """None if the run was refused, or was stopped before its first launch."""
+    """None if the run was refused, was stopped before its first launch, or is a night that a backfill skips."""
     error: RankmedicError | None = None
     stop: Stop | None = None
 

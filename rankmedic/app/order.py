@@ -65,5 +65,5 @@ def refusal_posted(request: Request, slack: Callable[[], SlackSettings | None], 
         with suppress(RankmedicError):  # the Slack settings may be what is wrong
             if not request.is_dry_run and {"-h", "--help"}.isdisjoint(request.args) and (settings := slack()):
                 problem = str(error if isinstance(error, RankmedicError) else RankmedicError(describe(error)))
-                Notifier(settings).send_one_line(request.name or request.pipeline, "could not start", link, problem)
+                Notifier(settings).send_one_line(request.title, "could not start", link, problem, request.dates)
         raise

@@ -118,8 +118,10 @@ class SupervisorProcess:
         code, order = self._process.wait(), self._order
         problem = f"the supervisor's process {exit_words(128 - code if code < 0 else code)}. Run it again to resume"
         if order.slack:
-            name = self._latest[Begun].name if Begun in self._latest else order.request.name or order.request.pipeline
-            Notifier(order.slack).send_one_line(name, "lost its supervisor", order.orchestration.link, problem)
+            name = self._latest[Begun].name if Begun in self._latest else order.request.title
+            Notifier(order.slack).send_one_line(
+                name, "lost its supervisor", order.orchestration.link, problem, order.request.dates
+            )
         return Ending(None, RankmedicError(problem), Stop.CRASH)
 
     def _access(self) -> S3Access | RankmedicError:

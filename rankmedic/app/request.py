@@ -2,10 +2,11 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from datetime import date
+from dataclasses import dataclass, field, fields, replace
+from datetime import date, timedelta
+from enum import StrEnum
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from rankmedic.app.ranks import parse_choice
 from rankmedic.errors import PipelineError, RankmedicError
@@ -20,7 +21,22 @@ from rankmedic.verdicts.spec.load import load_spec
 from rankmedic.workloads.command.definition import CommandDefinition
 from rankmedic.workloads.launches import Pipeline
 
-_NOT_OPTIONS = {"pipeline", "each", "typed", "is_given", "is_dry_run", "directory", "prefect"}
+E = TypeVar("E", bound=StrEnum)
+
+_NOT_OPTIONS = {
+    "pipeline",
+    "each",
+    "typed",
+    "is_given",
+    "is_dry_run",
+    "directory",
+    "prefect",
+    "last_date",
+    "skips_if_complete",
+}
+_SYNONYMS = {"output_dir": "output_dirs", "wait_for_input": "wait_for"}
+"""Prefect keeps the keyword `wait_for` for itself."""
+MAX_NIGHTS = 4000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +57,12 @@ class Request:
     success_file: bool = False
     history: str | None = None
     scheduled_date: date | None = None
+    last_date: date | None = None
+    """With it, the request is a backfill from `scheduled_date` on."""
+    skips_if_complete: bool = False
+    only_new: str | None = None
+    rewritten: str | None = None
+    wait_for: tuple[str, ...] = ()
     timezone: str = "UTC"
     """That in which a flow run's scheduled time becomes the date."""
     name: str | None = None
@@ -60,14 +82,14 @@ class Request:
     @classmethod
     def of(cls, pipeline: str, keywords: Mapping[str, Any], *, is_given: bool = False) -> Self:
         """Read the keyword arguments of `rankmedic.run`, of a task or of a flow."""
-        given = {"output_dirs" if name == "output_dir" else name: v for name, v in keywords.items() if v is not None}
+        given = {_SYNONYMS.get(name, name): v for name, v in keywords.items() if v is not None}
         policy = dict(given.pop("policy", {})) | {n: given.pop(n) for n in Policy.model_fields.keys() & given.keys()}
         known = {each.name for each in fields(cls)} - _NOT_OPTIONS - ({"params", "args"} if is_given else set())
         if unknown := sorted(given.keys() - known):
             raise RankmedicError(
                 f"rankmedic.run has no option {unknown[0]}. It has {some(sorted(known), 30)}, and the policy's fields"
             )
-        for name in given.keys() & {"spec", "history"}:
+        for name in given.keys() & {"spec", "history", "only_new"}:
             given[name] = str(given[name])
         if "ranks" in given:
             given["ranks"] = _ranks_as_text(given["ranks"])
@@ -75,21 +97,37 @@ class Request:
             redo = given["redo"]
             is_several = isinstance(redo, list | tuple) and all(isinstance(each, str) for each in redo)
             given["redo"] = tuple(redo) if is_several else (_ranks_as_text(redo),)
-        for name in given.keys() & {"args", "drop_inputs", "output_dirs"}:
+        for name in given.keys() & {"args", "drop_inputs", "output_dirs", "wait_for"}:
             given[name] = tuple(map(str, given[name] if isinstance(given[name], list | tuple | set) else [given[name]]))
         if isinstance(day := given.get("scheduled_date"), str):
-            given["scheduled_date"] = date.fromisoformat(day)
+            given["scheduled_date"], given["last_date"] = parse_dates(day)
+        if is_given and given.get("last_date"):
+            raise RankmedicError("a backfill needs a script or FILE.py:NAME, since an executor is made for one date")
         return cls(pipeline=pipeline, policy=policy, is_given=is_given, **given)
 
     def as_parameters(self) -> dict[str, Any]:
         """Return it as the parameters of a flow run, which Prefect stores and shows."""
         self.remember_secrets()
         own = {each.name: getattr(self, each.name) for each in fields(self) if each.name not in _NOT_OPTIONS}
+        own["wait_for_input"] = own.pop("wait_for")
+        own["scheduled_date"] = self.scheduled_date and self.dates
         return own | {"pipeline": self.pipeline, "params": redact_values(self.params), "args": redact_words(self.args)}
 
     @property
     def day(self) -> date:
         return self.scheduled_date or date.today()
+
+    @property
+    def days(self) -> list[date]:
+        return [self.day + timedelta(days) for days in range(((self.last_date or self.day) - self.day).days + 1)]
+
+    @property
+    def dates(self) -> str:
+        return f"{self.day}..{self.last_date}" if self.last_date else str(self.day)
+
+    @property
+    def title(self) -> str:
+        return redact(self.name or self.pipeline.rpartition("/")[2])
 
     @property
     def uses_blocks(self) -> bool:
@@ -104,7 +142,18 @@ class Request:
         return self.filled(self.args)
 
     def filled(self, words: Sequence[str]) -> list[str]:
-        return [word.replace("{scheduled_date}", self.day.isoformat()) for word in words]
+        """Fill in the date, unless there are several."""
+        return [word if self.last_date else word.replace("{scheduled_date}", self.dates) for word in words]
+
+    def filled_command(self) -> CommandDefinition:
+        assert self.each
+        texts = {
+            n: v
+            for n in ("logging_dir", "inputs", "inputs_from", "output")
+            if isinstance(v := getattr(self.each, n), str)
+        }
+        filled: dict[str, Any] = dict(zip(texts, self.filled(list(texts.values())), strict=True))
+        return replace(self.each, command=self.filled_args, **filled)
 
     def command(self) -> str:
         """Return the command that runs the same pipeline in the same way."""
@@ -112,7 +161,10 @@ class Request:
         options = {**self.policy, **{name: getattr(self, name) for name in named}, "strict": self.strict}
         options |= {"prefect": self.prefect, "no_prefect": self.prefect is False}
         folders = (f"--output-dir={url}" for url in self.filled(self.output_dirs))
-        return self._command((*(self.typed or ("run", self.pipeline)), *folders), options)
+        waits = (f"--wait-for={pattern}" for pattern in self.filled(self.wait_for))
+        options |= {"only_new": self.only_new, "rewritten": self.rewritten}
+        options |= {} if "scheduled_date" in self.params else {"scheduled_date": self.dates}
+        return self._command((*(self.filled(self.typed) or ("run", self.pipeline)), *folders, *waits), options)
 
     def replay_command(self) -> str:
         return self._command(("replay", self.pipeline), {"storage_block": self.storage_block})
@@ -141,7 +193,7 @@ class Request:
         """Refuse what is wrong with it at first sight."""
         make_policy(Policy(), self.policy)
         load_spec(self.spec)
-        self.leftovers_choice()
+        self.choice("leftovers", Leftovers)
         for text in filter(None, (self.ranks, *self.redo)):
             parse_choice(text)
         file = split_target(self.pipeline)[0]
@@ -151,11 +203,23 @@ class Request:
     def remember_secrets(self) -> None:
         remember_secrets([*secrets_in(self.params), *secrets_among(self.args)])
 
-    def leftovers_choice(self) -> Leftovers | None:
+    def choice(self, name: str, choices: type[E]) -> E | None:
+        text = getattr(self, name)
         try:
-            return Leftovers(self.leftovers.lower().replace("_", "-")) if self.leftovers else None
+            return choices(text.lower().replace("_", "-")) if text else None
         except ValueError:
-            raise RankmedicError(f"leftovers must be alert, keep or set-aside, not {self.leftovers!r}") from None
+            raise RankmedicError(f"{name} must be one of {', '.join(choices)}, not {text!r}") from None
+
+
+def parse_dates(text: str) -> tuple[date, date | None]:
+    """Read one date, or FROM..TO."""
+    try:
+        first, *rest = (date.fromisoformat(each.strip()) for each in text.split("..", 1))
+    except ValueError:
+        raise RankmedicError(f"the scheduled date must be YYYY-MM-DD or FROM..TO, not {text!r}") from None
+    if rest and not 0 <= (rest[0] - first).days < MAX_NIGHTS:
+        raise RankmedicError(f"a backfill must go forward in time, over at most {MAX_NIGHTS:,} nights, unlike {text}")
+    return first, rest[0] if rest else None
 
 
 def _ranks_as_text(ranks: Any) -> str:

@@ -9,15 +9,19 @@ from functools import partial
 from rankmedic.analysis.explain.journal import insights
 from rankmedic.analysis.history.load import load_history
 from rankmedic.analysis.history.record import History
+from rankmedic.app.backfill import backfill
 from rankmedic.app.engines import engine_for
 from rankmedic.app.notices import Begun, Diagnosed, Ending, Failure, Notice, Progressed, RanksEnded, Recovered, Reported
 from rankmedic.app.order import Order, refusal_posted
 from rankmedic.app.ranks import parse_choice
 from rankmedic.app.request import Request
+from rankmedic.app.waiting import wait_for_input
 from rankmedic.diagnosis.stages import open_stages
 from rankmedic.errors import PipelineError, RankmedicError, StorageError, describe
 from rankmedic.journal.ledger import failures
 from rankmedic.model.events import Ended, Event, Judged, Result
+from rankmedic.model.pins import Rewritten
+from rankmedic.model.receipts import Leftovers
 from rankmedic.outputs.slack.notifier import Notifier
 from rankmedic.outputs.slack.settings import SlackSettings
 from rankmedic.storage.folder import Folder
@@ -44,6 +48,10 @@ def supervised(
     order: Order, launches: Launches, stop: StopRequest, tell: Callable[[Notice], object]
 ) -> Iterator[Ending]:
     """Yield the run's ending. The run is closed only after that, so a kill until then leaves it to resume."""
+    if order.request.last_date:
+        launches.close()
+        yield backfill(order, lambda night, tell: supervised(night, Launches(), stop, tell), stop, tell)
+        return
     request, link = order.request, order.orchestration.link
     with ExitStack() as stack:
         supervisor, report = None, None
@@ -53,11 +61,17 @@ def supervised(
                     storage_access(order, lambda: bool(supervisor and supervisor.leaves_jobs))
                 )
                 stack.enter_context(closing(launches))
-                supervisor, _ = _after_first_launch(order, launches, stop, credentials)
+                supervisor, first = _after_first_launch(order, launches, stop, credentials)
                 stack.callback(lambda: supervisor.close(report))
-                supervisor.open()
+                done_in = supervisor.admission.was_completed(first.launch) if request.skips_if_complete else None
+                if done_in is None:
+                    supervisor.open()
         except RankmedicError as error:
             yield Ending(None, error, stop.reason)
+            return
+        if done_in:
+            tell(Begun(supervisor.run.settings.name, redact(done_in), ""))
+            yield Ending(None)
             return
         run, home = supervisor.run, supervisor.graph.home
         tell(Begun(run.settings.name, redact(home.url), home.run))
@@ -71,7 +85,9 @@ def supervised(
         except Exception as error:
             if order.slack:
                 problem = str(RankmedicError(describe(error)))
-                Notifier(order.slack).send_one_line(run.settings.name, "lost its supervisor to an error", link, problem)
+                Notifier(order.slack).send_one_line(
+                    run.settings.name, "lost its supervisor to an error", link, problem, request.dates
+                )
             raise
         if order.orchestration.is_deployed and not concluded.ok:
             concluded = replace(concluded, retry_link=link)
@@ -82,7 +98,8 @@ def supervised(
 
 
 def previewed(order: Order) -> Preview:
-    impatient = replace(order, policy=order.policy.model_copy(update={"storage_patience": 0}))
+    first_night = replace(order.request, last_date=None)
+    impatient = replace(order, request=first_night, policy=order.policy.model_copy(update={"storage_patience": 0}))
     with storage_access(order) as credentials, closing(Launches()) as launches:
         return preview(*_after_first_launch(impatient, launches, StopRequest(), credentials))
 
@@ -118,12 +135,16 @@ def _after_first_launch(
         redo=tuple(map(parse_choice, request.redo)),
         strict=request.strict,
         output_dirs=tuple(Folder.open(url).url for url in request.filled(request.output_dirs)),
-        leftovers=request.leftovers_choice(),
+        leftovers=request.choice("leftovers", Leftovers),
+        only_new=request.only_new and Folder.open(request.only_new).url,
+        rewritten=request.choice("rewritten", Rewritten) or Rewritten.ALERT,
         success_file=request.success_file,
         find_patterns=insights,
         flow_run=orchestration.flow_run,
         link=orchestration.link,
     )
+    if not request.is_dry_run:
+        wait_for_input(order, stop)
     first = _first_launch(request, launches, stop)
     exact = replace(request, params=first.launch.params)
     has_command = not (request.is_given or orchestration.is_deployed)
@@ -140,7 +161,7 @@ def _after_first_launch(
 
 def _first_launch(request: Request, launches: Launches, stop: StopRequest) -> Waiting:
     if request.each:
-        launches.submit(Launch(name=request.pipeline, stages=(PlannedWork("each", request.each),)))
+        launches.submit(Launch(name=request.pipeline, stages=(PlannedWork("each", request.filled_command()),)))
     elif not request.is_given:
         launches.start_script(request.script())
     while (message := launches.take()) is None:

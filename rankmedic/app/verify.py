@@ -72,6 +72,8 @@ def output_files(url: str, storage_options: Mapping[str, Any] | None = None) -> 
     stage = next(stage for stage in report.stages if stage.logging_dir == where)
     if stage.completed < stage.world_size:
         raise NotVerified(f"{where} is incomplete: {stage.completed:,} of {count(stage.world_size, 'rank')} complete")
+    if not stage.world_size:
+        return []
     if not stage.verified:
         doubts = (each.text for each in report.alerts if each.logging_dir == where and each.puts_output_in_doubt)
         raise NotVerified(f"{where} is not verified: {next(doubts, stage.unverified_because or _NO_RECEIPT)}")

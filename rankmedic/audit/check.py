@@ -114,6 +114,17 @@ class Audit:
         inventory = self.inventory(stage)
         return absent_keys(stage, _files_to_check(inventory), inventory.contents)
 
+    def ranks_with_changed_input(self, stage: StageRecords) -> set[int]:
+        """Leave out the input that the stage itself writes over, and that which `--only-new` has claimed."""
+        checks = (check for check in self._inputs(stage) if not check.pin.only_new)
+        changed = ((c.url, c.changed(stamps_now(c.pin, c.url, self._lookup))) for c in checks)
+        return {
+            rank
+            for url, ranks in changed
+            for name, rank in ranks.items()
+            if digest(f"{url}/{name}") not in stage.outputs
+        }
+
     def pinned_keys(self, stage: StageRecords) -> set[str]:
         return {digest(f"{check.url}/{name}") for check in self._inputs(stage) for name in check.pin.files}
 

@@ -115,6 +115,8 @@ def check_positions(stage: StageRecords) -> Iterator[Alert]:
 
 
 def check_counts(stage: StageRecords, total: Documents) -> Iterator[Alert]:
+    if not stage.world_size:
+        return
     if stage.is_complete and total.read == 0 and not total.written:
         text = "The stage read no document. Check the reader's text_key or adapter, and that its input holds any."
         yield stage.alert(AlertKind.NOTHING_WRITTEN, text)

@@ -18,6 +18,12 @@ from rankmedic.text.ranges import name_ranks
 from rankmedic.text.sealing import digest, seal, shown
 from rankmedic.text.words import count, some
 
+_FOR_LATE_FILES = {
+    False: "To take them in, run again with --redo all. For a folder that keeps growing, use --only-new.",
+    True: "To take them in, run all of the input again, with a new logging_dir and an empty output folder.",
+}
+"""By whether machines share the stage."""
+
 
 def stamps_now(pin: Pin, url: str, lookup: FileLookup) -> dict[str, str]:
     """List a pinned input again. For a list of paths, that is the folders which hold them."""
@@ -81,7 +87,7 @@ class InputCheck:
         return self.pin.growing or any(reading.fetched for reading in self.readings.values())
 
     def coverage(self) -> Iterator[Alert]:
-        stage, pin, order = self.stage, self.pin, self.pin.order
+        stage, pin, share_of = self.stage, self.pin, self.pin.shares(self.stage.world_size)
         if pin.warning:
             yield stage.alert(AlertKind.INPUT_UNPINNED, pin.warning)
         if pin.growing:
@@ -90,7 +96,7 @@ class InputCheck:
         unread, extra = dict[str, int](), dict[str, int]()
         for rank, reading in self.readings.items():
             if reading.strided:
-                share = {name for name in order[rank :: stage.world_size] if not self._is_dropped(name)}
+                share = {name for name in share_of(rank) if not self._is_dropped(name)}
                 unread |= dict.fromkeys(() if reading.limited else share - reading.files.keys(), rank)
                 extra |= dict.fromkeys(reading.files.keys() - share, rank)
         for kind, files, what in (
@@ -113,19 +119,23 @@ class InputCheck:
         stage, pin = self.stage, self.pin
         if self.is_fetched:
             return
-        late = [name for name in sorted(now.keys() - pin.files.keys()) if not self._is_dropped(name)]
+        late = [
+            name
+            for name in (() if pin.only_new else sorted(now.keys() - pin.files.keys()))
+            if not self._is_dropped(name)
+        ]
         late = [name for name in late if name.rpartition("/")[2] != SUCCESS]
         writers = {name: writer_of(f"{self.url}/{name}") for name in late}
         if late := [name for name, writer in writers.items() if writer is None or writer in stage.ancestors]:
             # Machines that share a stage cannot start it over together, so its pin stays.
             is_shared = any(last - first + 1 < stage.world_size for first, last in stage.ledger.latest_runs())
+            cure = "Run the same command again to take them in." if stage.is_command else _FOR_LATE_FILES[is_shared]
             text = (
                 f"{count(len(late), 'file')} arrived in {pin.folder} after the stage started, and "
-                f"{'is' if len(late) == 1 else 'are'} left out: {some(late)}. "
-                f"Run them with a new logging_dir{'' if is_shared else ', or take them in with --redo all'}."
+                f"{'is' if len(late) == 1 else 'are'} left out: {some(late)}. {cure}"
             )
             yield stage.alert(AlertKind.INPUT_LATE, text)
-        changed = {name: rank for rank, name, was in self._read() if stamps_differ(was, now.get(name, was))}
+        changed = self.changed(now)
         # A stage may write over its own input, and a later one may too.
         writers = {name: writer_of(f"{self.url}/{name}") for name in changed}
         changed = {n: r for n, r in changed.items() if not ((w := writers[n]) and (w is stage or stage in w.ancestors))}
@@ -135,6 +145,10 @@ class InputCheck:
             certain = any(writers[name] for name in changed)
             kind = AlertKind.STALE if certain else AlertKind.INPUT_CHANGED
             yield stage.alert(kind, f"{text}{files}.", changed.values(), certain=certain, redo=True)
+
+    def changed(self, now: Mapping[str, str]) -> dict[str, int]:
+        """Return the files that have changed since a completed rank read them, each with that rank."""
+        return {name: rank for rank, name, was in self._read() if stamps_differ(was, now.get(name, was))}
 
     def replacements(self) -> Iterator[Alert]:
         """Find the files that changed between the pin and the attempt that completed, unless that was a repair."""
@@ -157,9 +171,9 @@ class InputCheck:
         stage, pin = self.stage, self.pin
         for rank, reading in self.readings.items():
             yield from ((rank, name, was or pin.files.get(name, "")) for name, was in reading.files.items())
-        order = pin.order
+        share_of = pin.shares(stage.world_size)
         for rank in stage.unchecked:
-            for name in (name for name in order[rank :: stage.world_size] if not self._is_dropped(name)):
+            for name in (name for name in share_of(rank) if not self._is_dropped(name)):
                 yield rank, name, pin.files[name]
 
     def _is_repair(self, rank: int, name: str, stamp: str) -> bool:

@@ -25,6 +25,7 @@ POLICY_OPTIONS = {
     "scheduler_patience": "wait this long for Slurm to answer, or for Ray to get a node that fits (default 3600)",
     "table_interval": "log the step table this often (default 300; 0 for never)",
     "storage_patience": "keep retrying for this long during a storage outage (default 600)",
+    "wait_timeout": "wait this long for the input that --wait-for names (default 21600)",
     "parent_grace": "wait this long for other machines to take up their share of a parent stage (default 60)",
     "parent_timeout": "wait this long for them to finish it (default 86400)",
 }
@@ -111,6 +112,12 @@ def parser() -> argparse.ArgumentParser:
     for sub in (diagnose, verify):
         sub.add_argument("--history", metavar="ROOT", help=_HISTORY)
 
+    release = command("release", "release:release", "give back the files that a failed night claimed with --only-new")
+    release.add_argument("state", metavar="STATE", help="the folder that --only-new named")
+    release.add_argument("logging_dir", metavar="LOGGING_DIR", help="that of the night")
+    release.add_argument("--all", action="store_true", help="also the files whose documents are in the night's output")
+    release.add_argument("--storage-block", metavar="NAME", help="a Prefect block with S3 settings")
+
     logs = command("logs", "logs:logs", "show what one rank logged and printed", "folder")
     logs.add_argument("rank", metavar="RANK", help=_ONE_RANK)
     logs.add_argument("--attempt", type=int, metavar="N", help="an earlier attempt, from 1 (default the last)")
@@ -153,10 +160,18 @@ def _add_supervision_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add(
         "--scheduled-date",
-        type=date.fromisoformat,
-        metavar="YYYY-MM-DD",
-        help="for {scheduled_date} in ARGS, or a function with that parameter (default today)",
+        metavar="DATE",
+        help="YYYY-MM-DD for {scheduled_date}, or for a function with that parameter (default today). FROM..TO is a "
+        "backfill, with one run for each date",
     )
+    add("--only-new", metavar="STATE", help="take only input files that no other night has claimed in this folder")
+    add(
+        "--rewritten",
+        type=str.lower,
+        choices=("alert", "take", "ignore"),
+        help="with --only-new, for a file that has changed since an earlier night took it (default alert)",
+    )
+    add("--wait-for", action="append", default=[], metavar="GLOB", help="wait until something matches, and then start")
     add("--directory", metavar="DIR", help=_DIRECTORY)
     add("--name", help="what the report calls the pipeline")
     add("--ranks", metavar="0-3,7", help="run only these ranks. Name a stage by its number or folder, as in 2:0-3")

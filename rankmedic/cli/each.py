@@ -24,7 +24,7 @@ def each(arguments: Namespace) -> int:
     name = PurePath(arguments.sbatch or next(iter(arguments.after_dashes), "each")).name
     request = request_from(arguments, pipeline=name, args=tuple(arguments.after_dashes), typed=tuple(typed))
     command = CommandDefinition(
-        request.filled_args,
+        request.args,
         logging_dir=arguments.logging_dir,
         sbatch_args={key: value or True for key, _, value in (text.partition("=") for text in arguments.sbatch_arg)},
         **options,

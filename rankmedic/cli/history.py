@@ -13,7 +13,7 @@ from rich.table import Table
 
 from rankmedic.analysis.history.learning import Record
 from rankmedic.analysis.history.load import load_history
-from rankmedic.analysis.history.nights import LastRun, last_runs
+from rankmedic.analysis.history.nights import LastRun, last_runs, missing_dates
 from rankmedic.analysis.history.volume import Night
 from rankmedic.cli.output import print_json
 from rankmedic.cli.prefect import storage_options
@@ -33,20 +33,23 @@ def history(arguments: Namespace) -> int:
     root, stages = open_stages(arguments.root, storage_options(arguments.storage_block), nested=True)
     found, runs = load_history(stages), last_runs(stages)
     page = Folder.open(arguments.html) if arguments.html else None
-    rows = _rows(runs, page)
+    rows, missing = _rows(runs, page), missing_dates(runs)
     if page:
-        page.write("", render(redact(root.url.rpartition("/")[2]), rows).encode())
+        page.write("", render(redact(root.url.rpartition("/")[2]), rows, missing).encode())
     kinds, variants = (sorted(each.values(), key=lambda r: -r.failed) for each in (found.kinds, found.variants))
     nights = list(found.with_usual_documents())
     if arguments.json:
         failures = {"kinds": list(map(_as_json, kinds)), "variants": list(map(_as_json, variants))}
         counts = [asdict(night) | {"usual": asdict(usual)} for night, usual in nights]
-        print_json({"runs": found.nights, **failures, "nights": counts, "results": list(map(_result_as_json, runs))})
+        results = {"results": list(map(_result_as_json, runs)), "missing_dates": missing}
+        print_json({"runs": found.nights, **failures, "nights": counts, **results})
         return 0
     headline = f"{count(len(rows), 'supervised night')}, with {count(len(kinds), 'kind')} of failure."
     show([line(headline, "bold")])
     if rows:
         Console().print(_results(rows[-_NIGHTS:]))
+    if missing:
+        show([line(f"\nNo run for: {some(missing[::-1], _NIGHTS)}.", "yellow")])
     if nights:
         print()
         Console().print(_documents(nights[-_NIGHTS:]))
@@ -118,7 +121,14 @@ def _results(rows: Sequence[Row]) -> Table:
 
 def _result_as_json(each: LastRun) -> dict[str, object]:
     outcome, seconds = each.report and each.report.outcome, each.seconds
-    return {"run": each.run, "logging_dir": each.logging_dir, "outcome": outcome, "seconds": seconds, "page": each.page}
+    return {
+        "run": each.run,
+        "date": each.date,
+        "logging_dir": each.logging_dir,
+        "outcome": outcome,
+        "seconds": seconds,
+        "page": each.page,
+    }
 
 
 def _documents(nights: Sequence[tuple[Night, Documents]]) -> Table:

@@ -15,7 +15,7 @@ from rankmedic.app.assignment import Assignment
 from rankmedic.app.notices import Begun, Ending, Logged, Notice
 from rankmedic.app.order import Order, order_of, refusal_posted
 from rankmedic.app.prefect_settings import NO_SERVER, uses_a_server
-from rankmedic.app.request import Request
+from rankmedic.app.request import Request, parse_dates
 from rankmedic.app.supervise import previewed, supervised
 from rankmedic.cli.arguments import POLICY_OPTIONS
 from rankmedic.cli.output import print_json, print_report, stdout_to_stderr
@@ -51,6 +51,7 @@ def pipeline_from(arguments: Namespace) -> dict[str, Any]:
 
 
 def request_from(arguments: Namespace, **fields: Any) -> Request:
+    first, last = parse_dates(arguments.scheduled_date) if arguments.scheduled_date else (date.today(), None)
     return Request(
         policy={name: value for name in POLICY_OPTIONS if (value := getattr(arguments, name)) is not None},
         spec=arguments.spec,
@@ -62,7 +63,11 @@ def request_from(arguments: Namespace, **fields: Any) -> Request:
         leftovers=arguments.leftovers,
         success_file=arguments.success_file,
         history=arguments.history,
-        scheduled_date=arguments.scheduled_date or date.today(),
+        scheduled_date=first,
+        last_date=last,
+        only_new=arguments.only_new,
+        rewritten=arguments.rewritten,
+        wait_for=tuple(arguments.wait_for),
         name=arguments.name,
         slack_block=arguments.slack_block,
         storage_block=arguments.storage_block,
@@ -89,7 +94,9 @@ def carry_out(arguments: Namespace, request: Request, display: Display | None = 
             else:
 
                 def tell(notice: Notice) -> None:
-                    if isinstance(notice, Begun) and request.prefect is None:  # not sooner: a refusal is one line
+                    if (
+                        isinstance(notice, Begun) and request.prefect is None and not request.last_date
+                    ):  # not sooner: a refusal is one line
                         log.info(NO_SERVER)
                     on_notice(notice)
 

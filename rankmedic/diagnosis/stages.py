@@ -109,7 +109,8 @@ class Diagnosis:
         journalled = (alert for view in result for run in view.runs for alert in view.ledger.runs[run].alerts)
         alerts = [*(alert for url in shown for alert in findings[url].alerts), *journalled]
         report = Report(name=name, outcome=outcome, stages=stages, warnings=warnings, script_error=script_error)
-        report = report.with_alerts(alerts)
+        dates = {view.ledger.runs[run].opened.night for view in result for run in view.runs}
+        report = replace(report.with_alerts(alerts), night=dates.pop() if len(dates) == 1 else None)
         is_running = report.outcome is Outcome.RUNNING
         if len(commands) > 1 and report.outcome is Outcome.INCOMPLETE:
             report = replace(report, warnings=(*warnings, _SEVERAL_RUNS))

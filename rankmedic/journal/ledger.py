@@ -63,6 +63,7 @@ class Ledger:
     redo_all_at: float | None = None
     """When `--redo all` was given, if no run has been complete since."""
     declared: events.Declared = field(default_factory=events.Declared)
+    claiming: events.Claiming | None = None
     published: events.Published = field(default_factory=events.Published)
     inspections: dict[tuple[int, int], events.Inspected] = field(default_factory=dict)
     """By rank and attempt."""
@@ -109,6 +110,8 @@ class Ledger:
                 self.runs[run].set_aside.append(event)
             case events.Declared():
                 self.declared = event
+            case events.Claiming():
+                self.claiming = event
             case events.Published():
                 self.published = event
             case events.Inspected():
@@ -149,7 +152,8 @@ class Ledger:
 
     def latest_runs(self) -> dict[tuple[int, int], str]:
         """The latest run of each machine's share of the ranks."""
-        return {(log.opened.first, log.opened.last): run for run, log in self.runs.items()}
+        opened = [(run, log.opened) for run, log in self.runs.items()]  # a command's stage may have grown
+        return {(each.first, each.last): run for run, each in opened if each.world_size == opened[-1][1].world_size}
 
     def has_last_word(self, attempt: Attempt, file_time: float) -> bool:
         """Return False if a rank's log or marker was written after the journal, by a run without a supervisor."""

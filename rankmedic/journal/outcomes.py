@@ -25,6 +25,7 @@ class Tally:
     """That the recovered ranks took, from their first such failure."""
     seconds: float = 0
     """From their first such failure to their success."""
+    signature: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,8 @@ class Outcomes:
     series: str = ""
     documents: Documents = Documents()
     """Known only if the run left the stage complete."""
+    outcome: str = ""
+    """Of the whole run. Only the stage that holds the report has it."""
 
 
 def variant_of(verdict: Verdict) -> str:
@@ -40,13 +43,13 @@ def variant_of(verdict: Verdict) -> str:
 
 
 def outcomes_of(ledger: Ledger, run: str, completed: Set[int]) -> Outcomes:
-    episodes: dict[tuple[str, str], list[tuple[bool, bool, int, float]]] = defaultdict(list)
-    lines: dict[tuple[str, str], str] = {}
+    episodes: dict[tuple[str, str, str], list[tuple[bool, bool, int, float]]] = defaultdict(list)
+    lines: dict[tuple[str, str, str], str] = {}
     for rank in ledger.attempts.eventful:
         attempts = ledger.of_run(rank, run)
         judged, last, met = failures(attempts), attempts[-1] if attempts else None, set()
         for place, failure in enumerate(judged):
-            kind = failure.verdict.phrase, variant_of(failure.verdict)
+            kind = failure.verdict.phrase, variant_of(failure.verdict), failure.verdict.signature
             if kind in met or last is None:
                 continue
             met.add(kind)
@@ -64,5 +67,6 @@ def outcomes_of(ledger: Ledger, run: str, completed: Set[int]) -> Outcomes:
     tallies = []
     for kind, each in episodes.items():
         retried_ranks, recovered_ranks, retries, total = map(sum, zip(*each, strict=True))
-        tallies.append(Tally(*kind, lines[kind], len(each), retried_ranks, recovered_ranks, retries, round(total, 1)))
+        figures = len(each), retried_ranks, recovered_ranks, retries, round(total, 1)
+        tallies.append(Tally(*kind[:2], lines[kind], *figures, signature=kind[2]))
     return Outcomes(tuple(tallies))

@@ -26,6 +26,9 @@ class AlertKind(StrEnum):
     INPUT_REPLACED = "input_replaced"
     INPUT_SKIPPED = "input_skipped"
     INPUT_UNPINNED = "input_unpinned"
+    INPUT_REWRITTEN = "input_rewritten"
+    NIGHT_OPEN = "night_open"
+    NOTHING_NEW = "nothing_new"
     SETUP_CHANGED = "setup_changed"
     NOTHING_WRITTEN = "nothing_written"
     RANK_OUTLIER = "rank_outlier"
@@ -43,6 +46,9 @@ _NOT_ON_THE_FILES = {
     AlertKind.INPUT_CHANGED,
     AlertKind.INPUT_REPLACED,
     AlertKind.INPUT_SKIPPED,
+    AlertKind.INPUT_REWRITTEN,
+    AlertKind.NIGHT_OPEN,
+    AlertKind.NOTHING_NEW,
     AlertKind.SETUP_CHANGED,
     AlertKind.NOTHING_WRITTEN,
     AlertKind.RANK_OUTLIER,

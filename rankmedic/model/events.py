@@ -295,6 +295,15 @@ class Sent(Event):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Claiming(Event):
+    """The stage takes only new files. That holds for its logging folder from here on."""
+
+    state: str
+    """The sealed folder of the claims."""
+    night: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Closed(Event):
     """The run is over. The next invocation starts a new one, with fresh budgets."""
 
@@ -306,6 +315,7 @@ EVENTS: dict[str, type[Event]] = {
     "pinned": Pinned,
     "configured": Configured,
     "declared": Declared,
+    "claiming": Claiming,
     "inspected": Inspected,
     "published": Published,
     "reopened": Reopened,

@@ -1,6 +1,17 @@
 """The stored listing of an input, which keeps each file with its rank."""
 
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+
+class Rewritten(StrEnum):
+    """What `--only-new` does with a file that has changed since an earlier night took it."""
+
+    ALERT = "alert"
+    TAKE = "take"
+    IGNORE = "ignore"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +40,32 @@ class Pin:
     """The stage's own ranks put files into the folder, so each must list it for itself."""
     opaque: bool = False
     """The names are not those of files, so there is nothing to list again."""
+    only_new: bool = False
+    """It holds only the files that this night has claimed, which may be none."""
+    growth: tuple[tuple[int, int, int], ...] = ()
+    """Each time that a command's stage took in new files: the place of the first, their first rank, and their ranks."""
 
     @property
     def order(self) -> list[str]:
-        """The files in the order that is sharded. By default, rank r of n reads `order[r::n]`."""
+        """The files in the order that is sharded."""
         return list(self.repeats or self.files)
+
+    def shares(self, world_size: int) -> Callable[[int], list[str]]:
+        """Return a function that gives a rank's files. Files that came later are shared among ranks of their own."""
+        order = self.order
+        parts = [(0, 0, self.growth[0][1] if self.growth else world_size), *self.growth]
+        ends, first_ranks = [*(start for start, _, _ in self.growth), len(order)], [first for _, first, _ in parts]
+
+        def share(rank: int) -> list[str]:
+            place = bisect_right(first_ranks, rank) - 1
+            start, first, ranks = parts[place]
+            return order[start + rank - first : ends[place] : ranks]
+
+        return share
+
+    def only(self, keeps: Callable[[str], bool]) -> "Pin":
+        files = {name: stamp for name, stamp in self.files.items() if keeps(name)}
+        return replace(self, files=files, repeats=self.repeats and tuple(filter(files.__contains__, self.repeats)))
 
     def size(self, name: str) -> int | None:
         size = self.files[name].partition(":")[0]

@@ -41,6 +41,7 @@ class PolicyFields(BaseModel):
     )
     table_interval: _Seconds = Field(default=300, description="Seconds between step tables in the log. 0 is none.")
     storage_patience: _Seconds = Field(default=600, description="Seconds to keep retrying during a storage outage.")
+    wait_timeout: _Seconds = Field(default=21_600, description="Seconds to wait for input that is late.")
     parent_grace: _Seconds = Field(
         default=60, description="Seconds to wait for other machines to take up a parent stage."
     )

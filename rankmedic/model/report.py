@@ -46,7 +46,11 @@ class Group(Verdict):
     """Why they are not tried again."""
     input_files: tuple[str, ...] = ()
     history: str | None = None
-    """What became of this kind on earlier nights."""
+    """What became of this error on earlier nights."""
+    nights_in_a_row: int | None = None
+    """With this very error, tonight included. None without a history."""
+    is_new: bool = False
+    """No earlier night of the history had this error."""
     culprits: tuple[Culprit, ...] = ()
     replay: str | None = None
     """The command that runs the first of those documents again."""
@@ -100,6 +104,7 @@ class RankDecision:
 class StageReport:
     logging_dir: str
     world_size: int
+    """0 for a stage that had nothing new to do."""
     completed: int
     groups: tuple[Group, ...] = ()
     """Largest first."""
@@ -155,6 +160,17 @@ class StageReport:
         return self.completed + len(self.elsewhere) == self.world_size
 
 
+@dataclass(frozen=True, slots=True)
+class NightResult:
+    """One date of a backfill."""
+
+    date: str
+    outcome: Outcome
+    summary: str
+    page: str | None = None
+    is_skipped: bool = False
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Report:
     name: str
@@ -162,6 +178,11 @@ class Report:
     stages: tuple[StageReport, ...]
     alerts: tuple[Alert, ...] = ()
     """The certain ones come first."""
+    night: str | None = None
+    """The scheduled date or, for a backfill, FROM..TO."""
+    nights: tuple[NightResult, ...] = ()
+    follows_a_bad_night: bool = False
+    """It is complete, and the run before it in the history was not."""
     stopped_because: str | None = None
     warnings: tuple[str, ...] = ()
     seconds: float | None = None

@@ -6,7 +6,7 @@ from rankmedic.model.alerts import AlertKind
 from rankmedic.model.kinds import ExitType, Reaction
 from rankmedic.model.report import Group, Outcome, RankState, Recovery, Report, StageReport
 from rankmedic.text.ranges import name_ranks
-from rankmedic.text.words import change, count, dropped_line, duration, shared_folder, some
+from rankmedic.text.words import change, count, dropped_line, duration, ordinal, shared_folder, some
 
 STATES = {
     RankState.RUNNING: "Still running",
@@ -57,6 +57,9 @@ _ALERTS = {
     AlertKind.INPUT_REPLACED: "input changed",
     AlertKind.INPUT_SKIPPED: "corrupt input was skipped",
     AlertKind.INPUT_UNPINNED: "input may have changed rank",
+    AlertKind.INPUT_REWRITTEN: "input of an earlier night was written over",
+    AlertKind.NIGHT_OPEN: "an earlier night is still open",
+    AlertKind.NOTHING_NEW: "no input arrived",
     AlertKind.SETUP_CHANGED: "the pipeline changed mid-run",
     AlertKind.NOTHING_WRITTEN: "nothing was written",
     AlertKind.RANK_OUTLIER: "a rank differs from the others",
@@ -69,13 +72,17 @@ _ALERTS = {
 
 def headline(report: Report) -> str:
     """Say which pipeline it is, what happened, and whether anyone must act. Alerts come first."""
-    if not report.stages:
-        return f"{report.name} {report.stopped_because}. Action needed."
-    tally = f"{report.completed:,} of {count(report.world_size, 'rank')} complete"
+    if not (report.stages or report.nights):
+        return f"{report.name} {report.stopped_because}.{' Action needed.' * (report.outcome is not Outcome.RUNNING)}"
+    tally = _tally(report)
     failed = sum(stage.failed for stage in report.stages)
     recovered = sum(len(stage.recovered) for stage in report.stages)
     moved = sum(stage.moved for stage in report.stages)
-    parts = [tally, bool(report.ok and report.unverified) and "not verified", failed and f"{failed:,} failed"]
+    parts = [
+        tally,
+        bool(report.ok and report.unverified) and "not verified",
+        failed and not report.nights and f"{failed:,} failed{_novelty(report)}",
+    ]
     parts += [recovered and f"{recovered:,} recovered", moved and f"{count(moved, 'file')} set aside"]
     facts, lead = ", ".join(part for part in parts if isinstance(part, str)), f"{report.name}:"
     if report.alerts:
@@ -91,13 +98,46 @@ def headline(report: Report) -> str:
     if report.script_error:
         return f"{lead} {facts}, and the script itself failed. Action needed."
     if not report.ok:
-        is_cut_short = not report.alerts and all(stage.is_done for stage in report.stages)
+        is_cut_short = not (report.alerts or report.nights) and all(stage.is_done for stage in report.stages)
         return f"{lead} {facts}{', but the run did not get to its end' * is_cut_short}. Action needed."
     warnings = sum(len(stage.warnings) for stage in report.stages) + len(report.warnings)
     took = f" in {duration(report.seconds)}" if report.seconds else ""
     closing = "The output was not checked." if any(s.checked for s in report.unverified) else "No action needed."
     closing = f"{count(warnings, 'warning')} to read." if warnings else closing
+    took += ", the first good night after a bad one" * report.follows_a_bad_night
     return f"{lead} {facts}{took}. {'Check the output.' if report.alerts else closing}"
+
+
+def _tally(report: Report) -> str:
+    if nights := report.nights:
+        good, skipped = sum(each.outcome is Outcome.COMPLETE for each in nights), sum(e.is_skipped for e in nights)
+        bad = [each.date for each in nights if each.outcome is Outcome.INCOMPLETE]
+        already = f" ({skipped:,} already)" if skipped else ""
+        return f"{good:,} of {count(len(nights), 'night')} complete{already}{f', {some(bad, 5)} failed' if bad else ''}"
+    return (
+        f"{report.completed:,} of {count(report.world_size, 'rank')} complete" if report.world_size else "nothing new"
+    )
+
+
+def _novelty(report: Report) -> str:
+    groups = [group for stage in report.stages for group in stage.groups]
+    if any(group.is_new for group in groups):
+        return " (new)" if all(group.is_new for group in groups) else " (partly new)"
+    streak = max(group.nights_in_a_row or 0 for group in groups)
+    return f" ({ordinal(streak)} night in a row)" if streak > 1 else ""
+
+
+def night_line(report: Report) -> str:
+    """Name the night by its date and its logging folder."""
+    urls = [stage.logging_dir for stage in report.stages]
+    folder = (shared_folder(urls) if urls[1:] else "") or "".join(urls[:1])
+    return ", ".join(filter(None, [report.night, folder]))
+
+
+def backfill_lines(report: Report) -> list[str]:
+    """Give the nights that need a look first."""
+    nights = sorted(report.nights, key=lambda night: (night.outcome is Outcome.COMPLETE, night.is_skipped))
+    return [f"{night.date}: {night.summary}" for night in nights]
 
 
 def alert_lines(report: Report) -> Iterator[tuple[str, str]]:
@@ -115,6 +155,8 @@ def warnings_of(stage: StageReport, report: Report) -> list[str]:
 
 
 def stage_line(stage: StageReport) -> str:
+    if not stage.world_size:
+        return f"{stage.logging_dir}: nothing new"
     verdict = "" if stage.completed < stage.world_size else ", verified" if stage.verified else ", not verified"
     return f"{stage.logging_dir}: {stage.completed:,} of {stage.world_size:,} complete{verdict}"
 
@@ -171,7 +213,9 @@ def owner(group: Group) -> str:
 def outlook(group: Group) -> str:
     """What the supervisor decided or, where there was none, whether a plain rerun can help."""
     words = f"{count(group.attempts or 1, 'attempt')}. {group.decision}" if group.decision else _rerun(group)
-    return f"{words} This kind {group.history}." if group.history and group.history not in words else words
+    if group.is_new:
+        return f"{words} This error is new."
+    return f"{words} This error {group.history}." if group.history and group.history not in words else words
 
 
 def _rerun(group: Group) -> str:

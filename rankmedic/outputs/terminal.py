@@ -38,6 +38,7 @@ def alert_lines(report: Report) -> Iterator[Text]:
 
 def report_lines(report: Report) -> Iterator[Text]:
     yield headline(report)
+    yield from map(line, phrasing.backfill_lines(report))
     yield from alert_lines(report)
     for stage in report.stages:
         yield from _stage_lines(stage, report)

@@ -121,7 +121,7 @@ def list_logs(folder: Folder, world_size: int) -> RankTimes:
 
 def _by_rank(folder: Folder, subfolder: str, template: str, world_size: int) -> RankTimes:
     step = PAGE * math.ceil(world_size / (PAGE * _MAX_STRETCHES))
-    splits = [template.format(rank - 1) for rank in range(step, world_size, step)]
+    splits = [template.format(rank - 1) for rank in range(step, world_size, step or 1)]
 
     def of_ranks(files: Iterable[tuple[str, float]]) -> Iterator[tuple[int, float]]:
         for name, time in files:

@@ -10,18 +10,21 @@ from itertools import count
 
 from rankmedic.engines.base import EngineMaker
 from rankmedic.errors import PipelineError
+from rankmedic.journal.store import read_ledger
 from rankmedic.model.limits import MAX_STAGES
+from rankmedic.model.report import Outcome
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import make_contact, read_markers
 from rankmedic.supervision.choices import Selection
 from rankmedic.supervision.events import Retired, RunEvent, Surveyed
 from rankmedic.supervision.graph import StageGraph
+from rankmedic.supervision.new_files import NewFiles
 from rankmedic.supervision.pinning import Pinner
 from rankmedic.supervision.repairs import Repairs, Revision
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
 from rankmedic.supervision.state import StagePhase, StageState
-from rankmedic.workloads.base import Workload
+from rankmedic.workloads.base import Workload, overlaps
 from rankmedic.workloads.command.definition import CommandDefinition
 from rankmedic.workloads.command.workload import CommandWorkload
 from rankmedic.workloads.launches import Launch
@@ -43,6 +46,7 @@ class Admission:
         self.engines: dict[Stage, EngineMaker] = {}
         self.pinners: dict[Stage, Pinner] = {}
         """Those that have listed a stage's input ahead of its turn."""
+        self.new_files: NewFiles | None = None
         self._graph, self._settings, self._tell, self._patient = graph, settings, tell, patient
         self._selection, self._repairs = Selection(settings.ranks, graph), Repairs(settings, graph)
         self._by_key: dict[str, Stage] = {}
@@ -72,7 +76,11 @@ class Admission:
                 if len(graph.stages) == MAX_STAGES:
                     raise PipelineError(f"a run may have at most {MAX_STAGES:,} stages")
                 depends = [self._by_key[key] for key in planned.parents]
-                implied = [each for each in earlier if each is after or _feeds(each.workload, workload)]
+                implied = [
+                    each
+                    for each in earlier
+                    if each is after or overlaps(each.workload.output_folders, workload.source_folders)
+                ]
                 parents = sorted({*depends, *implied}, key=lambda each: each.number)
                 stage = Stage(workload, len(graph.stages) + 1, parents, self._settings, self._tell)
                 stage.depends = depends
@@ -100,7 +108,41 @@ class Admission:
             self.refuse_unused_options()
         return revision
 
+    def choose_new_files(self, arriving: Sequence[Stage], *, claim: bool) -> None:
+        """Once a logging folder has taken only new files, it does so without being told."""
+        known = (stage.ledger.claiming.state for stage in arriving if stage.ledger.claiming)
+        state = next(filter(None, map(self._graph.lookup.real_url, known)), None)
+        if state and self._settings.only_new not in (None, state):
+            raise PipelineError(f"this night has claimed its files in {state}, and --only-new now names another folder")
+        if new_files := self._new_files(state):
+            new_files.choose(arriving, self.run_id, claim=claim)
+            if not self._graph.is_scripted:
+                self.refuse_unused_options()
+
+    def _new_files(self, state: str | None = None) -> NewFiles | None:
+        if self.new_files is None and (url := self._settings.only_new or state):
+            self.new_files = NewFiles(make_contact(self._patient(Folder.open(url))), self._graph, self._settings)
+        return self.new_files
+
+    def was_completed(self, launch: Launch) -> str | None:
+        """Return the launch's logging folder, if the last run there completed the night. Nothing is written."""
+        work = launch.stages[-1].work
+        assert work
+        with chdir(launch.working_folder or os.getcwd()):
+            own = (
+                Folder.on(work.folder.fs, work.folder.root)
+                if isinstance(work, Workload)
+                else Folder.open(str(work.logging_dir))
+            )
+        folder = self._patient(own)
+        last = next(reversed(read_ledger(folder).runs.values()), None)
+        if not (last and last.closed and last.closed.outcome == Outcome.COMPLETE):
+            return None
+        return folder.url if len(read_markers(folder, last.opened.world_size)) == last.opened.world_size else None
+
     def refuse_unused_options(self) -> None:
+        if self.new_files and self.new_files.has_chosen and not self.new_files.has_input:
+            raise PipelineError("--only-new found no reader of files that come from outside the pipeline")
         self._selection.refuse_if_unused()
         self._repairs.refuse_if_unused()
 
@@ -124,8 +166,9 @@ class Admission:
     def _workload_of(self, work: Workload | CommandDefinition, launch: Launch) -> Workload:
         if isinstance(work, Workload):
             return replace(work, folder=make_contact(self._patient(Folder.on(work.folder.fs, work.folder.root))))
+        new_files = self._new_files()
         with chdir(launch.working_folder or os.getcwd()):
-            return CommandWorkload.of(work, self._patient)
+            return CommandWorkload.of(work, self._patient, new_files.not_for_others if new_files else None)
 
     def _launched_before(self, workload: Workload, of_this_launch: Sequence[Stage]) -> Stage | None:
         """Return the stage that has already done this very work. Any other of the same folder makes way."""
@@ -170,13 +213,8 @@ class Admission:
         for stage, drop in revision.drops:
             stage.hold()
             stage.open_journal().record(drop)
+        self.choose_new_files(arriving, claim=True)
         for stage in (stage for stage in arriving if stage.to_do and not stage.parents):
             stage.hold()
             self.pinners[stage] = Pinner(stage, self._graph.snapshot())
             self.pinners[stage].choose()  # an input that cannot be listed is bad input too
-
-
-def _feeds(earlier: Workload, later: Workload) -> bool:
-    """Say whether a stage writes into, above or below a folder that a later one reads."""
-    pairs = ((f"{output}/", f"{source}/") for output in earlier.output_folders for source in later.source_folders)
-    return any(output.startswith(source) or source.startswith(output) for output, source in pairs)

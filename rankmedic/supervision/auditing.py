@@ -54,6 +54,9 @@ def declare(stage: Stage, settings: Settings) -> None:
 
 
 def audit(stage: Stage, graph: StageGraph, settings: Settings) -> None:
+    if stage.has_nothing_new:
+        stage.tell(Audited(stage, Findings(is_complete=True)))
+        return
     is_known = stage.was_verified_by(settings.flow_run)
     stage.tell(Audited(stage, _as_verified(stage, graph) if is_known else _settle_and_audit(stage, graph, settings)))
 

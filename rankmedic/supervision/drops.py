@@ -22,7 +22,6 @@ class _File:
     stage: Stage
     pin_key: str
     pin: Pin
-    position: int
     name: str
     url: str
 
@@ -77,10 +76,10 @@ def _pinned_files(stage: Stage, snapshot: Snapshot) -> Iterator[_File]:
         pins |= Pinner(stage, snapshot).choose()
     for key, pin in pins.items():
         folder = snapshot.lookup.real_url(pin.sealed_folder)
-        yield from (_File(stage, key, pin, place, name, f"{folder}/{name}") for place, name in enumerate(pin.order))
+        yield from (_File(stage, key, pin, name, f"{folder}/{name}") for name in pin.files)
 
 
 def _completed_readers(file: _File, snapshot: Snapshot) -> set[int]:
-    records, owner = snapshot[file.stage], file.position % file.stage.world_size
+    records, share_of = snapshot[file.stage], file.pin.shares(file.stage.world_size)
     ranks = {rank for rank, reading in records.readings.get(file.pin_key, {}).items() if file.name in reading.files}
-    return ranks | ({owner} if owner in records.completed and owner not in records.checked else set())
+    return ranks | {rank for rank in records.unchecked if file.name in share_of(rank)}

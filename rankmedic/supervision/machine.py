@@ -118,7 +118,9 @@ def _release(run: RunState, stage: StageState) -> Action:
 
 
 def _start_after_parents(run: RunState, stage: StageState, now: Moment) -> Iterator[Action]:
-    parents = [parent for parent in stage.parents if not parent.is_retired] if stage.selected else []
+    parents = (
+        [parent for parent in stage.parents if not parent.is_retired] if stage.selected and stage.world_size else []
+    )
     for parent in parents:
         if wait := _wait_for_others(run, stage, parent, now):
             if now.steady >= wait.look_at:

@@ -6,6 +6,7 @@ from functools import partial
 
 from rankmedic.audit.inputs import stamps_now
 from rankmedic.audit.records import StageRecords
+from rankmedic.errors import LeaseError
 from rankmedic.journal import files as journal_files
 from rankmedic.journal import upgrade
 from rankmedic.journal.files import encode
@@ -37,9 +38,9 @@ class Pinner:
     def choose(self, *, anew: bool = False) -> dict[str, Pin]:
         """Return the pin of each input that can have one by now. Nothing is written."""
         anew |= self._stage.ledger.must_pin_anew
-        found = {each.key: (None if anew else self._stored(each)) or self._new(each) for each in self._inputs}
+        found = {each.key: (None if anew else self._kept(each)) or self._new(each) for each in self._inputs}
         # An empty list stays unpinned: the cure for "no files found" is to supply them.
-        return {key: pin for key, pin in found.items() if pin and pin.files}
+        return {key: pin for key, pin in found.items() if pin and (pin.files or pin.only_new)}
 
     def store(self) -> None:
         """Store the pins, and record them in the journal."""
@@ -49,7 +50,7 @@ class Pinner:
             journal_files.remove(folder, pin_name(stored.pop()))
         offered = self._offered() if self._stage.workload.lists_at_run_time else {}
         for key, pin in (offered | pins).items():
-            folder.write(pin_name(key), encode(pin), replace=False)  # another machine may be first
+            folder.write(pin_name(key), encode(pin), replace=bool(pin.growth))  # or another machine may be first
         for key in stored - pins.keys():  # ranks read a pin themselves, and only in the current format
             if folder.info(pin_name(key)) is None and (own := read_pin(folder, key)):
                 folder.write(pin_name(key), encode(own), replace=False)
@@ -57,7 +58,7 @@ class Pinner:
         for record in (Pinned(files=files, pins=tuple(pins)), *self._drops):
             self._stage.open_journal().record(record)
 
-    def _list(self, source: Input) -> Pin:
+    def listing(self, source: Input) -> Pin:
         if source.key not in self._listed:
             pin = self._stage.folder.patiently(f"list the input {source.url}", source.list_now)
             if pin.search is None and not pin.opaque:  # a list of paths says nothing of their versions
@@ -72,24 +73,35 @@ class Pinner:
         folder = digest(f"{source.url}/{name}".rpartition("/")[0])
         return any(folder in map(identity, each.ledger.published.success_files) for each in self._records.run_stages)
 
-    def _stored(self, source: Input) -> Pin | None:
+    def _kept(self, source: Input) -> Pin | None:
+        pin, grown = self.stored(source), source.grown
+        if not (pin and grown):
+            return pin
+        if grown.growth[:-1] != pin.growth:
+            raise LeaseError(f"another supervisor has just added inputs to {self._stage.url}. Run the command again")
+        claimed = self._stage.claimed.get(source.key)
+        return grown.only(lambda name: name in pin.files or name in claimed.files) if claimed else grown
+
+    def stored(self, source: Input) -> Pin | None:
         folder, drops = self._stage.folder, self._stage.ledger.drops
         pin = read_pin(folder, source.key)
         if pin is None and self._stage.ledger.attempts:
             pins = {key: each for key in pin_keys(folder) if (each := read_pin(folder, key))}
-            if found := upgrade.pin_of_redacted_folder(pins, source.url, partial(self._list, source), drops):
+            if found := upgrade.pin_of_redacted_folder(pins, source.url, partial(self.listing, source), drops):
                 pin, self._drops = found[0], [*self._drops, *found[1]]
         return pin and self._completed(pin, source)
 
     def _completed(self, pin: Pin, source: Input) -> Pin:
         """Add how the files were chosen, where the pin does not say."""
-        search = pin.search or (None if pin.opaque or pin.sealed_list else self._list(source).search)
+        search = pin.search or (None if pin.opaque or pin.sealed_list else self.listing(source).search)
         return replace(pin, sealed_folder=seal(source.url), search=search)
 
     def _new(self, source: Input) -> Pin | None:
+        if claimed := self._stage.claimed.get(source.key):
+            return claimed
         if self._stage.completed and self._stage.ledger.configured is None:
             return self._as_earlier_ranks_saw(source)
-        return self._inherited(source.key, source) or (self._list(source) if source.is_ready else None)
+        return self._inherited(source.key, source) or (self.listing(source) if source.is_ready else None)
 
     def _offered(self) -> dict[str, Pin]:
         """Return the earlier stages' pins of inputs that only a running rank can name."""
@@ -128,12 +140,12 @@ class Pinner:
             return True
         if not any(map(is_inside, stage.folders_written)):
             return False
-        now = self._list(source).files if source else stamps_now(pin, url, self._lookup)
+        now = self.listing(source).files if source else stamps_now(pin, url, self._lookup)
         return any(digest(f"{url}/{name}") in stage.outputs for name, _ in now.items() - pin.files.items())
 
     def _as_earlier_ranks_saw(self, source: Input) -> Pin:
         """Where ranks completed before anything was pinned, find the list that agrees with what their logs read."""
-        stage, live = self._stage, self._list(source)
+        stage, live = self._stage, self.listing(source)
         sample = sorted(stage.completed)[:: -(-len(stage.completed) // _LOGS_TO_COMPARE)]
         logs = zip(sample, concurrently(partial(_files_read, stage), sample, width=8), strict=True)
         read = {rank: set(files) for rank, files in logs if files}

@@ -44,7 +44,9 @@ class Preview:
 def preview(supervisor: Supervisor, first: Waiting) -> Preview:
     graph = supervisor.graph
     supervisor.admission.add(first)
-    revision, snapshot = supervisor.admission.survey(first.launch, graph.stages), graph.snapshot()
+    revision = supervisor.admission.survey(first.launch, graph.stages)
+    supervisor.admission.choose_new_files(graph.stages, claim=False)
+    snapshot = graph.snapshot()
     for stage, change in revision.drops:
         stage.ledger.apply(stage.run, "", change)  # in memory only
     dropped = {key for stage in graph for key in stage.ledger.drops}
@@ -55,12 +57,16 @@ def preview(supervisor: Supervisor, first: Waiting) -> Preview:
         is_stale = bool(stage.completed) and (waits or rewritten_ancestor(records, snapshot.lookup) is not None)
         ranks = [rank for rank in sorted(stage.selected) if rank not in stage.completed or rank in redone or is_stale]
         given_up = {rank for rank in ranks if phase_of(stage.ledger.of_run(rank, stage.run)) is Phase.GIVEN_UP}
-        ranks = [rank for rank in ranks if rank not in given_up]
+        ranks = [rank for rank in ranks if rank not in given_up and not stage.has_nothing_new]
         files, warnings, commands = None, list(stage.workload.warnings), list[str]()
-        if not waits:
+        if not (waits or stage.has_nothing_new):
             pins = Pinner(stage, snapshot).choose(anew=is_stale or len(redone) == stage.world_size)
-            orders = [(each.url, pins[each.key].order) for each in stage.workload.inputs if each.key in pins]
-            shares = (f"{url}/{name}" for url, order in orders for r in ranks for name in order[r :: stage.world_size])
+            orders = [
+                (each.url, pins[each.key].shares(stage.world_size))
+                for each in stage.workload.inputs
+                if each.key in pins
+            ]
+            shares = (f"{url}/{name}" for url, share_of in orders for rank in ranks for name in share_of(rank))
             files = sum(digest(url) not in dropped for url in shares)
             records.pins |= pins
             items_of = stage.workload.shares(pins.get, dropped) if ranks else stage.items_of

@@ -17,6 +17,9 @@ from rankmedic.text.ranges import spans
 from rankmedic.text.sealing import identity, shown
 from rankmedic.text.words import some
 
+CHANGED = "changed input"
+"""The request of a reopening that a command makes by itself."""
+
 
 @dataclass(frozen=True, slots=True)
 class Reopening:
@@ -26,7 +29,7 @@ class Reopening:
 
     @property
     def is_whole(self) -> bool:
-        return len(self.ranks) == self.stage.world_size
+        return len(self.ranks) == self.stage.world_size and self.request != CHANGED
 
     def carry_out(self) -> None:
         """Record it, and then remove the markers, so that datatrove's own tools agree."""

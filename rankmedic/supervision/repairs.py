@@ -9,7 +9,7 @@ from rankmedic.model.ranks import RankSet
 from rankmedic.supervision.choices import no_such_stage
 from rankmedic.supervision.drops import resolve_drops, restorations
 from rankmedic.supervision.graph import StageGraph
-from rankmedic.supervision.redo import Reopening, missed_redo_all, refuse_other_folders, requested, starts_over
+from rankmedic.supervision.redo import CHANGED, Reopening, missed_redo_all, refuse_other_folders, requested, starts_over
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
 
@@ -45,6 +45,9 @@ class Repairs:
         if graph.is_scripted:
             owed = [s for s in arriving if missed_redo_all(s, graph) and all(e.stage is not s for e in asked)]
             asked += (Reopening(stage, RankSet(stage.workload.ranks), "all") for stage in owed)
+        for stage in (s for s in arriving if s.workload.follows_its_input and _was_complete(s) and not s.parents):
+            if changed := RankSet(snapshot.audit.ranks_with_changed_input(snapshot[stage])):
+                asked.append(Reopening(stage, changed, CHANGED))
         anew = [s for s in arriving if starts_over(s) and not any(e.stage is s and e.is_whole for e in asked)]
         revision = Revision([*asked, *(Reopening(stage, RankSet(range(stage.world_size))) for stage in anew)], restored)
         redone = {stage: revision.ranks_of(stage) for stage in arriving}
@@ -62,3 +65,9 @@ class Repairs:
             raise no_such_stage("--redo", redo, self._graph)
         for name in self._drops:
             raise RankmedicError(f"--drop-input {name}: no reader of the stage to run has such a file")
+
+
+def _was_complete(stage: Stage) -> bool:
+    """Say whether it was complete before it took in new inputs."""
+    grown = (each.grown.growth[-1][1] for each in stage.workload.inputs if each.grown)
+    return len(stage.completed) == next(grown, stage.world_size) and len(stage.selected) == stage.world_size

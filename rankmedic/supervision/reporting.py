@@ -11,8 +11,11 @@ from rankmedic.diagnosis.commands import failed_on_doubt, with_command, with_gro
 from rankmedic.diagnosis.state import RankStatus, rank_status
 from rankmedic.diagnosis.view import StageView
 from rankmedic.errors import StorageError
-from rankmedic.model.alerts import AlertKind
-from rankmedic.model.events import Alerted
+from rankmedic.journal.files import encode, load_if_whole
+from rankmedic.journal.outcomes import Outcomes, outcomes_of
+from rankmedic.model.alerts import Alert, AlertKind
+from rankmedic.model.events import Alerted, Decided
+from rankmedic.model.layout import OUTCOMES, SUFFIX
 from rankmedic.model.report import Outcome, RankState, Report
 from rankmedic.outputs.archive import page_name, store_report
 from rankmedic.supervision.graph import StageGraph
@@ -56,7 +59,7 @@ def report_of(run: RunState, *, live: bool = False) -> Report:
     )
     # Markers alone do not make a night complete. A stop before the audit leaves it for the next invocation.
     done = all(report.is_done for report in reports) and all(stage.findings or stage.is_retired for stage in stages)
-    done &= end == ScriptEnd() and run.error is None if run.is_scripted else not (end and end.problem)
+    done &= run.error is None and (end == ScriptEnd() if run.is_scripted else not (end and end.problem))
     outcome = Outcome.COMPLETE if done else Outcome.STOPPED if run.stop else Outcome.INCOMPLETE
     problems = [f"The supervisor stopped on an error: {run.error}" if run.error else "", end.problem if end else ""]
     report = Report(
@@ -68,7 +71,8 @@ def report_of(run: RunState, *, live: bool = False) -> Report:
         script_error=end.problem if end and end.is_own_error else None,
         seconds=round(time.monotonic() - run.began, 1),
         link=settings.link,
-    ).with_alerts(alert for stage in stages if stage.findings for alert in stage.findings.alerts)
+        night=settings.night,
+    ).with_alerts(alert for stage in stages for alert in _alerts_of(stage))
     if settings.history:
         report = settings.history.annotate(report, views)
     report = with_command(report, settings.command)
@@ -78,11 +82,18 @@ def report_of(run: RunState, *, live: bool = False) -> Report:
 def final_report(run: RunState, graph: StageGraph, run_id: str, *, is_resumed: bool) -> Report:
     """Return the report, and keep a copy of it in the journal."""
     home = graph.home
-    is_idle = not (is_resumed or run.stop or any(s.took_part or s.to_do or s.is_wrong for s in run.stages))
+    is_idle = not (
+        is_resumed or run.stop or any(s.took_part or s.to_do or s.is_wrong or not s.world_size for s in run.stages)
+    )
     if is_idle and not is_repeat(run):
         nights = {each.opened.night for name, each in home.ledger.runs.items() if name != home.run}
         advice = "" if run.settings.night in nights else " Each night needs one of its own."
-        home.warn(f"Nothing ran: this logging_dir was already complete.{advice}")
+        if not all(stage.workload.follows_its_input and stage.workload.inputs for stage in run.stages):
+            home.warn(f"Nothing ran: this logging_dir was already complete.{advice}")
+        else:
+            home.record(
+                Decided(text="Nothing ran: this logging_dir was already complete, and no input is new or has changed.")
+            )
     report = report_of(run)
     kept = replace(report, page=redact(f"{home.url}/{page_name(run_id)}"))
     try:
@@ -91,6 +102,8 @@ def final_report(run: RunState, graph: StageGraph, run_id: str, *, is_resumed: b
             stage.record(*(Alerted(alert=a) for a in own if a.kind in (AlertKind.VOLUME, AlertKind.KEEP_RATE)))
         if home.is_removed():
             return report
+        if not is_idle:
+            _note_outcome(home, report)
         if not is_repeat(run):
             store_report(home.folder, run_id, kept, list(map(view_of, _reported(run))))
     except StorageError as error:
@@ -102,6 +115,19 @@ def final_report(run: RunState, graph: StageGraph, run_id: str, *, is_resumed: b
 def is_repeat(run: RunState) -> bool:
     """Say whether this is a retry of a flow run that had already completed all of this work."""
     return all(stage.was_verified_by(run.settings.flow_run) for stage in run.stages) and not run.stop
+
+
+def _alerts_of(stage: Stage) -> list[Alert]:
+    recorded = stage.ledger.runs[stage.run].alerts if stage.journal else []
+    return [*(stage.findings.alerts if stage.findings else ()), *recorded]
+
+
+def _note_outcome(home: Stage, report: Report) -> None:
+    """Add the result of the whole run to what the history reads."""
+    name = f"{OUTCOMES}/{home.run}{SUFFIX}"
+    known = load_if_whole(home.folder, name, Outcomes) or outcomes_of(home.ledger, home.run, home.completed)
+    series = known.series or (home.ledger.configured.series if home.ledger.configured else "")
+    home.folder.write(name, encode(replace(known, series=series, outcome=report.outcome.value)))
 
 
 def _reported(run: RunState) -> list[Stage]:

@@ -9,7 +9,7 @@ from rankmedic.engines.base import EngineMaker
 from rankmedic.errors import RankmedicError
 from rankmedic.journal.ledger import Ledger
 from rankmedic.model.engines import EngineConfig
-from rankmedic.model.pins import Pin
+from rankmedic.model.pins import Pin, Rewritten
 from rankmedic.model.policy import LearnedBudget, Policy
 from rankmedic.model.receipts import Leftovers
 from rankmedic.model.report import Report
@@ -60,6 +60,9 @@ class Settings:
     output_dirs: tuple[str, ...] = ()
     leftovers: Leftovers | None = None
     success_file: bool = False
+    only_new: str | None = None
+    """The folder of the claims."""
+    rewritten: Rewritten = Rewritten.ALERT
     history: EarlierNights | None = None
     find_patterns: Callable[[Ledger, Sequence[Pin], int, Set[str]], list[str]] = lambda *_: []
     """Says what the failures of a stage's runs have in common."""

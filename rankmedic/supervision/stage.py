@@ -19,6 +19,7 @@ from rankmedic.model.engines import LocalConfig
 from rankmedic.model.events import Closed, Event, Opened, Warned
 from rankmedic.model.layout import PLAN
 from rankmedic.model.messages import Heartbeat, Item
+from rankmedic.model.pins import Pin
 from rankmedic.model.ranks import RankSet
 from rankmedic.storage.layout import EXECUTOR, read_markers
 from rankmedic.supervision.events import RunEvent, Surveyed
@@ -43,7 +44,8 @@ class Stage(StageState):
         super().__init__(workload=workload, number=number, selected=workload.ranks, parents=parents)
         self.folder, self.setup, self.tell, self._settings = workload.folder, workload.setup, tell, settings
         launch = last_launch(self.folder)
-        if launch and launch.world_size != self.world_size:
+        has_grown = launch and workload.follows_its_input and launch.world_size < self.world_size
+        if launch and launch.world_size != self.world_size and not has_grown:
             raise PipelineError(
                 f"{self.url} belongs to a run with world_size {launch.world_size}, and the executor has "
                 f"tasks={self.world_size}. Files would change rank: restore `tasks`, or use a new logging_dir."
@@ -52,6 +54,8 @@ class Stage(StageState):
         """The parents that the user named."""
         self.shared_inputs: set[str] | None = None
         """The only inputs whose pins it takes over from earlier stages. None is all."""
+        self.claimed: dict[str, Pin] = {}
+        """Under `--only-new`, the files of each input that are this night's."""
         self.receipts = ReceiptStore()
         self.lease: Lease | None = None
         self.journal: Journal | None = None
@@ -109,7 +113,7 @@ class Stage(StageState):
                     pipeline=settings.name,
                     host=socket.gethostname(),
                     engine=work.kind,
-                    world_size=self.world_size,
+                    world_size=work.world_size,
                     first=work.ranks[0],
                     last=work.ranks[-1],
                     steps=work.steps,

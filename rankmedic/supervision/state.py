@@ -91,13 +91,15 @@ class StageState:
     findings: Findings | None = None
     is_audit_asked: bool = False
     are_ancestors_rechecked: bool = False
+    has_nothing_new: bool = False
+    """Under `--only-new`, no input is left for it. It then counts as a stage of no ranks."""
     is_retired: bool = False
     """The script has removed its logging folder, or has launched that folder again."""
     is_reported: bool = True
 
     @property
     def world_size(self) -> int:
-        return self.workload.world_size
+        return 0 if self.has_nothing_new else self.workload.world_size
 
     @property
     def url(self) -> str:
@@ -127,6 +129,8 @@ class StageState:
 
     @property
     def to_do(self) -> RankSet:
+        if self.has_nothing_new:
+            return RankSet()
         left_open = self.left_open
         return RankSet(rank for rank in self.selected if rank not in self.completed or rank in left_open)
 

@@ -89,6 +89,9 @@ class Supervisor:
         with self._stopping_on_error():
             for stage in (stage for stage in graph if stage.findings is None and not stage.is_removed()):
                 auditing.audit(stage, graph, run.settings)
+        with self._stopping_on_error():
+            if new_files := self.admission.new_files:
+                new_files.finish(is_complete=reporting.report_of(run).ok and all(s.is_complete for s in graph))
         return reporting.final_report(run, graph, self.admission.run_id, is_resumed=self.admission.is_resumed)
 
     def close(self, report: Report | None) -> None:

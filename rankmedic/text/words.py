@@ -56,3 +56,9 @@ def change(value: float, usual: float) -> str:
 def shared_folder(urls: Sequence[str]) -> str:
     """Return the deepest folder that holds all of these."""
     return os.path.commonprefix(urls).rpartition("/")[0]  # noqa: RUF071 - they are URLs
+
+
+def ordinal(number: int) -> str:
+    words = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth")
+    ending = "th" if 10 <= number % 100 <= 20 else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return words[number - 1] if number <= len(words) else f"{number:,}{ending}"

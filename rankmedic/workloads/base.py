@@ -1,6 +1,6 @@
 """What the supervisor knows of the work in a stage, whatever its kind. It is data, and holds no code of the user's."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,8 @@ class Input:
     is_ready: bool = True
     """False if the files may appear only once the stage runs. The first rank that lists them then pins them."""
     reads_all: bool = True
+    grown: Pin | None = None
+    """The stored pin with the files that have come since, for a stage that takes those in."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +50,11 @@ class Workload:
     source_folders: frozenset[str] = frozenset()
     output_folders: frozenset[str] = frozenset()
     """The real URLs of the folders that it may read, and of those that it writes."""
+    output_patterns: Mapping[str, str] = field(default_factory=dict)
+    """The folder of each pattern by which it names its output. Two stages with one pattern may write the same file."""
+    names_output_by_input: bool = False
+    follows_its_input: bool = False
+    """Once it is complete, it runs again for the inputs that are new or have changed."""
     lists_at_run_time: bool = False
     """It may list inputs that `inputs` does not know of."""
     drops_by_position: bool = False
@@ -70,6 +77,16 @@ class Workload:
         """Return a function that gives each rank's inputs, for work whose ranks do not read the pins themselves."""
         return lambda rank: ()
 
+    def outputs_of(self, pin: Pin, names: Set[str]) -> list[str]:
+        """Return the files that these inputs become, for work that `names_output_by_input`."""
+        return []
+
     def commands(self, rank: int, items: Sequence[Item]) -> list[str]:
         """Return what a rank would execute, for a dry run to show."""
         return []
+
+
+def overlaps(folders: Iterable[str], others: Collection[str]) -> bool:
+    """Say whether one of the folders is one of the others, or lies above or below it."""
+    pairs = ((f"{one}/", f"{other}/") for one in folders for other in others)
+    return any(one.startswith(other) or other.startswith(one) for one, other in pairs)

@@ -109,7 +109,7 @@ if __name__ == "__main__":
 def test_the_task_in_flows_of_ones_own(script, slack):
     script.add_input().bug().write(OWN_FLOW)
     result = rankmedic(command=[sys.executable, script.file], env={"SLACK_WEBHOOK_URL": slack.url})
-    assert script.notes() == ["2", "True", "Failed", "Completed", "RanksIncomplete", "True"], result.err
+    assert script.notes() == ["2", "True", "TimedOut", "Completed", "RanksIncomplete", "True"], result.err
     assert script.ids("out/retried") == script.ids("published") == script.ids("in")
     texts = [each["text"] for each in slack.messages]
     assert ["No action needed" in text for text in texts] == [False, True, True, False, True, False, True], texts

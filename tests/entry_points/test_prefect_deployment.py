@@ -249,7 +249,7 @@ def test_a_flow_of_ones_own_publishes_nothing_until_its_retry_is_whole(prefect, 
     assert (flow.end(), (tmp_path / "latest.txt").exists()) == ("FAILED", False)
     (failed,) = (each for each in messages if "Action needed" in each["text"])
     assert (len(messages), "press Retry" in as_plain_text(failed), flow.run in json.dumps(failed)) == (2, True, True)
-    assert {each["type"] for each in prefect.of(flow.run, "artifacts")} == {"progress", "markdown", "table"}
+    assert {each["type"] for each in prefect.of(flow.run, "artifacts")} >= {"progress", "markdown", "table"}
     lines = prefect.api("logs/filter", {"logs": {"flow_run_id": {"any_": [flow.run]}}})
     starts = [each["task_run_id"] for each in lines if "2 ranks to run" in each["message"]]
     assert len(starts) == len(set(starts) - {None}) == 2

@@ -82,9 +82,9 @@ def attempt_rows(
     ledger: Ledger, pins: Sequence[Pin], world_size: int, runs: Set[str] | None = None, stage: str | None = None
 ) -> Iterator[dict[str, Any]]:
     """Yields a row for each finished attempt. With `stage`, one of several, rows also name their input files."""
-    orders = [(pin, pin.order) for pin in pins]
+    shares = [(pin, pin.shares(world_size)) for pin in pins]
     for rank, attempts in ledger.attempts.items():
-        files = {f"{pin.folder}/{name}": pin.size(name) for pin, order in orders for name in order[rank::world_size]}
+        files = {f"{pin.folder}/{name}": pin.size(name) for pin, share in shares for name in share(rank)}
         shared = _input_properties(files) if pins else {}
         if stage:
             shared |= {"stage": stage, "input_file": MEMBERS.join(files)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Set
 
-from rankmedic.analysis.history.record import History
+from rankmedic.analysis.history.record import History, Runs
 from rankmedic.analysis.history.volume import Night
 from rankmedic.journal.files import load_if_whole, stems
 from rankmedic.journal.outcomes import Outcomes, outcomes_of
@@ -20,11 +20,13 @@ def load_history(stages: Iterable[Folder], *, without: Set[str] = frozenset()) -
 
     outcomes: list[Outcomes] = []
     volumes: list[Night] = []
+    folders: list[Runs] = []
     for folder, runs in concurrently(lambda folder: (folder, dict(_runs(folder))), stages):
         outcomes += (each for run, each in runs.items() if run not in without)
+        folders.append(runs)
         if counted := [each for each in runs.values() if each.documents != Documents()]:
             volumes.append(Night(min(runs), redact(folder.url), counted[-1].series, counted[-1].documents))
-    return History(outcomes, volumes)
+    return History(outcomes, volumes, folders)
 
 
 def _runs(folder: Folder) -> Iterator[tuple[str, Outcomes]]:

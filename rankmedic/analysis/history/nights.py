@@ -1,9 +1,11 @@
 """Lists the nights under a folder, each with the report that its last run left."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from itertools import pairwise
 
 from rankmedic.journal.files import load_if_whole
 from rankmedic.journal.store import read_ledger
@@ -15,6 +17,7 @@ from rankmedic.text.redact import redact
 
 CLOSING_SECONDS = 2
 """A journal that was written this much later than the last report may hold a run that left none."""
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _RUN = re.compile(r"\d{8}T\d{6}Z-\w+")
 
 
@@ -26,6 +29,8 @@ class LastRun:
     """None if the run has not ended, or its supervisor died."""
     earlier: Mapping[str, Report]
     """The reports of the night's earlier runs, which it resumed or repaired."""
+    date: str | None = None
+    """The scheduled date of its first run."""
 
     @property
     def first_run(self) -> str:
@@ -65,12 +70,20 @@ def _last_run(folder: Folder) -> LastRun | None:
     reports = {stem: at for name, at in files if _RUN.fullmatch(stem := name.removesuffix(".json"))}
     run = max(reports, key=lambda each: (reports[each], each), default=None)
     stored = {each: report for each in reports if (report := load_if_whole(folder, f"{REPORTS}/{each}.json", Report))}
-    is_open = False
+    is_open, dates = False, [report.night for _, report in sorted(stored.items())]
     if run is None or max(folder.files(EVENTS).values(), default=0) > reports[run] + CLOSING_SECONDS:
         runs = read_ledger(folder).runs
         run = next(filter(_RUN.fullmatch, reversed(runs)), run)
+        dates += (each.opened.night for each in runs.values())
         is_open = run in runs and not runs[run].closed
     if run is None:
         return None
-    last = stored.pop(run, None)
-    return LastRun(run, redact(folder.url), None if is_open else last, stored)
+    last, day = stored.pop(run, None), next((each for each in dates if each and _DATE.fullmatch(each)), None)
+    return LastRun(run, redact(folder.url), None if is_open else last, stored, day)
+
+
+def missing_dates(nights: Iterable[LastRun]) -> list[str]:
+    """Return the dates between the first night and the last that have none, at the pace that the others keep."""
+    days = sorted({date.fromisoformat(each.date).toordinal() for each in nights if each.date})
+    pace = math.gcd(*(later - earlier for earlier, later in pairwise(days)))
+    return [str(date.fromordinal(day)) for day in sorted({*range(days[0], days[-1], pace)} - {*days})] if pace else []

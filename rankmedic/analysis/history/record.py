@@ -1,8 +1,9 @@
 """Many nights' tallies, added up. Pure."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from rankmedic.analysis.history.learning import Record, learned_budget
 from rankmedic.analysis.history.volume import Night, check_night, usual_documents
@@ -12,12 +13,16 @@ from rankmedic.journal.outcomes import Outcomes, Tally, variant_of
 from rankmedic.model.alerts import Alert
 from rankmedic.model.policy import LearnedBudget
 from rankmedic.model.receipts import Documents
-from rankmedic.model.report import Report
+from rankmedic.model.report import Group, Outcome, Report
 from rankmedic.model.verdict import Verdict
+
+Runs = Mapping[str, Outcomes]
+"""Those of one logging folder, by their ids, which sort by time."""
 
 
 class History:
-    def __init__(self, nights: Iterable[Outcomes], volumes: Iterable[Night] = ()) -> None:
+    def __init__(self, nights: Iterable[Outcomes], volumes: Iterable[Night] = (), folders: Iterable[Runs] = ()) -> None:
+        self._folders = sorted(filter(None, folders), key=min)
         self.volumes = sorted(volumes, key=lambda night: night.run)
         by_phrase: dict[str, list[list[Tally]]] = defaultdict(list)
         by_variant: dict[str, list[list[Tally]]] = defaultdict(list)
@@ -54,12 +59,38 @@ class History:
                 known = {(alert.kind, alert.logging_dir) for alert in report.alerts}
                 found = check_night(stage.documents, earlier, stage.logging_dir)
                 alerts += (alert for alert in found if (alert.kind, alert.logging_dir) not in known)
-            groups = tuple(replace(group, history=said(self.of(group))) for group in stage.groups)
+            groups = tuple(self._with_record(group, view) for group in stage.groups)
             recoveries = tuple(replace(each, history=said(self.kinds.get(each.phrase))) for each in stage.recoveries)
             stages.append(
                 replace(stage, groups=groups, recoveries=recoveries, usual_documents=usual_documents(earlier))
             )
-        return replace(report, stages=tuple(stages)).with_alerts(alerts)
+        is_relief = report.ok and bool(views) and self._last_outcome(views) not in (None, Outcome.COMPLETE)
+        return replace(report, stages=tuple(stages), follows_a_bad_night=is_relief).with_alerts(alerts)
+
+    def _with_record(self, group: Group, view: StageView) -> Group:
+        """Match a failure by its error and its place, and not only by its kind."""
+
+        def alike(runs: Runs) -> list[Tally]:
+            tallies = (tally for outcomes in runs.values() for tally in outcomes.tallies)
+            # A tally of a release that kept no signature has at least the line.
+            return [t for t in tallies if (t.signature == group.signature if t.signature else t.line == group.line)]
+
+        began = min(view.ledger.runs, default="~")
+        earlier = [runs for runs in self._folders if min(runs) < began and runs.keys().isdisjoint(view.ledger.runs)]
+        met = list(filter(None, map(alike, earlier)))
+        series = view.ledger.configured.series if view.ledger.configured else ""
+        own = (runs for runs in reversed(earlier) if any(each.series in ("", series) for each in runs.values()))
+        streak = sum(1 for _ in takewhile(alike, own))
+        history = _add_up(met).describe() if met else None
+        return replace(group, history=history, is_new=bool(earlier) and not met, nights_in_a_row=streak + 1)
+
+    def _last_outcome(self, views: Sequence[StageView]) -> str | None:
+        """Return how the latest other run of the same pipeline ended."""
+        series = {view.ledger.configured.series for view in views if view.ledger.configured}
+        own = {run for view in views for run in view.runs}
+        runs = (pair for each in self._folders for pair in each.items() if pair[0] < min(own, default="~"))
+        ended = {run: each.outcome for run, each in runs if each.outcome and each.series in series | {""}}
+        return ended[max(ended)] if ended else None
 
     def with_usual_documents(self) -> Iterator[tuple[Night, Documents]]:
         """Yield each night with what was usual before it."""

@@ -62,7 +62,7 @@ class Plot:
     legend: Mapping[str, str]
 
 
-def render(name: str, rows: Sequence[Row]) -> str:
+def render(name: str, rows: Sequence[Row], missing: Sequence[str] = ()) -> str:
     totals = sum((row.failures for row in rows), Counter[str]())
     causes = [phrase for phrase, _ in totals.most_common(PLOTTED_CAUSES)] + [_OTHER] * (len(totals) > PLOTTED_CAUSES)
     styles = {phrase: f"cause{number}" for number, phrase in enumerate(causes)}
@@ -78,7 +78,7 @@ def render(name: str, rows: Sequence[Row]) -> str:
         _plot("Duration", rows, lambda row: {"": row.seconds or 0}, duration),
         _plot("Ranks that failed, with those that recovered", rows, by_cause, "{:,.0f}".format, styles),
     ]
-    return fill("nights.html.j2", name=name, rows=rows, plots=[plot for plot in plots if plot.bars])
+    return fill("nights.html.j2", name=name, rows=rows, missing=missing, plots=[plot for plot in plots if plot.bars])
 
 
 def _plot(

@@ -63,6 +63,7 @@ def render(report: Report, mention: Sequence[str] = (), remark: Remark | None = 
         for title in filter(counts.get, counts):  # a good night stays one block
             head[0]["text"]["text"] += f"\n{title}: {escape(_cut('; '.join(counts[title]), 1000))}"
         return Message(first, tuple(head))
+    head += _list("Nights", phrasing.backfill_lines(report), 1500)
     head += (block for title, lines in counts.items() for block in _list(title, lines, 700))
     causes = sorted(((g, s) for s in report.stages for g in s.groups), key=lambda cause: -len(cause[0].ranks))
     several = len(report.stages) > 1
@@ -135,7 +136,8 @@ def _first_line(report: Report, mention: Sequence[str], remark: Remark | None) -
         icon = ":warning:" if report.did_what_was_asked else ":red_circle:"
     people = [f"<@{n}>" if n[0] in "UW" else f"<!subteam^{n}>" if n[0] == "S" else f"<!{n}>" for n in mention[:20]]
     parts = [icon, escape(_cut(phrasing.headline(report), 350)), *(people if must_act(report, remark) else ())]
-    return " ".join([*parts, *([f"({escape(remark.text)})"] if remark else [])])
+    notes = [remark.text if remark else "", _cut(phrasing.night_line(report), 200)]
+    return " ".join([*parts, *(f"({escape(text)})" for text in notes if text)])
 
 
 def _cause(group: Group, stage: StageReport | None) -> Block:

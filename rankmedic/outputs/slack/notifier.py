@@ -68,10 +68,12 @@ class Notifier:
             log.warning("Slack got the summary, but not all of its thread: %s", error)
         return None
 
-    def send_one_line(self, pipeline: str, what: str, link: str | None = None, problem: str | None = None) -> None:
+    def send_one_line(
+        self, pipeline: str, what: str, link: str | None = None, problem: str | None = None, night: str | None = None
+    ) -> None:
         """Tell of a run that has no journal to read. `what` follows the pipeline's name."""
         name, warnings = redact(pipeline.rpartition("/")[2]), (problem,) if problem else ()
-        report = Report(name=name, outcome=Outcome.STOPPED, stages=(), warnings=warnings, link=link)
+        report = Report(name=name, outcome=Outcome.STOPPED, stages=(), warnings=warnings, link=link, night=night)
         if error := self.send(replace(report, stopped_because=redact(what))):
             log.warning("Slack did not get the message: %s", error)
 

@@ -79,4 +79,6 @@ class SlackSettings:
         return bool(self.bot_token and self.channel)
 
     def wants(self, report: Report) -> bool:
+        if report.follows_a_bad_night:
+            return True
         return {When.ALWAYS: True, When.TROUBLE: not is_clean(report), When.FAILURE: not report.ok}[self.when]

@@ -74,7 +74,7 @@ class ListedInputs(Inputs):
         whole = "\n".join(lines)
         self._lines = lines
         self.names = list(lines) if redact(whole) == whole else list(map(seal, lines))
-        self.key = self.content = digest("\n".join(sorted(map(shown, self.names))))
+        self.key = digest("\n".join(sorted(map(shown, self.names))))
 
     def list_now(self) -> Pin:
         files = dict.fromkeys(self.names, "")

@@ -1,34 +1,31 @@
 """One sharded command as a workload."""
 
 import json
-import math
 import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Self
 
 from rankmedic.errors import PipelineError
 from rankmedic.journal.launch import last_launch
-from rankmedic.journal.pins import read_pin
 from rankmedic.model.events import Setup
-from rankmedic.model.limits import MAX_WORLD_SIZE
 from rankmedic.model.messages import Item, Job
 from rankmedic.model.pins import Pin
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import EXECUTOR, make_contact
 from rankmedic.text.redact import redact, redact_words
-from rankmedic.text.sealing import digest, seal, shown
+from rankmedic.text.sealing import digest, seal
 from rankmedic.text.secrets import remember_secrets, secrets_among
-from rankmedic.text.words import count, some
 from rankmedic.workloads.base import Input, Workload
 from rankmedic.workloads.code import scripts_in
 from rankmedic.workloads.command.checks import check_definition, check_outputs, check_program
 from rankmedic.workloads.command.definition import CommandDefinition
 from rankmedic.workloads.command.engines import config_of
-from rankmedic.workloads.command.fields import fields_in, fill_command, fixed_folder
+from rankmedic.workloads.command.fields import OF_INPUT, fields_in, fill_command, fixed_folder
 from rankmedic.workloads.command.inputs import GlobInputs, Inputs, ListedInputs, read_list
 from rankmedic.workloads.command.payload import PackedCommand
+from rankmedic.workloads.command.ranks import Choose, Ranks, count_ranks
 from rankmedic.workloads.command.sbatch import Array, read_array
 
 KIND = "Command"
@@ -41,7 +38,12 @@ class CommandWorkload(Workload):
     source: Inputs | None
 
     @classmethod
-    def of(cls, given: CommandDefinition, patient: Callable[[Folder], Folder] = lambda folder: folder) -> Self:
+    def of(
+        cls,
+        given: CommandDefinition,
+        patient: Callable[[Folder], Folder] = lambda folder: folder,
+        choose: Choose | None = None,
+    ) -> Self:
         words = tuple(shlex.split(given.command) if isinstance(given.command, str) else map(str, given.command))
         remember_secrets(secrets_among(words))
         check_definition(given, words)
@@ -51,8 +53,8 @@ class CommandWorkload(Workload):
         if not (array or given.setup):
             check_program(words[0])
         source, before = _source_of(given, array, patient), _earlier_launch(folder)
-        warnings = _keep_pinned_list(source, folder, before) if isinstance(source, ListedInputs) else ()
-        size, listed = _world_size(given, source, folder, before)
+        ranks = count_ranks(given, source, folder, before, choose)
+        size = ranks.world_size
         packed = PackedCommand(
             words=words,
             logging_dir=folder.url,
@@ -72,34 +74,42 @@ class CommandWorkload(Workload):
             ranks=range(size),
             source_folders=frozenset([source.url] if isinstance(source, GlobInputs) else []),
             refuses_other_folders=True,
-            warnings=warnings,
+            warnings=ranks.warnings,
+            follows_its_input=True,
+            output_patterns={packed.output: fixed_folder(packed.output)} if packed.output else {},
+            names_output_by_input=bool(fields_in([packed.output or ""]) & OF_INPUT),
             packed=packed,
             source=source,
             config=config,
             job=Job(entry=_ENTRY, payload=packed, forks=False),
             setup=_setup(packed, source),
             description=_description(packed, source, given.batch),
-            inputs=(_input(source, list(listed)),) if source else (),
+            inputs=(_input(source, ranks),) if source else (),
             output_folders=frozenset([fixed_folder(packed.output)] if packed.output else []),
         )
-        if listed or source is None:
-            work.shares(lambda _: listed[0], frozenset())  # to refuse bad outputs before anything is written
+        if source is None or (ranks.chosen and ranks.chosen.files):
+            work.shares(lambda _: ranks.chosen, frozenset())  # to refuse bad outputs before anything is written
         return work
 
     def shares(self, pin_of: Callable[[str], Pin | None], dropped: Set[str]) -> Callable[[int], tuple[Item, ...]]:
-        source, size = self.source, self.world_size
-        order = pin.order if source and (pin := pin_of(source.key)) else []
-        if source and not order:
+        source = self.source
+        pin = source and pin_of(source.key)
+        if source and not (pin and (pin.files or pin.only_new)):
             raise PipelineError(f"there is no input in {source.description}")
+        share_of = (pin or Pin("", {})).shares(self.world_size)
 
         def items_of(rank: int) -> tuple[Item, ...]:
             if source is None:
                 return ()
-            kept = (n for n in order[rank::size] if not (dropped and digest(f"{source.url}/{n}") in dropped))
+            kept = (n for n in share_of(rank) if not (dropped and digest(f"{source.url}/{n}") in dropped))
             return tuple((name, source.text_of(name)) for name in kept)
 
         check_outputs(self.packed, items_of)
         return items_of
+
+    def outputs_of(self, pin: Pin, names: Set[str]) -> list[str]:
+        items = [(name, self.source.text_of(name)) for name in names] if self.source else []
+        return [str(call.output) for call in self.packed.calls(0, items)]
 
     def commands(self, rank: int, items: Sequence[Item]) -> list[str]:
         lines, script = [], self.packed.script
@@ -113,16 +123,23 @@ class CommandWorkload(Workload):
         return lines
 
 
-def _input(source: Inputs, listed: list[Pin]) -> Input:
+def _input(source: Inputs, ranks: Ranks) -> Input:
     """The listing from which the ranks were counted is the one to pin."""
-    return Input(key=source.key, url=source.url, step=0, list_now=lambda: listed.pop() if listed else source.list_now())
+    listed = [ranks.listed] if ranks.listed else []
+    return Input(
+        key=source.key,
+        url=source.url,
+        step=0,
+        list_now=lambda: listed.pop() if listed else source.list_now(),
+        grown=ranks.chosen if ranks.chosen and ranks.chosen.growth else None,
+    )
 
 
 def _setup(packed: PackedCommand, source: Inputs | None) -> Setup:
     arguments = {"the command": digest(repr(redact_words(packed.words))), "--output": digest(str(packed.output))}
     inputs = [seal(source.description)] if source else []
     if isinstance(source, ListedInputs):
-        arguments["the list of inputs"], inputs = source.content, [f"the list of inputs {source.key[:8]}"]
+        inputs = [f"the list of inputs {source.key[:8]}"]
     outputs = [seal(fixed_folder(packed.output))] if packed.output else []
     if packed.script:
         arguments[f"the code of {packed.script.name}"] = digest(packed.script.text.hex())[:10]
@@ -167,42 +184,6 @@ def _earlier_launch(folder: Folder) -> dict[str, Any]:
     if description.get("kind") != KIND:
         raise PipelineError(f"{folder.url} is the logging folder of a datatrove stage. Give the command its own")
     return description
-
-
-def _keep_pinned_list(source: ListedInputs, folder: Folder, before: Mapping[str, Any]) -> tuple[str, ...]:
-    """A list that was only edited stays as it was pinned. Returns the warnings on what the edits were."""
-    pin = read_pin(folder, before["pin"]) if before.get("pin") not in (None, source.key) else None
-    then, now = ({*map(shown, names)} for names in (pin.files if pin else (), source.names))
-    if then.isdisjoint(now):
-        return ()
-    source.key = before["pin"]
-    changes = (
-        (now - then, "new in the list, and left out until --redo all"),
-        (then - now, "no longer in the list, but pinned until --drop-input or --redo all"),
-    )
-    return tuple(f"{count(len(names), 'input')} {what}: {some(sorted(names))}." for names, what in changes if names)
-
-
-def _world_size(
-    given: CommandDefinition, source: Inputs | None, folder: Folder, before: Mapping[str, Any]
-) -> tuple[int, list[Pin]]:
-    """Return the number of ranks, with the listing that it was counted from if there was one."""
-    if source is None or given.tasks:
-        size, listed = given.tasks or 0, []
-    elif (before.get("pin"), before.get("batch")) == (source.key, given.batch):
-        return before["world_size"], []
-    else:
-        listed = [source.list_now()]
-        if not (size := math.ceil(len(listed[0].order) / given.batch)):
-            raise PipelineError(f"there is no input in {source.description}")
-    if size > MAX_WORLD_SIZE:
-        raise PipelineError(f"a stage may have at most {MAX_WORLD_SIZE:,} ranks, not {size:,}. Raise --batch")
-    if before and size != before["world_size"]:
-        raise PipelineError(
-            f"{folder.url} belongs to a run of {count(before['world_size'], 'rank')}, and this would have {size:,}. "
-            "Restore its inputs, --batch and --tasks, or use a new logging folder"
-        )
-    return size, listed
 
 
 def _absolute(template: str) -> str:

@@ -42,6 +42,8 @@ def install() -> None:
             shard = original(folder, *args, **kwargs)
         finally:
             inputs.sharding = False
+        if shard is None and inputs.has_nothing_new:
+            return []
         # A dropped file keeps its place in the listing, so that no other file changes rank.
         return shard and [name for name in shard if not inputs.is_dropped(folder, name)]
 

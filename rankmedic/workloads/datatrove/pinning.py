@@ -62,7 +62,8 @@ class PinnedInputs:
         self._settled: set[str] = set()
         """The keys of the listings that no code of the user's can have changed during this attempt."""
         self._trees: set[str] = set()
-        self.sharding = False
+        self.sharding = self.has_nothing_new = False
+        """The second says that the last listing is empty on purpose, where datatrove would raise."""
         tracker.on_read = self._on_read
         self._listings = listings = OwnListings()
         if self._pipeline and not is_builtin(self._pipeline[0]):
@@ -97,6 +98,7 @@ class PinnedInputs:
         pin = self._stored(key)
         if pin is None or pin.growing or key not in self._settled:
             pin = self._choose(key, use, pin, listing.now())
+        self.has_nothing_new = pin.only_new and not pin.files
         use.names, use.step = pin.files.keys(), place
         use.strided = isinstance(step, BaseDiskReader) and has_builtin_run(step)
         return pin.order

@@ -117,6 +117,7 @@ def plan_executor(
         folders={folder_url(folder): folder.fs for _, folder in folders},
         source_folders=frozenset(folder_url(folder) for name, folder in folders if name not in WRITTEN_TO),
         output_folders=frozenset(url for _, url in outputs),
+        output_patterns={f"{url}/{_file_names(holder)}": url for holder, url in outputs},
         lists_at_run_time=not all(map(is_builtin, steps)),
         shards_by_file=all(has_builtin_run(reader) for _, reader, _ in disk_readers(steps)),
         drops_by_position=any(is_a(step, *(applies for _, applies in POSITIONAL.values())) for step in steps),
@@ -176,6 +177,12 @@ def _outputs(steps: list[Any]) -> list[tuple[Any, str]]:
         *found,
         *((step, Folder.open(str(path)).url) for step, path in paths if isinstance(path, str | os.PathLike)),
     ]
+
+
+def _file_names(holder: Any) -> str:
+    """Return a writer's template. Any other step names its files in a way of its own."""
+    template = getattr(getattr(holder, "output_filename", None), "template", None)
+    return str(template or f"({type(holder).__name__}{getattr(holder, 'save_filename', None) or ''})")
 
 
 def _setup(steps: list[Any], outputs: list[tuple[Any, str]], code: OwnCode) -> Setup:
