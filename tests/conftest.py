@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from rankmedic.demo.proxy import FaultyProxy
 from rankmedic.demo.receiver import SlackReceiver
+from tests.support.clusters import HAS_SLURM, slurm_cluster
 from tests.support.each import Each
 from tests.support.night import Night
 from tests.support.script import Script
@@ -37,6 +38,13 @@ def s3(tmp_path_factory):
     with s3_server(tmp_path_factory.mktemp("s3")) as url:
         os.environ["AWS_ENDPOINT_URL"] = url
         yield url
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    require(HAS_SLURM, "Slurm, which also needs root,")
+    with slurm_cluster() as cluster:
+        yield cluster
 
 
 @pytest.fixture

@@ -20,4 +20,5 @@ def _ask_slurm(arrays: set[str]) -> Records:
     slurm = Slurm(run_command)
     queue = slurm.queue()
     queued = {(job.array, job.index): job for job in queue if job.array in arrays} if isinstance(queue, list) else {}
-    return {key: TaskRecord(j.state, j.exit_code) for key, j in (queued | slurm.accounts(arrays, latest=True)).items()}
+    names, jobs = slurm.job_names(arrays), queued | slurm.accounts(arrays, latest=True)
+    return {key: TaskRecord(job.state, job.exit_code, names.get(job.array, "")) for key, job in jobs.items()}

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from rankmedic.engines.base import Engine, EngineMaker
 from rankmedic.engines.local import LocalEngine, ScriptEngine
 from rankmedic.errors import PipelineError
-from rankmedic.model.engines import EngineConfig, LocalConfig, RankProcess, SlurmConfig
+from rankmedic.model.engines import ArrayConfig, EngineConfig, LocalConfig, RankProcess, SlurmConfig
 from rankmedic.model.messages import Job
 from rankmedic.model.policy import Policy
 from rankmedic.runner.client import ServerClient, WatcherClient, without_unset
@@ -26,9 +26,13 @@ def engine_for(
     """Refuse at once what cannot be run on this machine, but start nothing."""
     if isinstance(config, LocalConfig):
         return lambda job, journal: _local_engine(config, job, waiting, launches)
+    if isinstance(config, SlurmConfig | ArrayConfig) and not shutil.which("sbatch"):
+        raise PipelineError("the stage is for Slurm, and this machine has no `sbatch`: run on a login node")
+    if isinstance(config, ArrayConfig):
+        from rankmedic.engines.slurm.array import ArrayEngine
+
+        return lambda job, journal: ArrayEngine(config, journal, policy)
     if isinstance(config, SlurmConfig):
-        if not shutil.which("sbatch"):
-            raise PipelineError("the executor is Slurm's, and this machine has no `sbatch`: run on a login node")
         from rankmedic.engines.slurm.engine import SlurmEngine
 
         variables = config.environment and without_unset({**config.environment, **variables_in_force()})

@@ -147,12 +147,10 @@ class Request:
 
     def filled_command(self) -> CommandDefinition:
         assert self.each
-        texts = {
-            n: v
-            for n in ("logging_dir", "inputs", "inputs_from", "output")
-            if isinstance(v := getattr(self.each, n), str)
-        }
-        filled: dict[str, Any] = dict(zip(texts, self.filled(list(texts.values())), strict=True))
+        filled: dict[str, Any] = {}
+        for name in ("logging_dir", "inputs", "more_inputs", "inputs_from", "inputs_table", "output"):
+            if value := getattr(self.each, name):
+                filled[name] = self.filled([value])[0] if isinstance(value, str) else self.filled(value)
         return replace(self.each, command=self.filled_args, **filled)
 
     def command(self) -> str:

@@ -1,11 +1,12 @@
 """The audit of one stage among the others of its run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain
 
 from rankmedic.audit import documents
+from rankmedic.audit.commands import check_successes
 from rankmedic.audit.inputs import InputCheck, added_to_list, check_own_listings, dropped_warnings, stamps_now
 from rankmedic.audit.inventory import Inventory
 from rankmedic.audit.kept_state import check_retries, shortfalls
@@ -114,10 +115,10 @@ class Audit:
         inventory = self.inventory(stage)
         return absent_keys(stage, _files_to_check(inventory), inventory.contents)
 
-    def ranks_with_changed_input(self, stage: StageRecords) -> set[int]:
+    def ranks_with_changed_input(self, stage: StageRecords, known: Mapping[str, Mapping[str, str]]) -> set[int]:
         """Leave out the input that the stage itself writes over, and that which `--only-new` has claimed."""
         checks = (check for check in self._inputs(stage) if not check.pin.only_new)
-        changed = ((c.url, c.changed(stamps_now(c.pin, c.url, self._lookup))) for c in checks)
+        changed = ((c.url, c.changed(known.get(c.key) or stamps_now(c.pin, c.url, self._lookup))) for c in checks)
         return {
             rank
             for url, ranks in changed
@@ -135,7 +136,7 @@ class Audit:
             list(self._check_staleness(stage)),
             Successors(stage, self._stages, self._lookup, self._uses),
         )
-        errors = sorted(contents.errors.values())[:1]
+        files, errors = documents.total_files(stage), sorted(contents.errors.values())[:1]
         alerts = (
             *stale,
             *check_outputs(stage, _files_to_check(inventory), contents, successors),
@@ -149,6 +150,7 @@ class Audit:
             *documents.check_dropped(stage, dropped),
             *documents.check_doubts(stage),
             *documents.check_skips(stage),
+            *check_successes(stage, files.read or len(stage.checked)),
             *(() if stale else (*documents.check_positions(stage), *self._check_inputs(stage))),
             *check_own_listings(stage),
             *documents.check_counts(stage, total),
@@ -161,7 +163,7 @@ class Audit:
             alerts=alerts,
             warnings=(*dropped_warnings(stage.ledger), *(redact(printable(each)) for each in inventory.warnings)),
             documents=total,
-            files=documents.total_files(stage),
+            files=files,
             dropped=dropped,
             checked=len(stage.checked),
             is_complete=stage.is_complete,

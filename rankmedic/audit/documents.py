@@ -29,6 +29,7 @@ def total_files(stage: StageRecords) -> Documents:
     if stage.unchecked or not stage.checked or not stage.is_command:
         return Documents()
     read = sum(len(reading.files) for readings in stage.readings.values() for reading in readings.values())
+    read -= sum(len(each.failed_inputs) for each in stage.noteworthy.values()) if read else 0
     return Documents(read or None, len(stage.outputs) or None)
 
 

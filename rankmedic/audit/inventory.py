@@ -158,7 +158,8 @@ def input_entries(stage: StageRecords, lookup: FileLookup) -> Iterator[Entry]:
         if pin := stage.pins.get(key):
             folder = lookup.real_url(pin.sealed_folder) or pin.folder
             for rank, reading in readings.items():
-                for name, stamp in reading.files.items():
+                failed = stage.noteworthy[rank].failed_inputs if rank in stage.noteworthy else ()
+                for name, stamp in (each for each in reading.files.items() if each[0] not in failed):
                     size, _, version = (stamp or pin.files.get(name, "")).partition(":")
                     url = name if pin.opaque and pin.search is None else seal(f"{folder}/{name}".rstrip("/"))
                     yield Entry(url, int(size) if size.isdecimal() else None, version, rank)

@@ -126,6 +126,9 @@ class StageRecords:
             or r.comparison
             or r.dropped
             or r.started_a_program
+            or r.deaths
+            or r.empty_outputs
+            or r.failed_inputs
         )
 
     @cached_property

@@ -175,7 +175,9 @@ def check_unseen(stage: StageRecords) -> Iterator[Alert]:
     if ranks := [
         rank
         for rank in stage.ledger.attempts.eventful
-        if rank in stage.checked and any(map(stage.may_have_written_unseen, superseded(stage, rank)))
+        if rank in stage.checked
+        and _ran_again(stage.checked[rank])
+        and any(map(stage.may_have_written_unseen, superseded(stage, rank)))
     ]:
         text = (
             f"The stage ran {name_ranks(ranks)} more than once, and its output cannot be seen, so what an earlier "
@@ -183,6 +185,11 @@ def check_unseen(stage: StageRecords) -> Iterator[Alert]:
             "with --leftovers keep that a repeat is safe."
         )
         yield stage.alert(AlertKind.OUTPUT_UNSEEN, text, ranks)
+
+
+def _ran_again(receipt: Receipt) -> bool:
+    """A rank that only left out all its inputs has run nothing."""
+    return not receipt.failed_inputs or sum(len(each.files) for each in receipt.readings) > len(receipt.failed_inputs)
 
 
 def check_appends(stage: StageRecords, contents: Contents, lookup: FileLookup) -> Iterator[Alert]:

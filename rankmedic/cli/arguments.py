@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from datetime import date
+from functools import partial
 from typing import Any, NoReturn
 
 from rankmedic.analysis.condor import options as condor_options
@@ -30,6 +31,7 @@ POLICY_OPTIONS = {
     "parent_timeout": "wait this long for them to finish it (default 86400)",
 }
 _COUNTS = ("max_retries", "max_unknown_retries", "breaker", "skip_bad_documents")
+_OF_DATATROVE = ("skip_bad_documents", "store_skipped_documents", "table_interval", "parent_grace", "parent_timeout")
 _STRICT = "exit 1 on any alert, even one that does not prove the output wrong"
 _ONE_RANK = "a rank, such as 7, or a stage and a rank, such as 2:7"
 _DIRECTORY = "change to this folder first, so that relative paths start from it"
@@ -39,6 +41,17 @@ _HISTORY = "a folder of earlier nights to report on and learn from"
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise RankmedicError(f"{message} (see `{self.prog} --help`)")
+
+
+class _Once(argparse.Action):
+    """Refuses a second value, which argparse would silently let replace the first."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, found: argparse.Namespace, value: Any, name: Any = None
+    ) -> None:
+        if getattr(found, self.dest) not in (None, value):
+            parser.error(f"{name} may be given only once")
+        setattr(found, self.dest, value)
 
 
 class _Version(argparse.Action):
@@ -69,7 +82,9 @@ def parser() -> argparse.ArgumentParser:
         if "slurm" in shared:
             sub.add_argument("--slurm-logs", metavar="DIR", help="where Slurm's .out files are, if they are not found")
         if "spec" in shared:
-            sub.add_argument("--spec", metavar="FILE", help="a YAML file with failure rules of your own, or `openpai`")
+            sub.add_argument(
+                "--spec", action=_Once, metavar="FILE", help="a YAML file with failure rules of your own, or `openpai`"
+            )
         if "json" in shared:
             sub.add_argument("--json", action="store_true", help="print only JSON")
         return sub
@@ -119,7 +134,7 @@ def parser() -> argparse.ArgumentParser:
     release.add_argument("--storage-block", metavar="NAME", help="a Prefect block with S3 settings")
 
     logs = command("logs", "logs:logs", "show what one rank logged and printed", "folder")
-    logs.add_argument("rank", metavar="RANK", help=_ONE_RANK)
+    logs.add_argument("rank", metavar="RANK", help=f"{_ONE_RANK}. Or an input's name, or the id of an array's task")
     logs.add_argument("--attempt", type=int, metavar="N", help="an earlier attempt, from 1 (default the last)")
     logs.add_argument("--follow", "-f", action="store_true", help="keep showing new lines until the rank has ended")
 
@@ -156,7 +171,7 @@ def parser() -> argparse.ArgumentParser:
     return root
 
 
-def _add_supervision_options(command: argparse.ArgumentParser) -> None:
+def _add_supervision_options(command: argparse.ArgumentParser, without: Sequence[str] = ()) -> None:
     add = command.add_argument
     add(
         "--scheduled-date",
@@ -207,7 +222,7 @@ def _add_supervision_options(command: argparse.ArgumentParser) -> None:
         help="whether it is a Prefect flow run (default: if a server is configured, and always for FILE.py:NAME)",
     )
     limits = command.add_argument_group("policy")
-    for name, text in POLICY_OPTIONS.items():
+    for name, text in (each for each in POLICY_OPTIONS.items() if each[0] not in without):
         kind, unit = (int, "N") if name in _COUNTS else (float, "X" if name.endswith("factor") else "S")
         how: dict[str, Any] = {"type": kind, "metavar": unit}
         how = {"action": "store_true", "default": None} if name == "store_skipped_documents" else how
@@ -221,26 +236,39 @@ def _add_supervision_options(command: argparse.ArgumentParser) -> None:
 
 def _add_each_options(each: argparse.ArgumentParser) -> None:
     each.usage = (
-        "%(prog)s LOGGING_DIR (--inputs GLOB | --inputs-from FILE | --tasks N) [options] -- COMMAND...\n"
+        "%(prog)s LOGGING_DIR (--inputs GLOB | --inputs-from FILE | --inputs-table FILE | --tasks N)\n"
+        "          [options] -- COMMAND...\n"
         "       %(prog)s LOGGING_DIR --sbatch SCRIPT [options] [-- ARGS...]"
     )
     each.epilog = (
         "In each word of COMMAND and in --output, these are filled in: {input}, {name}, {stem}, {folder}, {rank}, "
-        "{world_size} and {output}. The word {inputs} becomes all the inputs of a batch, and {{ is a brace."
+        "{world_size}, {slot} and {output}. The word {inputs} becomes all the inputs of a batch, and {{ is a brace."
     )
     each.add_argument(
         "logging_dir", metavar="LOGGING_DIR", help="a path or URL of its own, for markers and the journal"
     )
-    add = each.add_argument_group("input and output").add_argument
-    add("--inputs", metavar="GLOB", help="files, on a disk or at any fsspec URL. Quote it")
+    add = partial(each.add_argument_group("input and output").add_argument, action=_Once)
+    add("--inputs", action="append", metavar="GLOB", help="files, on a disk or at any fsspec URL. Quote it. Repeatable")
     add("--inputs-from", metavar="FILE", help="a list with one input on each line, or - for standard input")
+    add(
+        "--inputs-table", metavar="FILE", help="a CSV or TSV file with a header. Each column is a field, as in {sample}"
+    )
     add("--tasks", type=int, metavar="N", help="a number of ranks")
     add("--sbatch", metavar="SCRIPT", help="a Slurm array script, unchanged")
+    add("--array", metavar="RANGE", help="its task ids, as sbatch's --array, in place of the script's")
+    add("--ok-exit", metavar="0,1", help="the exit statuses that count as a success")
+    add("--allow-failures", type=int, metavar="N", help="succeed, with an alert, if up to N inputs fail for good")
+    add("--skip-bad-documents", type=int, dest="allow_failures", help=argparse.SUPPRESS)  # a command's are its inputs
     add("--batch", type=int, metavar="N", help="give each rank up to N inputs")
     add("--fetch", action="store_true", default=None, help="download a remote input, and give the command that file")
-    add("--output", metavar="TEMPLATE", help="where {output} is moved after exit 0. With a closing slash, a folder")
+    add(
+        "--output",
+        action="append",
+        metavar="[NAME=]TEMPLATE",
+        help="where {output} or {output.NAME} is moved after a success. With a closing slash, a folder",
+    )
     add("--stdout", action="store_true", default=None, help="take the command's standard output as its output")
-    add = each.add_argument_group("where it runs").add_argument
+    add = partial(each.add_argument_group("where it runs").add_argument, action=_Once)
     add("--engine", type=str.lower, choices=("local", "slurm", "ray"), help="(default local, or slurm with --sbatch)")
     add("--workers", type=int, metavar="N", help="ranks or jobs at once (default the CPUs, or 1,000 on a cluster)")
     add("--cpus", type=int, metavar="N", help="for each job")
@@ -251,7 +279,7 @@ def _add_each_options(each: argparse.ArgumentParser) -> None:
     add("--partition", metavar="NAME", help="Slurm's")
     add("--sbatch-arg", action="append", default=[], metavar="K=V", help="any other option of sbatch")
     add("--setup", metavar="TEXT", help="shell text that a Slurm job runs first, such as `module load`")
-    _add_supervision_options(each)
+    _add_supervision_options(each, without=_OF_DATATROVE)
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:

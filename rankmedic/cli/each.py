@@ -12,7 +12,7 @@ from rankmedic.app.notices import Notice, Progressed
 from rankmedic.cli.run import carry_out, request_from
 from rankmedic.workloads.command.definition import CommandDefinition
 
-_NOT_OPTIONS = ("command", "logging_dir", "sbatch_args", "depends")
+_NOT_OPTIONS = ("command", "logging_dir", "sbatch_args", "depends", "more_inputs")
 
 
 def each(arguments: Namespace) -> int:
@@ -20,7 +20,10 @@ def each(arguments: Namespace) -> int:
     options = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     typed = ["each", arguments.logging_dir, *(f"--sbatch-arg={text}" for text in arguments.sbatch_arg)]
     for name, value in options.items():
-        typed += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+        for one in value if isinstance(value, list) else [value]:
+            typed += [f"--{name.replace('_', '-')}", *([] if one is True else [str(one)])]
+    if globs := options.get("inputs"):
+        options |= {"inputs": globs[0], "more_inputs": globs[1:]}
     name = PurePath(arguments.sbatch or next(iter(arguments.after_dashes), "each")).name
     request = request_from(arguments, pipeline=name, args=tuple(arguments.after_dashes), typed=tuple(typed))
     command = CommandDefinition(

@@ -1,5 +1,6 @@
 """`rankmedic logs`."""
 
+import re
 import sys
 import time
 from argparse import Namespace
@@ -10,10 +11,14 @@ from rankmedic.cli.prefect import storage_options
 from rankmedic.diagnosis.attempt_logs import AttemptLog, AttemptLogs
 from rankmedic.diagnosis.stages import open_stages
 from rankmedic.errors import RankmedicError
+from rankmedic.journal.launch import last_launch
+from rankmedic.journal.pins import read_pins
 from rankmedic.journal.plan import read_plan
+from rankmedic.journal.store import read_ledger
 from rankmedic.storage.folder import Folder
 from rankmedic.supervision.settings import RankChoice
 from rankmedic.text.clean import printable
+from rankmedic.text.sealing import shown as name_in_pin
 from rankmedic.text.words import some
 
 FOLLOW_SECONDS = 1
@@ -21,7 +26,8 @@ FOLLOW_SECONDS = 1
 
 def logs(arguments: Namespace) -> int:
     root, folders = open_stages(arguments.logging_dir, storage_options(arguments.storage_block))
-    source, shown = AttemptLogs(*_stage_and_rank(root, folders, parse_choice(arguments.rank))), _Shown()
+    found = _by_input(folders, arguments.rank) or _stage_and_rank(root, folders, parse_choice(arguments.rank))
+    source, shown = AttemptLogs(*found), _Shown()
     log = source.read(arguments.attempt)
     shown.add(log)
     while arguments.follow and not log.is_final:
@@ -31,6 +37,34 @@ def logs(arguments: Namespace) -> int:
             shown.add(source.read(missed))
         shown.add(log)
     return 0
+
+
+def _by_input(folders: list[Folder], text: str) -> tuple[Folder, int] | None:
+    """Find the rank of an input by its name or its path. A number is a rank, except that an array goes by task ids."""
+    is_rank = re.fullmatch(r"(?:[^:]+:)?\d+", text)
+    for folder in folders if not is_rank or len(folders) == 1 else ():
+        ledger, launch = read_ledger(folder), last_launch(folder)
+        is_array = ledger.configured and ledger.configured.setup.is_array
+        if launch is None or (is_rank and not is_array):
+            continue
+        for pin in read_pins(folder):
+            meant = {
+                name
+                for name in pin.files
+                if f"/{pin.folder}/{name_in_pin(name)}".endswith(f"/{text.removeprefix('./')}")
+            }
+            if len(meant) > 1:
+                raise RankmedicError(
+                    f"{text} could mean {some(sorted(map(name_in_pin, meant)))}; give more of its path"
+                )
+            share_of = pin.shares(launch.world_size)
+            if ranks := [rank for rank in range(launch.world_size) if meant and not meant.isdisjoint(share_of(rank))]:
+                return folder, ranks[0]
+        if is_array:
+            raise RankmedicError(f"the array of {folder.url} has no task {text}")
+    if not is_rank:
+        raise RankmedicError(f"{text} is neither a rank, such as 7 or 2:7, nor the name of a pinned input")
+    return None
 
 
 def _stage_and_rank(root: Folder, folders: list[Folder], choice: RankChoice) -> tuple[Folder, int]:

@@ -53,7 +53,7 @@ def pipeline_from(arguments: Namespace) -> dict[str, Any]:
 def request_from(arguments: Namespace, **fields: Any) -> Request:
     first, last = parse_dates(arguments.scheduled_date) if arguments.scheduled_date else (date.today(), None)
     return Request(
-        policy={name: value for name in POLICY_OPTIONS if (value := getattr(arguments, name)) is not None},
+        policy={name: value for name in POLICY_OPTIONS if (value := getattr(arguments, name, None)) is not None},
         spec=arguments.spec,
         ranks=arguments.ranks,
         drop_inputs=tuple(arguments.drop_input),

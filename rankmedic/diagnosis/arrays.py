@@ -34,15 +34,17 @@ class TaskRecord:
 
     state: str
     exit_code: int | None
+    job_name: str = ""
 
 
 Records = Mapping[tuple[str, int], TaskRecord]
 """By the array's id and the task's."""
+Files = dict[tuple[str, int], list[str]]
 
 
-def array_files(folder: Folder) -> dict[str, dict[tuple[str, int], list[str]]]:
+def array_files(folder: Folder) -> dict[str, Files]:
     """Return the files of each task, under the beginning of their names, which is usually the job's name."""
-    found: dict[str, dict[tuple[str, int], list[str]]] = defaultdict(lambda: defaultdict(list))
+    found: dict[str, Files] = defaultdict(lambda: defaultdict(list))
     for match in filter(None, map(_NAME.fullmatch, sorted(folder.files(""), key=lambda name: name.endswith(".err")))):
         found[match["job"]][match["array"], int(match["task"])].append(match[0])
     return found
@@ -53,7 +55,8 @@ def diagnose_arrays(folder: Folder, spec: Spec, ask_slurm: Callable[[set[str]], 
     jobs = array_files(folder)
     records = ask_slurm({array for files in jobs.values() for array, _ in files})
     stages, alerts, commands = list[StageReport](), list[Alert](), list[str]()
-    for job, files in sorted(jobs.items()):
+    jobs = dict(each for prefix, files in sorted(jobs.items()) for each in _by_job(prefix, files, records))
+    for job, files in jobs.items():
         arrays = {array for array, _ in files}
         tasks = sorted({*files, *(key for key in records if key[0] in arrays)}, key=lambda key: int(key[0]))
         latest = {task: (array, task) for array, task in tasks}
@@ -73,6 +76,27 @@ def diagnose_arrays(folder: Folder, spec: Spec, ask_slurm: Callable[[set[str]], 
     name = redact("/".join(folder.root.split("/")[-2:]))
     report = Report(name=name, outcome=outcome, stages=tuple(stages), command="; ".join(commands) or None)
     return report.with_alerts(alerts)
+
+
+def _by_job(prefix: str, files: Files, records: Records) -> list[tuple[str, Files]]:
+    """Tell a job that was submitted again from another job with the same names of files.
+
+    Slurm's name of the job decides. Without it, only an array of some of an earlier one's tasks counts as its retry.
+    """
+    tasks: dict[str, set[int]] = defaultdict(set)
+    for array, task in sorted(files, key=lambda key: int(key[0])):
+        tasks[array].add(task)
+    names = {array: record.job_name for (array, _), record in records.items() if record.job_name}
+    first_of: dict[str, str] = {}
+    for array, own in tasks.items():
+        firsts = reversed(dict.fromkeys(first_of.values()))
+        alike = (e for e in firsts if (names[e] == names[array] if {e, array} <= names.keys() else own < tasks[e]))
+        first_of[array] = next(alike, array)
+    jobs = dict.fromkeys(first_of.values())
+    return [
+        (prefix + first * (len(jobs) > 1), {k: v for k, v in files.items() if first_of[k[0]] == first})
+        for first in jobs
+    ]
 
 
 def _status(folder: Folder, names: list[str], record: TaskRecord | None, spec: Spec) -> RankStatus | None:

@@ -7,17 +7,16 @@ from dataclasses import replace
 from rankmedic.diagnosis.state import Failure, RankStatus, rank_status
 from rankmedic.diagnosis.steps import steps_in_journal
 from rankmedic.journal.attempts import Attempt
-from rankmedic.journal.ledger import Ledger, failures
+from rankmedic.journal.ledger import Ledger, failures, has_recovered
 from rankmedic.journal.skips import as_culprits, skips_in
 from rankmedic.model.culprits import Culprit
 from rankmedic.model.events import SetAside
-from rankmedic.model.layout import SET_ASIDE
+from rankmedic.model.layout import FAILED_INPUTS, SET_ASIDE
 from rankmedic.model.messages import Heartbeat
 from rankmedic.model.report import Group, RankDecision, RankState, Recovery, StageReport
 from rankmedic.text.ranges import name_ranks
 from rankmedic.text.words import count, describe_resources
 
-MAX_INPUT_FILES = 20
 _LIVE = (RankState.RUNNING, RankState.WAITING, RankState.LEFT_WITH_SCHEDULER)
 
 
@@ -40,7 +39,7 @@ def build_stage(
             states[status].append(rank)
     eventful = sorted(ledger.attempts.eventful.items())
     history = {rank: own for rank, attempts in eventful if (own := [a for a in attempts if a.run in runs])}
-    recovered = {rank: attempts for rank, attempts in history.items() if rank in completed and failures(attempts)}
+    recovered = {rank: attempts for rank, attempts in history.items() if rank in completed and has_recovered(attempts)}
     logs = [log for run, log in ledger.runs.items() if run in runs]
     decisions = [text for log in logs for text in log.decisions]
     moves = [each for log in logs for each in log.set_aside]
@@ -55,6 +54,7 @@ def build_stage(
         recoveries=_recoveries(recovered),
         warnings=tuple(dict.fromkeys(text for log in logs for text in log.warnings)),
         decisions=tuple(dict.fromkeys((*_moves(moves, logging_dir), *decisions))),
+        failed_inputs=f"{logging_dir}/{FAILED_INPUTS}" if _lists_failed_inputs(history, completed) else None,
         moved=sum(each.files for each in moves),
         findings=tuple(text for log in logs for text in log.findings),
         steps=steps_in_journal(ledger, world_size, completed, heartbeats, live=not states.keys().isdisjoint(_LIVE)),
@@ -65,6 +65,11 @@ def build_stage(
         ),
     )
     return replace(stage, **{state.value: tuple(sorted(ranks)) for state, ranks in states.items()})  # type: ignore[arg-type]
+
+
+def _lists_failed_inputs(history: Mapping[int, Sequence[Attempt]], completed: Set[int]) -> bool:
+    failed = (own for rank, own in history.items() if not (rank in completed and has_recovered(own)))
+    return any(each.judged and each.ended and each.ended.failed_inputs for own in failed for each in own)
 
 
 def _moves(events: Sequence[SetAside], logging_dir: str) -> tuple[str, ...]:
@@ -108,8 +113,7 @@ class _Groups:
             self._first[key] = rank, failure
         self._ranks[key].append(rank)
         self._attempts[key] = max(self._attempts[key], failure.attempts or 0)
-        if failure.input_file and len(self._files[key]) < MAX_INPUT_FILES:
-            self._files[key][failure.input_file] = None
+        self._files[key] |= dict.fromkeys(failure.inputs or filter(None, [failure.input_file]))
 
     def largest_first(self) -> tuple[Group, ...]:
         groups = (
@@ -119,6 +123,7 @@ class _Groups:
                 attempts=self._attempts[key] or None,
                 decision=failure.decision,
                 input_files=tuple(self._files[key]),
+                is_of_command=bool(failure.inputs),
                 culprits=tuple(sorted(self._culprits[key], key=lambda culprit: culprit.rank)),
             )
             for key, (_, failure) in self._first.items()

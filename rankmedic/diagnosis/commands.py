@@ -8,6 +8,8 @@ from rankmedic.model.alerts import Alert
 from rankmedic.model.report import Group, Outcome, Report, StageReport
 from rankmedic.text.commands import with_options
 
+_MAX_DROPS = 20
+
 
 def with_repairs(command: str | None, alerts: Iterable[Alert]) -> str | None:
     """Add the `--redo` of each alert that has one."""
@@ -39,7 +41,8 @@ def with_group_commands(stage: StageReport, command: str | None, replay: str | N
 
     def leaving_out(group: Group) -> str | None:
         """Fill in the option that the group's advice names."""
-        if command and "--drop-input" in group.solution and len(group.input_files) == len(group.ranks):
+        is_named_in_full = len(group.ranks) <= len(group.input_files) <= _MAX_DROPS
+        if command and "--drop-input" in group.solution and is_named_in_full:
             return with_options(command, *(f"--drop-input={name}" for name in group.input_files))
         if command and "--skip-bad-documents" in group.solution:
             allowed = re.search(r" --skip-bad-documents (\d+)", command)

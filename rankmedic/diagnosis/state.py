@@ -11,6 +11,8 @@ from rankmedic.model.culprits import Suspect
 from rankmedic.model.events import Result
 from rankmedic.model.report import RankState
 from rankmedic.model.verdict import Verdict
+from rankmedic.text.redact import redact
+from rankmedic.text.sealing import shown
 
 
 class Phase(Enum):
@@ -31,6 +33,8 @@ class Failure:
     attempts: int | None = None
     decision: str | None = None
     suspects: tuple[Suspect, ...] = ()
+    inputs: tuple[str, ...] = ()
+    """Those of a command that it failed on."""
 
 
 RankStatus = Failure | RankState
@@ -66,9 +70,19 @@ def rank_status(attempts: Sequence[Attempt], *, supervised: bool, queued: bool, 
             len(failures(attempts)),
             last.judged.decision.reason if phase is Phase.GIVEN_UP else "The run stopped before its next attempt.",
             suspects_of(last)[:1],
+            input_names(last),
         )
     if supervised:
         return RankState.RUNNING if phase is Phase.UNDER_WAY and not queued else RankState.WAITING
     if phase is Phase.UNDER_WAY:
         return RankState.LEFT_WITH_SCHEDULER if outlives else RankState.DIED_WITHOUT_LOG
     return RankState.NEVER_STARTED if phase is Phase.NEW else RankState.INTERRUPTED
+
+
+def input_names(attempt: Attempt) -> tuple[str, ...]:
+    """Return what a person calls the inputs on which a command's attempt failed."""
+    ended = attempt.ended
+    if ended is None or ended.failed_inputs == (f"rank {ended.rank}",):
+        return ()
+    is_array = attempt.configured and attempt.configured.setup.is_array
+    return tuple(f"array task {name}" if is_array else redact(shown(name)) for name in ended.failed_inputs)

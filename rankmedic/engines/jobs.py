@@ -7,7 +7,7 @@ from rankmedic.engines.base import Submission
 from rankmedic.journal.attempts import Attempt
 from rankmedic.model.events import Resources
 from rankmedic.model.kinds import Need
-from rankmedic.model.messages import Exit, Start, State
+from rankmedic.model.messages import Exit, Job, Start, State
 from rankmedic.model.policy import Policy
 from rankmedic.text.words import duration
 
@@ -56,8 +56,20 @@ class Allowance:
     minutes: float | None
 
 
+def memory_option_of(job: Job) -> Callable[[float], str]:
+    """Return how the user asks for so many gigabytes for each CPU: of an executor, or of `rankmedic each`."""
+    return ("mem_per_cpu_gb={:g}" if job.forks else "--mem-per-cpu-gb {:g}").format
+
+
 def more_of(
-    need: Need, attempts: Sequence[Attempt], asked: Allowance, most: Allowance, policy: Policy, *, last_try: bool
+    need: Need,
+    attempts: Sequence[Attempt],
+    asked: Allowance,
+    most: Allowance,
+    policy: Policy,
+    memory_option: Callable[[float], str],
+    *,
+    last_try: bool,
 ) -> Resources | str | None:
     """Twice what the last attempt lacked, within the policy's cap and the cluster's. None for any other need."""
     last = attempts[-1]
@@ -66,8 +78,9 @@ def more_of(
         cap = min(asked.memory_gb * policy.max_memory_factor, most.memory_gb or float("inf"))
         if (had := given.memory_gb or asked.memory_gb) >= cap:
             limit = "the most that a node has" if cap == most.memory_gb else "the cap that max-memory-factor sets"
-            return f"It failed with mem_per_cpu_gb={had:g}, {limit}."
-        return replace(given, memory_gb=cap if last_try else min(2 * had, cap))
+            return f"It failed with {memory_option(had)}, {limit}."
+        more = cap if last_try else min(2 * had, cap)
+        return replace(given, memory_gb=more, memory_option=memory_option(more))
     if need is Need.TIME and asked.minutes:
         if last.ended and last.ended.progress and 0 < policy.rank_timeout <= last.ended.progress.seconds:
             return "It ran into rank-timeout, which is never raised."

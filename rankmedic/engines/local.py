@@ -1,6 +1,8 @@
 """Runs ranks as processes of this machine, or in the script's own."""
 
+import heapq
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from rankmedic.engines.base import Engine, Submission
 from rankmedic.journal.attempts import Attempt
@@ -20,6 +22,8 @@ class LocalEngine(Engine):
         self.capacity, self._job, self._new_watcher = workers, job, new_watcher
         self._watcher = new_watcher(job)
         self._left_over: list[Exit] = []
+        self._slots: dict[int, int] = {}
+        self._free_slots = list(range(workers))
 
     def submit(self, submissions: Sequence[Submission]) -> None:
         if not self._watcher.alive:
@@ -27,11 +31,15 @@ class LocalEngine(Engine):
             self._left_over += self._watcher.exits(0)
             self._watcher = self._new_watcher(self._job)
         for submission in submissions:
-            self._watcher.start(submission.start)
+            slot = self._slots[submission.start.rank] = heapq.heappop(self._free_slots)
+            self._watcher.start(replace(submission.start, slot=slot))
 
     def poll(self, timeout: float) -> list[Exit]:
         left_over, self._left_over = self._left_over, []
-        return left_over or self._watcher.exits(timeout)
+        exits = left_over or self._watcher.exits(timeout)
+        for each in exits:
+            heapq.heappush(self._free_slots, self._slots.pop(each.rank))
+        return exits
 
     def cancel(self) -> list[Exit]:
         left_over, self._left_over = self._left_over, []

@@ -52,6 +52,7 @@ class Ledger:
     hosts: dict[str, Mapping[str, str | int]] = field(default_factory=dict)
     files: Mapping[int, int] = field(default_factory=dict)
     spools: list[str] = field(default_factory=list)
+    submissions: dict[float, events.Submitted] = field(default_factory=dict)
     drops: dict[str, events.InputDropped] = field(default_factory=dict)
     """By the digest of each file's URL."""
     pins: tuple[str, ...] = ()
@@ -89,6 +90,8 @@ class Ledger:
                 self._amend_last(run, invocation, event)
             case events.Spooled():
                 self.spools.append(event.folder)
+            case events.Submitted():
+                self.submissions[event.at] = event
             case events.HostSeen():
                 self.hosts[event.host] = event.machine
             case events.InputDropped():
@@ -138,6 +141,11 @@ class Ledger:
                 self.runs[run].closed = event
                 if event.outcome == Outcome.COMPLETE:
                     self.redo_all_at = None
+
+    @property
+    def has_slurm_jobs(self) -> bool:
+        """Say whether its attempts go on without a supervisor."""
+        return bool(self.spools or self.submissions)
 
     @property
     def dropped(self) -> set[str]:
@@ -216,3 +224,9 @@ def failed_on(attempts: Iterable[Attempt]) -> list[str]:
         if attempt.host and attempt.judged and (verdict := attempt.judged.verdict)
         if verdict.behavior is not Behavior.TRANSIENT_CONFLICT and verdict.needs not in ("memory", "time")
     ]
+
+
+def has_recovered(attempts: Iterable[Attempt]) -> bool:
+    """Say whether a rank that completed had failed before, and did not merely leave its failed inputs out."""
+    judged = failures(attempts)
+    return bool(judged) and not any(each.decision.leaves_out for each in judged)

@@ -54,7 +54,11 @@ def outcomes_of(ledger: Ledger, run: str, completed: Set[int]) -> Outcomes:
                 continue
             met.add(kind)
             lines.setdefault(kind, failure.verdict.line)
-            if any(later.decision.skips for later in judged[place:] if later.verdict.phrase == kind[0]):
+            if any(
+                later.decision.skips or later.decision.leaves_out
+                for later in judged[place:]
+                if later.verdict.phrase == kind[0]
+            ):
                 episodes[kind].append((False, False, 0, 0))  # leaving a document out says nothing of retries
                 continue
             recovered = rank in completed and last.started.attempt > failure.attempt

@@ -12,6 +12,9 @@ class AlertKind(StrEnum):
     OUTPUT_APPENDED = "output_appended"
     OUTPUT_UNSEEN = "output_unseen"
     OUTPUT_OLDER = "output_older"
+    OUTPUT_EMPTY = "output_empty"
+    ERROR_IN_LOG = "error_in_log"
+    INPUTS_FAILED = "inputs_failed"
     RETRY_DID_LESS = "retry_did_less"
     DOCUMENTS_DROPPED = "documents_dropped"
     DOCUMENTS_LOST = "documents_lost"
@@ -42,6 +45,8 @@ class AlertKind(StrEnum):
 _NOT_ON_THE_FILES = {
     AlertKind.DOCUMENTS_SKIPPED,
     AlertKind.DOCUMENTS_DROPPED,
+    AlertKind.OUTPUT_EMPTY,
+    AlertKind.INPUTS_FAILED,
     AlertKind.INPUT_LATE,
     AlertKind.INPUT_CHANGED,
     AlertKind.INPUT_REPLACED,

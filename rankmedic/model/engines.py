@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+from rankmedic.model.arrays import ArrayScript
+
 
 class RankProcess(Enum):
     SCRIPT = auto()
@@ -68,4 +70,17 @@ class RayConfig:
     """The script has started that cluster, so it has no autoscaler to wait for."""
 
 
-EngineConfig = LocalConfig | SlurmConfig | RayConfig
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ArrayConfig:
+    """An array script, which Slurm runs as it is."""
+
+    script: ArrayScript
+    arguments: tuple[str, ...] = field(repr=False)
+    pin: str
+    ok_exits: frozenset[int]
+    logs: str
+    """A folder that the nodes share."""
+    environment: Mapping[str, str] = field(repr=False)
+
+
+EngineConfig = LocalConfig | SlurmConfig | ArrayConfig | RayConfig

@@ -19,6 +19,8 @@ class Resources:
     memory_gb: float | None = None
     """For each CPU."""
     minutes: float | None = None
+    memory_option: str | None = None
+    """That memory as the user would ask for it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,8 @@ class Decision:
     """The documents that the attempt failed on are left out from here on."""
     narrows: bool = False
     """The next attempt only tries the documents of a window singly."""
+    leaves_out: bool = False
+    """The rank completes without the inputs that this attempt failed on."""
 
 
 class Result(StrEnum):
@@ -69,6 +73,8 @@ class Setup:
     has_drafts: bool = False
     hides_output: bool = False
     """It may write by means that Python does not see: it is a command without `--output`, or has a library for it."""
+    is_array: bool = False
+    """Its inputs are the task ids of a Slurm array."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -187,6 +193,8 @@ class Ended(Event):
     together: int = 1
     """The most ranks that ran at once during the attempt."""
     progress: Progress | None = None
+    failed_inputs: tuple[str, ...] = ()
+    """Of a command: their names in the pin, or `rank N` if it has no inputs."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -304,6 +312,19 @@ class Claiming(Event):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Submitted(Event):
+    """An array script goes to Slurm. The record is repeated, with the same time, once its job is known."""
+
+    tasks: dict[int, int]
+    """The rank of each task id."""
+    script: str
+    limit: int | None = None
+    after: int = 0
+    """The latest array of the same script before this one."""
+    array: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Closed(Event):
     """The run is over. The next invocation starts a new one, with fresh budgets."""
 
@@ -326,6 +347,7 @@ EVENTS: dict[str, type[Event]] = {
     "ended": Ended,
     "judged": Judged,
     "spooled": Spooled,
+    "submitted": Submitted,
     "host_seen": HostSeen,
     "decided": Decided,
     "warned": Warned,

@@ -19,6 +19,7 @@ BASELINE = f"rankmedic/baseline{SUFFIX}"
 CLAIMS = "rankmedic/claims"
 """Below the folder that `--only-new` names."""
 SET_ASIDE = "set_aside"
+FAILED_INPUTS = "failed_inputs.list"
 SKIPPED = "skipped"
 SUCCESS = "_SUCCESS"
 

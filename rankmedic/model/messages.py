@@ -64,6 +64,10 @@ class Start:
     """The documents to leave out."""
     scouts: int = 0
     """After an exception on one document, go on to find so many more like it before failing."""
+    failed_for_good: tuple[str, ...] = ()
+    """The inputs of a command that the rank completes without."""
+    slot: int = 0
+    """The number of its worker, on one machine."""
     trial: tuple[int, tuple[tuple[str, int, int], ...]] | None = None
     """Do not run the rank. Give this step these spans of documents singly, to see which one it fails on."""
 
@@ -133,6 +137,17 @@ class State(StrEnum):
     """It never began, through no fault of its own, and so does not count as an attempt."""
 
 
+@dataclass(frozen=True, slots=True)
+class FailedCall:
+    """One input of a batch that failed, while the others went on."""
+
+    name: str
+    exit_code: int
+    state: State | None
+    log: str | None
+    """None beyond the first few."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Exit:
     rank: int
@@ -147,6 +162,7 @@ class Exit:
     machine: Mapping[str, str | int] = field(default_factory=dict)
     node_rank: int = 0
     """Which node of a job that spans several it tells of."""
+    failed_calls: tuple[FailedCall, ...] = ()
     no_retry: str | None = None
     """What the script had before the rank, such as a thread, that keeps its state from being restored."""
 

@@ -20,6 +20,8 @@ class Search:
 
     glob: str | None = None
     recursive: bool = True
+    more: tuple[str, ...] = ()
+    """Further globs, whose files count too."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -177,3 +177,8 @@ class Receipt:
     """Sentences on documents that are known to be lost although the attempt succeeded."""
     doubts: tuple[str, ...] = ()
     """Sentences on work of the steps that may have been lost."""
+    deaths: dict[str, str] = field(default_factory=dict)
+    """For each input of a command that exited with status 0, the line by which a program died all the same."""
+    empty_outputs: tuple[str, ...] = ()
+    failed_inputs: tuple[str, ...] = ()
+    """Those that it was told to complete without."""

@@ -45,6 +45,8 @@ class Group(Verdict):
     decision: str | None = None
     """Why they are not tried again."""
     input_files: tuple[str, ...] = ()
+    is_of_command: bool = False
+    """Its ranks are best known by those inputs."""
     history: str | None = None
     """What became of this error on earlier nights."""
     nights_in_a_row: int | None = None
@@ -142,6 +144,8 @@ class StageReport:
     """For a complete stage, where no alert gives the reason."""
     manifest: str | None = None
     """The URL of its manifest."""
+    failed_inputs: str | None = None
+    """For a command, the URL of the file that lists every failed input."""
     dropped: tuple[Dropped, ...] = ()
     moved: int = 0
     """How many files were set aside. `decisions` names them."""

@@ -43,6 +43,9 @@ _ALERTS = {
     AlertKind.OUTPUT_APPENDED: "a retry appended to its output",
     AlertKind.OUTPUT_UNSEEN: "a retry may have doubled output that cannot be seen",
     AlertKind.OUTPUT_OLDER: "older files lie among the output",
+    AlertKind.OUTPUT_EMPTY: "some output is empty",
+    AlertKind.ERROR_IN_LOG: "a success has an error in its log",
+    AlertKind.INPUTS_FAILED: "failed inputs were left out",
     AlertKind.RETRY_DID_LESS: "a retry did less than the failed attempt",
     AlertKind.DOCUMENTS_DROPPED: "errors dropped many documents",
     AlertKind.DOCUMENTS_LOST: "documents were lost",
@@ -188,7 +191,7 @@ def failed_inputs(group: Group, limit: int = 5) -> Iterator[str]:
     yield from (f"Document: {culprit}" for culprit in group.culprits[:limit])
     if len(group.culprits) > limit:
         yield f"--json has the documents of {count(len(group.culprits) - limit, 'more rank')}."
-    if len(group.input_files) > 1 and not group.culprits:
+    if len(group.input_files) > (3 if group.is_of_command else 1) and not group.culprits:
         is_all = len(group.input_files) <= 2 * limit
         yield f"Inputs: {', '.join(group.input_files[: 2 * limit])}{'' if is_all else ' and more'}"
 
@@ -203,7 +206,8 @@ def inputs_and_commands(group: Group, limit: int = 5) -> Iterator[str]:
 
 def group_title(group: Group, limit: int | None = 20) -> str:
     many = f" ({len(group.ranks):,} ranks)" if len(group.ranks) > 1 else ""
-    return f"{group.phrase}: {name_ranks(group.ranks, limit)}{many}"
+    inputs = f", on {some(group.input_files, 3):.200}" if group.is_of_command else ""
+    return f"{group.phrase}: {name_ranks(group.ranks, limit)}{many}{inputs}"
 
 
 def owner(group: Group) -> str:
@@ -243,6 +247,7 @@ def notes(stage: StageReport, report: Report, limit: int | None = 20) -> Iterato
     """Yield all that a stage's report says besides its causes and unfinished ranks, each with a title."""
     yield from (("Documents", text) for text in filter(None, [documents_line(stage)]))
     yield from (("Files", text) for text in filter(None, [files_line(stage)]))
+    yield from (("Failed inputs", f"listed in {url}") for url in filter(None, [stage.failed_inputs]))
     yield from (("Dropped", dropped_line(each)) for each in stage.dropped)
     yield from (("Not verified", text) for text in filter(None, [unverified_line(stage)]))
     yield from (("Pattern", text) for text in stage.findings)

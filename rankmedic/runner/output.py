@@ -31,10 +31,10 @@ class _End:
         while self._size - len(self._chunks[0]) >= KEPT_BYTES:
             self._size, self.is_cut = self._size - len(self._chunks.popleft()), True
 
-    def text(self, size: int = sys.maxsize, then: bytes = b"") -> str:
+    def text(self, size: int = sys.maxsize, then: bytes = b"", *, whole_lines: bool = True) -> str:
         data = b"".join([*self._chunks, then])
         text = data[-size:].decode(errors="replace")
-        return from_whole_line(text) if self.is_cut or len(data) > size else text
+        return from_whole_line(text) if whole_lines and (self.is_cut or len(data) > size) else text
 
 
 class Output:
@@ -59,8 +59,8 @@ class Output:
             self._printed.add(printed)
         return lines
 
-    def end(self, size: int = sys.maxsize) -> str:
-        return self._all.text(size, self._open_line).replace(LOGGED, "")
+    def end(self, size: int = sys.maxsize, *, whole_lines: bool = True) -> str:
+        return self._all.text(size, self._open_line, whole_lines=whole_lines).replace(LOGGED, "")
 
     def printed(self) -> str:
         between = "[the middle of the output is left out]\n" * self._printed.is_cut

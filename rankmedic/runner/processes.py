@@ -15,7 +15,7 @@ KILL_SECONDS = 5
 """How long a killed process is waited for. One that is stuck in the kernel runs no more code of its own."""
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_VARIABLE = "RANKMEDIC_ATTEMPT"
+_VARIABLE = "RANKMEDIC_PROCESS_OF"
 _MARK_DESCRIPTOR = 777
 
 

@@ -5,11 +5,12 @@ import select
 import signal
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import BinaryIO, NoReturn
 
-from rankmedic.model.messages import Start, State
+from rankmedic.model.messages import FailedCall, Start, State
 from rankmedic.runner import processes
 from rankmedic.runner.recorder import Recorder
 
@@ -24,12 +25,22 @@ class ProgramFailed(Exception):
         self.exit_code = exit_code
 
 
+@dataclass(frozen=True, slots=True)
+class Streams:
+    stdin: BinaryIO | None = None
+    stdout: BinaryIO | None = None
+    """Without it, the standard output goes into the log."""
+    copy: BinaryIO | None = None
+    """Also gets the log."""
+
+
 class Programs:
     def __init__(self, stage: str, start: Start, recorder: Recorder, environment: Mapping[str, str]) -> None:
         self.recorder = recorder
         self.state: State | None = None
         """Why the attempt was ended, if that was not the program's own doing."""
         self.pid: int | None = None
+        self.failed_calls: list[FailedCall] = []
         self._rank = stage, start.rank, start.attempt
         self._environment = {**environment, **processes.marking_variable(*self._rank)}
         self._folder: str | None = None
@@ -38,31 +49,40 @@ class Programs:
         self,
         words: Sequence[str],
         variables: Mapping[str, str],
-        folder: str | None = None,
-        stdout: BinaryIO | None = None,
-        copy: BinaryIO | None = None,
-    ) -> None:
-        """Run a program, and raise unless it succeeds. It writes into `folder`, and `copy` also gets its log."""
+        folder: str | None,
+        streams: Streams,
+        ok_exits: Set[int],
+    ) -> int:
+        """Run a program, which writes into `folder`. Return its exit status, or raise if that is not accepted."""
+        copy = streams.copy
         self._folder = folder and os.path.realpath(folder)
         log, log_end = os.pipe()
         try:
-            pid = self._spawn(words, variables, stdout.fileno() if stdout else log_end, log_end)
+            pid = self._spawn(words, variables, streams, log_end)
             if self.state:
                 self.end(self.state)
             code = self._wait(pid, log, copy)
-            if code == 0 and not self.state and _has_members(pid):
+            if code in ok_exits and not self.state and _has_members(pid):
                 self._wait_for_children(pid, log, copy)
             if code or self.state or _has_members(pid):
                 self._kill_all(pid)
         finally:
             self.pid = None
             os.close(log)
-        if 0 < code < 128 and not self.state:
+        if code not in ok_exits and code < 128 and not self.state:
             self.recorder.on_output(
                 os.fsencode(f"\nrankmedic: {os.path.basename(words[0])} exited with status {code}\n")
             )
-        if code or self.state:
+        if code not in ok_exits or self.state:
             raise ProgramFailed(code)
+        return code
+
+    def take_state(self) -> State | None:
+        """Forget why one call failed, so that the next may run. An order to end the attempt stays."""
+        if self.state is not State.NO_OUTPUT:
+            return None
+        self.state = None
+        return State.NO_OUTPUT
 
     def fail(self, state: State, text: str) -> NoReturn:
         self.state = state
@@ -83,8 +103,12 @@ class Programs:
                 total += sum(os.path.getsize(os.path.join(top, name)) for name in names)
         return total
 
-    def _spawn(self, words: Sequence[str], variables: Mapping[str, str], stdout: int, log_end: int) -> int:
-        actions = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, log_end, 2)]
+    def _spawn(self, words: Sequence[str], variables: Mapping[str, str], streams: Streams, log_end: int) -> int:
+        given = {
+            0: streams.stdin and streams.stdin.fileno(),
+            1: (streams.stdout and streams.stdout.fileno()) or log_end,
+        }
+        actions = [(os.POSIX_SPAWN_DUP2, own, number) for number, own in (*given.items(), (2, log_end)) if own]
         try:
             self.pid = self.recorder.pid = os.posix_spawnp(
                 words[0],

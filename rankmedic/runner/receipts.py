@@ -35,7 +35,7 @@ class ReceiptWriter:
         self._unfenced_until = 0.0
 
     def save(self, receipt: Receipt) -> None:
-        fields = asdict(receipt, dict_factory=lambda items: {name: v for name, v in items if v not in ((), None)})
+        fields = asdict(receipt, dict_factory=lambda items: {name: v for name, v in items if v not in ((), None, {})})
         line = json.dumps({"version": VERSION, **fields}, separators=(",", ":")).encode() + b"\n"
         node, is_forked = max(0, self._start.node_rank), os.getpid() != self._pid
         # The final receipt cannot know what other nodes and forked children wrote, so their parts have other names.

@@ -2,6 +2,7 @@
 
 import pickle
 import time
+import traceback
 
 from rankmedic.model.culprits import Suspect
 from rankmedic.model.messages import Progress, Returned, Spare, State
@@ -42,6 +43,16 @@ class Recorder:
     def activity(self) -> tuple[float, ...]:
         """Changes whenever the rank logs or moves a document."""
         return (self._output.size, *self._meter.moved)
+
+    @property
+    def output_size(self) -> int:
+        return self._output.size
+
+    def last_output(self, size: int) -> str:
+        return redact(clean(self._output.end(min(size, LOG_BYTES), whole_lines=size > LOG_BYTES)))
+
+    def on_exception(self) -> None:
+        self.on_output(f"\n{traceback.format_exc()}".encode(errors="replace"))
 
     def on_output(self, data: bytes) -> None:
         lines = self._output.add(data)

@@ -5,7 +5,6 @@ import os
 import signal
 import threading
 import time
-import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -82,7 +81,7 @@ class ThreadServer:
             code = failure.exit_code
         except BaseException:
             code = 1
-            recorder.on_output(f"\n{traceback.format_exc()}".encode(errors="replace"))
+            recorder.on_exception()
         ended = Exit(
             rank=start.rank,
             attempt=start.attempt,
@@ -92,6 +91,7 @@ class ThreadServer:
             progress=recorder.progress(),
             log="" if recorder.done else recorder.log(),
             machine=machine(),
+            failed_calls=tuple(programs.failed_calls),
         )
         with self._lock, suppress(OSError):
             del self._running[start.rank]

@@ -100,6 +100,9 @@ class FileLookup:
     def search(self, folder: Folder, search: Search, *, folders: bool = False) -> dict[str, str]:
         """Return the stamp of each file that a reader with these options finds, by its path in the folder."""
         depth, pattern = None if search.recursive else 1, search.glob
+        if search.more:
+            found_by_each = (self.search(folder, Search(each), folders=folders) for each in (pattern, *search.more))
+            return {name: stamp for each in found_by_each for name, stamp in each.items()}
 
         def find() -> dict[str, Any]:
             folder.fs.invalidate_cache()

@@ -168,7 +168,9 @@ class Admission:
             return replace(work, folder=make_contact(self._patient(Folder.on(work.folder.fs, work.folder.root))))
         new_files = self._new_files()
         with chdir(launch.working_folder or os.getcwd()):
-            return CommandWorkload.of(work, self._patient, new_files.not_for_others if new_files else None)
+            return CommandWorkload.of(
+                work, self._patient, new_files.not_for_others if new_files else None, self._settings.spec.ok_exits()
+            )
 
     def _launched_before(self, workload: Workload, of_this_launch: Sequence[Stage]) -> Stage | None:
         """Return the stage that has already done this very work. Any other of the same folder makes way."""

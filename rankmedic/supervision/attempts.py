@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from rankmedic.audit.records import StageRecords
 from rankmedic.engines.base import Engine, Submission
@@ -10,14 +11,17 @@ from rankmedic.journal.ledger import is_old_marker
 from rankmedic.journal.skips import suspects_of
 from rankmedic.journal.store import read_heartbeats, stored_evidence
 from rankmedic.model.events import Result, Started
+from rankmedic.model.kinds import Reaction
 from rankmedic.model.layout import evidence_name
 from rankmedic.model.messages import Exit, Start, State
+from rankmedic.model.verdict import Evidence
 from rankmedic.storage.files import modified
 from rankmedic.storage.layout import log_name, marker_name
 from rankmedic.storage.lookup import FileLookup
 from rankmedic.storage.threads import concurrently
 from rankmedic.supervision import settling
 from rankmedic.supervision.events import Classified, Exited, Prepared
+from rankmedic.supervision.failed_inputs import left_out
 from rankmedic.supervision.judging import verdict_on
 from rankmedic.supervision.ranks import result_of
 from rankmedic.supervision.run_skips import allowance, skipped_by_rank
@@ -26,6 +30,8 @@ from rankmedic.supervision.stage import Stage
 from rankmedic.supervision.state import RunState
 from rankmedic.text.clean import clean
 from rankmedic.text.redact import redact
+from rankmedic.text.sealing import shown
+from rankmedic.verdicts.classify.verdict import classify as classify_log
 from rankmedic.verdicts.logs.ending import find_ending
 from rankmedic.verdicts.spec.model import Spec
 from rankmedic.verdicts.tails import TAIL_BYTES, as_text
@@ -61,9 +67,9 @@ def take_exits(stage: Stage, exits: Sequence[Exit], lookup: FileLookup) -> None:
     _settle(stage, [e.rank for e in exits if e.rank not in stage.completed and e.state != State.WITHDRAWN], lookup)
 
 
-def classify(stage: Stage, engine: Engine, rank: int, spec: Spec) -> None:
+def classify(stage: Stage, engine: Engine, rank: int) -> None:
     attempts = since_last_skip(stage.ledger.of_run(rank, stage.run))
-    verdict, host = verdict_on(stored_evidence(stage.folder, attempts[-1]), attempts, spec), attempts[-1].host
+    verdict, host = verdict_on(stored_evidence(stage.folder, attempts[-1]), attempts, stage.spec), attempts[-1].host
     need = verdict.needs
     stage.tell(
         Classified(
@@ -80,7 +86,7 @@ def classify(stage: Stage, engine: Engine, rank: int, spec: Spec) -> None:
 def _start_of(run: RunState, stage: Stage, started: Started) -> Start:
     rank, number = started.rank, started.attempt
     last = stage.ledger.attempts[rank][-2] if number > 1 and len(stage.ledger.attempts[rank]) > 1 else None
-    own, trial = skipped_by_rank(stage, rank), None
+    own, trial, failed = skipped_by_rank(stage, rank), None, left_out(stage, rank)
     skips = (*stage.inherited_skips, *own)
     if last and last.run == stage.run and last.judged and last.judged.decision.narrows:
         suspect = suspects_of(last)[0]
@@ -90,7 +96,8 @@ def _start_of(run: RunState, stage: Stage, started: Started) -> Start:
         number,
         settling.attempt_tag(stage.run, number),
         settling.furthest_reach(_records(stage), rank) if last else None,
-        items=stage.items_of(rank),
+        items=tuple(item for item in stage.items_of(rank) if item[0] not in failed),
+        failed_for_good=failed,
         skips=skips,
         scouts=allowance(run, stage).left if own else 0,
         trial=trial,
@@ -99,9 +106,34 @@ def _start_of(run: RunState, stage: Stage, started: Started) -> Start:
 
 def _tell_exit(stage: Stage, ended: Exit, together: int | None = None) -> None:
     event = Exited(stage, ended, ended.state != State.WITHDRAWN and _has_completed(stage, ended), together)
+    if result_of(event) is Result.FAILED and stage.workload.follows_its_input:
+        ended = _most_hopeful(ended, stage.spec)
+        event = replace(event, exit=ended, failed_inputs=_failed_inputs(stage, ended))
     if result_of(event) is Result.FAILED or (ended.log and ended.state != State.WITHDRAWN):
         stage.folder.write(evidence_name(ended.rank, ended.attempt), ended.log.encode())
     stage.tell(event)
+
+
+def _most_hopeful(ended: Exit, spec: Spec) -> Exit:
+    """Judge a batch by a failed input that a retry may cure, if it has one."""
+    calls = [call for call in ended.failed_calls if call.log is not None]
+    if not calls or ended.state not in (None, State.NO_OUTPUT):
+        return ended
+    order = (Reaction.ALWAYS_RETRY, Reaction.ALWAYS_BACKOFF_RETRY, Reaction.RETRY_TO_MAX, Reaction.NEVER_RETRY)
+    verdicts = [classify_log(Evidence(log=str(c.log), exit_code=c.exit_code, state=c.state), spec) for c in calls]
+    call = min(zip(verdicts, calls, strict=True), key=lambda pair: (order.index(pair[0].reaction), not pair[0].needs))[
+        1
+    ]
+    progress = ended.progress and replace(ended.progress, input_file=shown(call.name))
+    return replace(ended, exit_code=call.exit_code, state=call.state, log=str(call.log), progress=progress)
+
+
+def _failed_inputs(stage: Stage, ended: Exit) -> tuple[str, ...]:
+    names = [name for name, _ in stage.items_of(ended.rank) if name not in left_out(stage, ended.rank)]
+    failed, at_work = [call.name for call in ended.failed_calls], ended.progress and ended.progress.input_file
+    if not failed or ended.state not in (None, State.NO_OUTPUT):  # it was ended in the middle of a call
+        failed += [name for name in names if shown(name) == at_work] or names
+    return tuple(dict.fromkeys(failed)) or (f"rank {ended.rank}",)
 
 
 def _has_completed(stage: Stage, ended: Exit) -> bool:

@@ -1,5 +1,6 @@
 """What is done with a stage once its ranks have ended: its stats, its leftovers, its audit and its history."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -9,11 +10,12 @@ from rankmedic.journal import outcomes
 from rankmedic.journal.files import encode
 from rankmedic.model.alerts import AlertKind
 from rankmedic.model.events import Decided, Declared, Found, OutputTaken
-from rankmedic.model.layout import OUTCOMES, SUFFIX
+from rankmedic.model.layout import FAILED_INPUTS, OUTCOMES, SUFFIX
 from rankmedic.model.ranks import RankSet
 from rankmedic.model.receipts import Documents
 from rankmedic.supervision import publishing, settling
 from rankmedic.supervision.events import Audited, Rechecked
+from rankmedic.supervision.failed_inputs import given_up
 from rankmedic.supervision.graph import Snapshot, StageGraph
 from rankmedic.supervision.pinning import Pinner
 from rankmedic.supervision.settings import Settings
@@ -30,7 +32,17 @@ def close(stage: Stage, graph: StageGraph) -> None:
         if stage.completed and not (stage.queue or stage.ledger.pins):
             Pinner(stage, graph.snapshot()).store()  # so that the audit names the files that arrive from now on
         _merge_stats(stage)
+        if stage.workload.follows_its_input and stage.queue:
+            _list_failed_inputs(stage)
         stage.record()
+
+
+def _list_failed_inputs(stage: Stage) -> None:
+    if texts := [stage.workload.text_of(name) for name in given_up(stage)]:
+        end = "\0" if any("\n" in text or text != text.strip() for text in texts) else "\n"
+        stage.folder.write(FAILED_INPUTS, os.fsencode("".join(text + end for text in texts)))
+    elif stage.ledger.attempts.eventful and stage.folder.info(FAILED_INPUTS):
+        stage.folder.write(FAILED_INPUTS, b"")
 
 
 def _merge_stats(stage: Stage) -> None:

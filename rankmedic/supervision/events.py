@@ -58,6 +58,7 @@ class Exited:
     """Its marker is there, which can be so although it was killed."""
     together: int | None = None
     """How many ranks may have run beside it, if it was not this supervisor that started it."""
+    failed_inputs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

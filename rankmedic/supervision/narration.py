@@ -5,14 +5,15 @@ import time
 from collections import defaultdict
 from typing import cast
 
-from rankmedic.journal.ledger import failures
+from rankmedic.diagnosis.state import input_names
+from rankmedic.journal.ledger import failures, has_recovered
 from rankmedic.model.events import Decided, Ended, Event, Judged, Result
 from rankmedic.outputs.table import plain_table
 from rankmedic.supervision.reporting import view_of
 from rankmedic.supervision.stage import Stage
 from rankmedic.supervision.state import RunState, StagePhase, StageState
 from rankmedic.text.redact import redact
-from rankmedic.text.words import count
+from rankmedic.text.words import count, some
 
 QUIET_SECONDS = 60
 
@@ -42,13 +43,15 @@ class Narrator(Listener):
     def on_record(self, stage: StageState, record: Event) -> None:
         if isinstance(record, Judged):
             verdict, decision = record.verdict, record.decision
-            text = f"Rank {record.rank}: {verdict.phrase} ({verdict.line:.160}). {decision.reason}"
+            inputs = some(input_names(stage.ledger.attempts[record.rank][-1]), 3)
+            who = f"Rank {record.rank} ({inputs})" if inputs else f"Rank {record.rank}"
+            text = f"{who}: {verdict.phrase} ({verdict.line:.160}). {decision.reason}"
             rank_log.log(logging.WARNING if decision.retry else logging.ERROR, "%s", self._of(stage, text))
         elif isinstance(record, Decided):
             log.warning("%s", self._of(stage, record.text))
         elif isinstance(record, Ended) and record.result is Result.SUCCEEDED:
-            if failed := failures(stage.ledger.of_run(record.rank, stage.run)):
-                retries = count(len(failed), "retry", "retries")
+            if has_recovered(attempts := stage.ledger.of_run(record.rank, stage.run)):
+                retries = count(len(failures(attempts)), "retry", "retries")
                 rank_log.info("%s", self._of(stage, f"Rank {record.rank} recovered after {retries}."))
             if len(stage.completed) % max(1, stage.world_size // 10) == 0:
                 self._tally(stage)

@@ -11,6 +11,7 @@ from rankmedic.model.messages import State
 from rankmedic.supervision import actions as do
 from rankmedic.supervision import events as on
 from rankmedic.supervision.actions import Action
+from rankmedic.supervision.failed_inputs import allow
 from rankmedic.supervision.judging import Breaker
 from rankmedic.supervision.policy import decide
 from rankmedic.supervision.run_skips import allowance
@@ -93,6 +94,7 @@ def note_exit(event: on.Exited, now: Moment) -> Iterator[Action]:
             exit_code=ended.exit_code,
             state=ended.state,
             together=together or 1,
+            failed_inputs=event.failed_inputs,
             progress=narrowed(ended.progress, stage.ledger.of_run(rank, stage.run)),
         ),
     )
@@ -125,6 +127,7 @@ def judge(run: RunState, event: on.Classified, now: Moment) -> Iterator[Action]:
     last, decision = attempts[-1], _decide(run, event, queue, attempts)
     assert last.ended
     decision = reconsider(decision, verdict, attempts, allowance(run, stage), others_passed=bool(stage.completed))
+    decision = allow(decision, verdict, stage, last)
     if queue.cannot_go_on and decision.retry:
         decision = Decision(False, f"Not retried, because {queue.cannot_go_on}. Run the same command again to resume.")
     judged = Judged(at=now.wall, rank=event.rank, attempt=last.started.attempt, verdict=verdict, decision=decision)

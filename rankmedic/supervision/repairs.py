@@ -1,6 +1,6 @@
 """Works out what an invocation changes before a stage's ranks run, and refuses what would mix two pipelines' output."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from rankmedic.errors import RankmedicError
@@ -46,7 +46,7 @@ class Repairs:
             owed = [s for s in arriving if missed_redo_all(s, graph) and all(e.stage is not s for e in asked)]
             asked += (Reopening(stage, RankSet(stage.workload.ranks), "all") for stage in owed)
         for stage in (s for s in arriving if s.workload.follows_its_input and _was_complete(s) and not s.parents):
-            if changed := RankSet(snapshot.audit.ranks_with_changed_input(snapshot[stage])):
+            if changed := RankSet(snapshot.audit.ranks_with_changed_input(snapshot[stage], _rows_of(stage))):
                 asked.append(Reopening(stage, changed, CHANGED))
         anew = [s for s in arriving if starts_over(s) and not any(e.stage is s and e.is_whole for e in asked)]
         revision = Revision([*asked, *(Reopening(stage, RankSet(range(stage.world_size))) for stage in anew)], restored)
@@ -71,3 +71,8 @@ def _was_complete(stage: Stage) -> bool:
     """Say whether it was complete before it took in new inputs."""
     grown = (each.grown.growth[-1][1] for each in stage.workload.inputs if each.grown)
     return len(stage.completed) == next(grown, stage.world_size) and len(stage.selected) == stage.world_size
+
+
+def _rows_of(stage: Stage) -> dict[str, Mapping[str, str]]:
+    """Return the versions of the inputs that are no files, which the audit cannot list."""
+    return {each.key: each.list_now().files for each in stage.workload.inputs if not stage.workload.source_folders}

@@ -31,7 +31,11 @@ class Allowance:
 
 def since_last_skip(attempts: Sequence[Attempt]) -> Sequence[Attempt]:
     """A rank without its bad documents has fresh budgets."""
-    skipping = [place for place, each in enumerate(attempts) if each.judged and each.judged.decision.skips]
+    skipping = [
+        place
+        for place, each in enumerate(attempts)
+        if (j := each.judged) and (j.decision.skips or j.decision.leaves_out)
+    ]
     return attempts[skipping[-1] + 1 :] if skipping else attempts
 
 

@@ -50,6 +50,7 @@ class Stage(StageState):
                 f"{self.url} belongs to a run with world_size {launch.world_size}, and the executor has "
                 f"tasks={self.world_size}. Files would change rank: restore `tasks`, or use a new logging_dir."
             )
+        self.spec = settings.spec
         self.depends: Sequence[Stage] = ()
         """The parents that the user named."""
         self.shared_inputs: set[str] | None = None

@@ -193,7 +193,7 @@ class Supervisor:
                 attempts.submit(run, stage, engine, action.attempts)
             case do.Classify() if engine:
                 for rank in action.ranks:
-                    attempts.classify(stage, engine, rank, run.settings.spec)
+                    attempts.classify(stage, engine, rank)
                 stage.record()
             case do.Withdraw() if engine and stage.queue:
                 attempts.take_exits(stage, engine.withdraw(), graph.lookup)

@@ -30,7 +30,7 @@ def some(names: Iterable[str], limit: int = 10) -> str:
 def describe_resources(given: Resources) -> str:
     parts = [
         given.together and ("no other rank beside it" if given.together == 1 else f"{given.together} ranks at once"),
-        given.memory_gb and f"mem_per_cpu_gb={given.memory_gb:g}",
+        given.memory_gb and (given.memory_option or f"mem_per_cpu_gb={given.memory_gb:g}"),
         given.minutes and f"a time limit of {duration(given.minutes * 60)}",
     ]
     return " and ".join(part for part in parts if isinstance(part, str))

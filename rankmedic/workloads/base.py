@@ -55,6 +55,8 @@ class Workload:
     names_output_by_input: bool = False
     follows_its_input: bool = False
     """Once it is complete, it runs again for the inputs that are new or have changed."""
+    allowed_failures: int = 0
+    """How many inputs may fail for good."""
     lists_at_run_time: bool = False
     """It may list inputs that `inputs` does not know of."""
     drops_by_position: bool = False
@@ -76,6 +78,10 @@ class Workload:
     def shares(self, pin_of: Callable[[str], Pin | None], dropped: Set[str]) -> Callable[[int], tuple[Item, ...]]:
         """Return a function that gives each rank's inputs, for work whose ranks do not read the pins themselves."""
         return lambda rank: ()
+
+    def text_of(self, name: str) -> str:
+        """Return an input of the pin as a list of inputs would give it."""
+        return name
 
     def outputs_of(self, pin: Pin, names: Set[str]) -> list[str]:
         """Return the files that these inputs become, for work that `names_output_by_input`."""

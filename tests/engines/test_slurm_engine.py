@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.conftest import require
 from tests.support.bad_documents import check_every_kind_of_failure
-from tests.support.clusters import HAS_SLURM, SLURM_DEFAULTS, slurm_cluster
+from tests.support.clusters import SLURM_DEFAULTS
 from tests.support.contract import ClusterContract
 from tests.support.each import CommandContract
 from tests.support.examples import Example
@@ -20,13 +19,6 @@ from tests.support.night import documents_of, finish, rankmedic
 from tests.support.servers import ROOT, until
 
 pytestmark = pytest.mark.cluster
-
-
-@pytest.fixture(scope="module")
-def slurm():
-    require(HAS_SLURM, "Slurm, which also needs root,")
-    with slurm_cluster() as cluster:
-        yield cluster
 
 
 @pytest.fixture
@@ -339,27 +331,6 @@ class TestCommands(CommandContract):
     def each(self, each, slurm):
         each.env, each.options = dict(slurm.env), ["--engine=slurm", "--mem-per-cpu-gb=1", "--partition=main"]
         return each
-
-    def test_an_array_script_keeps_its_task_id_on_a_retry_with_more_memory(self, each):
-        eat = f"{sys.executable} -c 'import time; held = b\"x\" * (700 << 20); time.sleep(4)'"
-        lines = ["#!/bin/bash", "#SBATCH -p main --mem=500M", "#SBATCH --array=4,8%2", "set -e"]
-        lines += [f"[ $SLURM_ARRAY_TASK_ID = 4 ] || {eat}", "echo $SLURM_ARRAY_TASK_ID $SLURM_MEM_PER_NODE >> done"]
-        each.options = []
-        result = each.add("job.sh", "\n".join(lines).encode())("--sbatch", "job.sh")
-        assert [phrase for phrase, _ in recoveries(result)] == ["OUT_OF_MEMORY_KILL"]
-        assert (each.home / "done").read_text().splitlines() == ["4 500", "8 1000"]
-
-    def test_an_array_that_was_submitted_by_hand_is_diagnosed(self, each, slurm):
-        script = "exit $((SLURM_ARRAY_TASK_ID == 3 ? 9 : 0))"
-        slurm(
-            "sbatch", "-p", "main", "--mem=100M", "--array=1-3", f"--output={each.home}/job-%A_%a.out", "--wrap", script
-        )
-        result = until(lambda: (found := each.other("diagnose", ".", "--json")).out and found.groups and found, 90, 1)
-        assert (result.groups, result.json["command"], result.alerts) == (
-            {"UNKNOWN": [3]},
-            "sbatch --array=3 SCRIPT",
-            {},
-        )
 
 
 def test_bad_documents_are_skipped(slurm, script):

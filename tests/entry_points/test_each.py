@@ -86,8 +86,8 @@ def test_a_list_is_pinned_and_an_input_can_be_dropped(each):
     each.add("a").add("b").add("-n").add("new")
     assert run("a\r\nb\n\ngone\n-n\n").groups == {"MISSING_INPUT": [0]}
     result = run("new\na\nb\ngone\n-n\n", "--drop-input", "gone")
-    assert (result.status, each.files(), result.alerts) == (0, {"0": b"a", "1": b"b-n"}, {"setup_changed": False})
-    assert "left out until --redo all: new" in result.warnings
+    assert (result.status, each.files(), result.alerts) == (0, {"0": b"a", "1": b"b-n"}, {})
+    assert "left for the next run after this one is complete: new" in result.warnings
 
 
 @pytest.mark.system
@@ -152,7 +152,7 @@ def test_an_array_script_sees_its_own_task_ids(each):
     each.add("job.sh", f"{script}[ $SLURM_ARRAY_TASK_ID$ATTEMPT != 51 ] || kill -9 $$\n".encode())
     result = each("--sbatch", "job.sh", "--engine", "local", "--", "x")
     assert (result.status, result.stage["recovered"]) == (0, [1]), result.err
-    assert each.files("old logs") == {f"{n}.out": f"{n} of 4 x\n".encode() * (1 + (n == 5)) for n in (3, 5, 7, 10)}
+    assert each.files("old logs") == {f"{n}.out": f"{n} of 4 x\n".encode() for n in (3, 5, 7, 10)}
 
 
 def test_the_out_files_of_an_array_are_diagnosed_without_slurm(each):
@@ -204,7 +204,7 @@ def test_commands_go_before_and_after_a_datatrove_stage(script):
 @pytest.mark.system
 def test_the_other_commands_read_its_folder_and_speak_of_no_documents(each):
     each.add("in/a").add("in/b")
-    each("--inputs", "in/*", *shell('[ $RANK = 0 ] || { echo "KeyError: 1"; exit 1; }'))
+    each("--inputs", "in/*", *shell('[ "${1##*/}" = a ] || { echo "KeyError: 1"; exit 1; }', "{input}"))
     for words in (
         ["diagnose", "--html", "page.html"],
         ["verify"],

@@ -82,7 +82,7 @@ class CommandContract:
     def test_gzip_on_a_corrupt_file_and_a_kill(self, each):
         for name in "abc":
             each.add(f"in/{name}.gz", gzip.compress(name.encode() * 1000)[: -9 if name == "b" else None])
-        script = 'gzip -dc "$1" > "$2" || exit; [ $RANK$ATTEMPT != 21 ] || kill -9 $$'
+        script = 'gzip -dc "$1" > "$2" || exit; [ $RANKMEDIC_RANK$ATTEMPT != 21 ] || kill -9 $$'
         result = each(
             "--inputs", "in/*.gz", "--output", "out/{stem}", "--", "sh", "-c", script, "-", "{input}", "{output}"
         )

@@ -38,7 +38,14 @@ def test_fields(word, filled):
         ("cp {input} {output}", {"inputs": "in/*", "output": "out/{stem}"}, "a.csv and a.txt would both write"),
         ("touch {output}", {"tasks": 2, "output": "out"}, "Put {rank} into --output"),
         ("cp {input} {output}", {"inputs": "in/*", "output": "in/{name}"}, "would replace the input"),
-        ("touch {output}", {"inputs": ["../x"], "output": "out/{input}"}, "outside"),
+        ("cp {input} {output}", {"inputs": ["../x"], "output": "out/{input}"}, "outside"),
+        ("gzip -k", {"inputs": "in/*"}, "uses no field of its input"),
+        ("gzip -c {/.}", {"inputs": "in/*"}, "Write {stem} in place of {/.}"),
+        ("sh -c 'echo $RANK' {input}", {"inputs": "in/*"}, "Use RANKMEDIC_RANK"),
+        ("cp {input} {output}", {"inputs": "in/*", "output": ["a/{name}", "b/{name}"]}, "a name of their own"),
+        ("cp {input} {output.a}", {"inputs": "in/*", "output": {"a": "a/{name}", "b": "b/{name}"}}, "write {output.b}"),
+        ("echo {slot}", {"tasks": 1, "engine": "ray"}, "for the local engine"),
+        ("true", {"tasks": 1, "ok_exit": "0-1"}, "from 0 to 255"),
         ("true", {"tasks": 0}, "above 0"),
         ("true", {}, "give one of"),
         ("true", {"tasks": 1, "partition": "main"}, "means nothing to the local engine"),
@@ -74,6 +81,10 @@ def test_arrays():
 def test_sbatch_lines_count_until_the_first_command(each):
     lines = ["#!/usr/bin/env bash", "#SBATCH --mem 4G -c2 --exclusive", "##SBATCH -p old", "", "#SBATCH --array=1-2"]
     each.add("job.sh", "\n".join([*lines, "date", "#SBATCH -p late"]).encode())
-    array = read_array(str(each.home / "job.sh"))
-    assert array.options == {"job-name": "job.sh", "mem": "4G", "cpus-per-task": "2", "exclusive": ""}
-    assert array.script.interpreter == ("/usr/bin/env", "bash")
+    script = read_array(str(each.home / "job.sh"), {"out": "%x-%3a.txt"})
+    assert script.options == {
+        **{"job-name": "job.sh", "mem": "4G", "cpus-per-task": "2", "exclusive": ""},
+        **{"array": "1-2", "output": "%x-%3a.txt"},
+    }
+    assert script.file("error", "9", 2, "10", "node").endswith("/job.sh-002.txt")
+    assert script.interpreter == ("/usr/bin/env", "bash")

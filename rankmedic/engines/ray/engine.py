@@ -16,7 +16,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from rankmedic.engines.base import Engine, Submission
 from rankmedic.engines.bundle import runner_bundle
-from rankmedic.engines.jobs import Allowance, Backlog, more_of
+from rankmedic.engines.jobs import Allowance, Backlog, memory_option_of, more_of
 from rankmedic.engines.ray import task
 from rankmedic.engines.ray.job import NodeTask, RayJob
 from rankmedic.errors import RankmedicError, describe
@@ -99,7 +99,7 @@ class RayEngine(Engine):
         asked = Allowance(self._options["memory"] / per_cpu, self._config.seconds and self._config.seconds / 60)
         largest = max((node.get("memory", 0) for node in _nodes()), default=0)
         most = Allowance(int(largest / per_cpu * 100) / 100, None)
-        more = more_of(need, attempts, asked, most, self._policy, last_try=last_try)
+        more = more_of(need, attempts, asked, most, self._policy, memory_option_of(self._job), last_try=last_try)
         return more or super().remedy(need, attempts, last_try=last_try)
 
     def _launch(self) -> list[Exit]:

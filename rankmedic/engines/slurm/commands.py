@@ -179,6 +179,20 @@ class Slurm:
                 found.setdefault((array, index), listed)
         return found
 
+    def job_ids(self, array: str) -> dict[tuple[str, int], str]:
+        """Return the id that each task of an array has as a job of its own."""
+        return {(array, index): job for (_, index), job in self._column([array], "JobID", "JobIDRaw").items()}
+
+    def job_names(self, arrays: Iterable[str]) -> dict[str, str]:
+        return {array: name for (array, _), name in self._column(arrays, "Name", "JobName").items()}
+
+    def _column(self, arrays: Iterable[str], in_queue: str, in_accounts: str) -> dict[tuple[str, int], str]:
+        jobs = f"--jobs={','.join(sorted(arrays))}"
+        old = self._run(["sacct", *self._where, "-nPX", f"--format=JobID,{in_accounts}", jobs])
+        new = self._run(["squeue", *self._where, "-hr", "--states=all", f"--Format=JobArrayID:|,{in_queue}:", jobs])
+        rows = ((job.partition("_"), value) for each in (old, new) if each.ok for job, value in _rows(each.text, 2))
+        return {(array, index): value for (array, _, indexes), value in rows for index in _all(indexes)}
+
     def cancel(self, jobs: Iterable[str]) -> Answer:
         return self._run(["scancel", *self._where, "--quiet", *jobs])
 

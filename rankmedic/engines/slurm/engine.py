@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rankmedic.engines.base import Engine, Submission
-from rankmedic.engines.jobs import Allowance, Backlog, exits_for, more_of
+from rankmedic.engines.jobs import Allowance, Backlog, exits_for, memory_option_of, more_of
 from rankmedic.engines.slurm.commands import Answer, Commands, Partition, Refusal, Slurm, job_id, run_command
 from rankmedic.engines.slurm.options import JobOptions
 from rankmedic.engines.slurm.pace import Pace
@@ -53,7 +53,7 @@ class SlurmEngine(Engine):
     ) -> None:
         self._config, self._ledger, self._policy = config, journal.ledger, policy
         self._world = world or World(Commands(config.environment, config.working_folder))
-        self._options = JobOptions(config)
+        self._options, self._memory_option = JobOptions(config), memory_option_of(job)
         clusters = self._options.given.get("clusters") or (config.environment or os.environ).get("SBATCH_CLUSTERS")
         self._slurm = Slurm(self._world.run, clusters)
         self._array_size = self._batch_size = config.array_size
@@ -151,7 +151,7 @@ class SlurmEngine(Engine):
     def remedy(self, need: Need, attempts: Sequence[Attempt], *, last_try: bool) -> Resources | str:
         partition = self._partition()
         most = Allowance(partition.memory_mb and partition.memory_mb / 1024 / self._options.cpus, partition.minutes)
-        more = more_of(need, attempts, self._options.asked, most, self._policy, last_try=last_try)
+        more = more_of(need, attempts, self._options.asked, most, self._policy, self._memory_option, last_try=last_try)
         if more is None and need in (Need.MEMORY, Need.TIME):
             return f"The job asks for no amount of {need}, so there is none to raise. Ask for one."
         return more or super().remedy(need, attempts, last_try=last_try)

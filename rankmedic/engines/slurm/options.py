@@ -33,9 +33,7 @@ class JobOptions:
         self._config, self.given = config, config.sbatch
         cpus = self.given.get("cpus-per-task", "")
         self.cpus = int(cpus) if cpus.isdecimal() else 1
-        for_node = parse_gigabytes(self.given.get("mem", ""))
-        memory = for_node / self.cpus if for_node else parse_gigabytes(self.given.get("mem-per-cpu", ""))
-        self.asked = Allowance(memory, parse_minutes(self.given.get("time", "")))
+        self.asked = allowance_in(self.given, self.cpus)
 
     @property
     def output(self) -> str:
@@ -61,14 +59,20 @@ class JobOptions:
             options["exclude"] = ",".join(excluded)
         if held_by_parent and self._config.dependency:
             options["dependency"] = self._config.dependency
-        return _flags(options)
+        return flags(options)
 
     def script_arguments(self, runner: str, spool: str, batch: int) -> list[str]:
         config = self._config
-        srun = [] if config.srun is None else ["srun", *_flags(config.srun), "-l", "-n", str(config.nodes_per_rank)]
+        srun = [] if config.srun is None else ["srun", *flags(config.srun), "-l", "-n", str(config.nodes_per_rank)]
         env = os.path.expandvars(os.path.expanduser(str(config.conda or config.venv or "-")))
         return [sys.executable, env, runner, spool, str(batch), *srun]
 
 
-def _flags(options: Mapping[str, str]) -> list[str]:
+def flags(options: Mapping[str, str]) -> list[str]:
     return [f"--{key}={value}" if value else f"--{key}" for key, value in options.items()]
+
+
+def allowance_in(options: Mapping[str, str], cpus: int) -> Allowance:
+    for_node = parse_gigabytes(options.get("mem", ""))
+    memory = for_node / cpus if for_node else parse_gigabytes(options.get("mem-per-cpu", ""))
+    return Allowance(memory, parse_minutes(options.get("time", "")))

@@ -22,7 +22,7 @@ SETTLE_SECONDS = 2
 
 # squeue(1), JOB REASON CODES: those that waiting does not cure. InvalidAccount is not among them, because Slurm 23.11
 # without slurmdbd shows it for jobs that go on to run.
-_HOPELESS = re.compile(
+HOPELESS = re.compile(
     r"DependencyNeverSatisfied|Partition(?:TimeLimit|NodeLimit|Config)|BadConstraints|MaxMemPerLimit|InvalidQOS"
     r"|(?:QOS|Assoc)Max\w+Per(?:Job|Node)(?:Limit)?|QOSMin\w+|(?:Account|QOS)NotAllowed"
 )
@@ -128,7 +128,7 @@ class Tracker:
             return State.NOT_STARTED
         if job.restarts or job.state in _HELD_AFTER_A_RUN:
             return State.REQUEUED
-        if _HOPELESS.fullmatch(job.reason) and self._lasts(batch, job.index, job.reason, DOUBT_SECONDS, now):
+        if HOPELESS.fullmatch(job.reason) and self._lasts(batch, job.index, job.reason, DOUBT_SECONDS, now):
             return State.REJECTED
         return None
 

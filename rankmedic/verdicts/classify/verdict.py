@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 
-from rankmedic.model.kinds import Behavior, Reaction
+from rankmedic.model.kinds import Behavior, ExitType, Reaction
 from rankmedic.model.verdict import Evidence, Verdict
 from rankmedic.text.redact import MASK, redact
 from rankmedic.verdicts.classify.excerpt import excerpt, own_frame, shorten
@@ -104,7 +104,8 @@ def _entry_for(clue: LoggedException) -> str:
 def _signature(entry: Entry, ending: Ending, match: Match) -> str:
     """Names the group of ranks that one fix cures: a transient or resource kind, or else one error at one place."""
     raised = match.raised or (ending.clues[0] if ending.has_error and match.line is None else None)
-    if raised is None or entry.needs or entry.behavior in (Behavior.TRANSIENT_NORMAL, Behavior.TRANSIENT_CONFLICT):
+    is_transient = entry.behavior in (Behavior.TRANSIENT_NORMAL, Behavior.TRANSIENT_CONFLICT)
+    if raised is None or entry.needs or is_transient or entry.type is ExitType.USER_STOP:
         return entry.phrase
     frame = own_frame(ending)
     words = re.sub(r"(?:#\W*)+", "#", _PARTICULAR.sub("#", raised.message.partition("\n")[0][:300]))

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Self
 import re2
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from rankmedic.errors import SpecError
 from rankmedic.model.kinds import BEHAVIOR_OF, Behavior, ExitStage, ExitType, Need, Reaction
 from rankmedic.verdicts.logs.spaces import plain_spaces
 
@@ -174,6 +175,14 @@ class Spec:
     unknown: Entry  # the verdict when nothing matches
     own: frozenset[str] = frozenset()  # the phrases that the user's file defines
     catch_all: tuple[Entry, Entry] | None = None  # the entries of undefined positive and negative exit codes
+
+    def ok_exits(self) -> frozenset[int]:
+        """Return the exit statuses that the user's entries call a success. The runner on a node reads no patterns."""
+        own = (entry for entry in self.entries if entry.phrase in self.own and entry.type is ExitType.USER_SUCCESS)
+        patterns = [(entry, pattern) for entry in own for pattern in entry.pattern]
+        if other := next((entry for entry, pattern in patterns if pattern.model_fields_set != {"exit_code"}), None):
+            raise SpecError(f"{other.phrase} has the type USER_SUCCESS, so its pattern may hold only exit_code")
+        return frozenset(code for _, pattern in patterns for code in pattern.exit_code)
 
     def find(self, key: str | int) -> Entry | None:
         """Returns the entry with this code or phrase, if there is one."""

@@ -16,12 +16,23 @@ class CommandDefinition:
     logging_dir: Location
     inputs: Location | Sequence[Location] | None = None
     """A glob, or the inputs themselves."""
+    more_inputs: Sequence[str] = ()
+    """Further globs."""
+    inputs_table: Location | None = None
+    """A CSV or TSV file with a header. Each column is a field."""
     inputs_from: Location | None = None
     """A file with one input on each line, or `-` for standard input."""
     tasks: int | None = None
     sbatch: Location | None = None
     """An array script. `command` is then its arguments."""
-    output: Location | None = None
+    array: str | None = None
+    """As sbatch's `--array`, in place of the script's."""
+    output: Location | Sequence[Location] | Mapping[str, Location] | None = None
+    """A template, or several that have names: `{"bam": ...}` or `["bam=...", ...]`, for the field `{output.bam}`."""
+    ok_exit: str | int | Sequence[int] = ()
+    """The exit statuses that count as a success, beside 0."""
+    allow_failures: int = 0
+    """How many inputs may fail for good."""
     stdout: bool = False
     """The command's standard output is its output."""
     batch: int = 1
@@ -43,4 +54,6 @@ class CommandDefinition:
     @property
     def counts_its_inputs(self) -> bool:
         """Say whether its number of ranks follows from a listing."""
-        return self.tasks is None and (self.inputs_from is not None or isinstance(self.inputs, str | PathLike))
+        return self.tasks is None and (
+            bool(self.inputs_from or self.inputs_table) or isinstance(self.inputs, str | PathLike)
+        )

@@ -1,24 +1,15 @@
 """What every attempt of a command is given."""
 
+import json
 import os
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from rankmedic.model.arrays import ArrayScript
 from rankmedic.model.messages import Item
 from rankmedic.text.patterns import ANY_RANK
 from rankmedic.workloads.command.fields import fill, values_of
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ArrayScript:
-    text: bytes = field(repr=False)
-    name: str
-    interpreter: tuple[str, ...]
-    variables: Mapping[str, str]
-    """Those that tell the script of its whole array."""
-    out_file: str | None = None
-    """The pattern of its `--output`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,9 +18,9 @@ class Call:
 
     items: Sequence[Item]
     values: Mapping[str, str]
-    output: str | None
-    """The final URL."""
-    pattern: str = ""
+    outputs: Mapping[str, str]
+    """The final URL of each, by its field."""
+    patterns: Mapping[str, str]
     """The same with `ANY_RANK` for the rank."""
 
 
@@ -43,9 +34,14 @@ class PackedCommand:
     """The key of its input, if it has one."""
     has_files: bool = False
     """The inputs are files, as opposed to lines of a list."""
-    output: str | None = None
+    has_rows: bool = False
+    """The text of each input is a row of a table, as JSON."""
+    is_sharded_by_rank: bool = False
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    """The template of each, by its field: `output` or `output.NAME`."""
     stdout: bool = False
     fetch: bool = False
+    ok_exits: frozenset[int] = frozenset({0})
     script: ArrayScript | None = None
 
     def calls(self, rank: int, items: Sequence[Item]) -> Iterator[Call]:
@@ -54,10 +50,19 @@ class PackedCommand:
         if self.pin is None or "{inputs}" in self.words:
             groups = [(items, shared)] if items or self.pin is None else []
         else:
-            groups = [([item], shared | values_of(*item)) for item in items]
+            groups = [([item], self._values(*item) | shared) for item in items]
         for own, values in groups:
-            pattern = _tidy(fill(self.output, values | {"rank": ANY_RANK})) if self.output else ""
-            yield Call(own, values, self.output and _tidy(fill(self.output, values)), pattern)
+            urls, patterns = (
+                {name: _tidy(fill(template, each)) for name, template in self.outputs.items()}
+                for each in (values, values | {"rank": ANY_RANK})
+            )
+            yield Call(own, values, urls, patterns)
+
+    def _values(self, name: str, text: str) -> dict[str, str]:
+        if not self.has_rows:
+            return values_of(name, text)
+        row: dict[str, str] = json.loads(text)
+        return values_of(row["input"], row["input"]) | row
 
 
 def _tidy(url: str) -> str:

@@ -3,14 +3,12 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rankmedic.errors import PipelineError
+from rankmedic.model.arrays import ArrayScript
 from rankmedic.model.limits import MAX_WORLD_SIZE
-from rankmedic.workloads.command.payload import ArrayScript
 
 MAX_SCRIPT_BYTES = 4 << 20
 """Slurm's own default for `max_script_size`."""
@@ -30,20 +28,22 @@ _FLAGS = {
     "v": "verbose",
     "W": "wait",
 }
-# They would change what `sbatch` prints or when it returns. The runner sees to the last three.
-_NOT_PASSED_ON = ("array", "wait", "quiet", "verbose", "parsable", "test-only", "output", "error", "chdir")
+_READ_BY_US = (
+    *("array", "begin", "chdir", "clusters", "cpus-per-task", "dependency", "error", "exclude", "export", "hold"),
+    *("input", "job-name", "mem", "mem-per-cpu", "mem-per-gpu", "nodelist", "nodes", "ntasks", "open-mode", "output"),
+    *("partition", "quiet", "signal", "test-only", "time", "wait"),
+)
+"""sbatch takes any beginning of an option that is not ambiguous, and refuses the script otherwise."""
+_FROM_VARIABLES = {
+    **{"SBATCH_OUTPUT": "output", "SBATCH_ERROR": "error", "SBATCH_INPUT": "input", "SBATCH_OPEN_MODE": "open-mode"},
+    **{"SBATCH_JOB_NAME": "job-name", "SBATCH_PARTITION": "partition", "SBATCH_TIMELIMIT": "time"},
+    **{"SBATCH_MEM_PER_NODE": "mem", "SBATCH_MEM_PER_CPU": "mem-per-cpu", "SBATCH_CLUSTERS": "clusters"},
+}
+_MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 
 
-@dataclass(frozen=True, slots=True)
-class Array:
-    script: ArrayScript
-    ids: list[int]
-    limit: int | None
-    options: dict[str, str]
-    working_folder: str
-
-
-def read_array(path: str) -> Array:
+def read_array(path: str, given: Mapping[str, str]) -> ArrayScript:
+    """`given` are the options of sbatch's command line, which go before its variables and then the script's lines."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_SCRIPT_BYTES + 1)
@@ -52,21 +52,26 @@ def read_array(path: str) -> Array:
     if len(data) > MAX_SCRIPT_BYTES or not data.startswith(b"#!") or b"\r\n" in data:
         raise PipelineError(f"sbatch would refuse {path}: it needs #! first, Unix line ends, and at most 4 MB")
     first, *lines = os.fsdecode(data).split("\n")
-    options = dict(_options(lines, path))
+    header = next((n for n, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("#")), len(lines))
+    given = {_in_full(name): value for name, value in given.items()}
+    options = {"job-name": Path(path).name} | dict(_options(lines[:header], path))
+    for layer in ({name: os.environ[each] for each, name in _FROM_VARIABLES.items() if each in os.environ}, given):
+        is_replaced = not layer.keys().isdisjoint(_MEMORY)
+        options = {name: value for name, value in options.items() if not (is_replaced and name in _MEMORY)} | layer
     if "array" not in options:
-        raise PipelineError(f"{path} has no `#SBATCH --array` line before its first command")
+        raise PipelineError(f"{path} has no `#SBATCH --array` line before its first command. Add one, or give --array")
     ids, limit = parse_array(options["array"])
-    steps = {after - before for before, after in pairwise(ids)}
-    facts = {"COUNT": len(ids), "MIN": ids[0], "MAX": ids[-1], "STEP": steps.pop() if len(steps) == 1 else 1}
-    script = ArrayScript(
+    return ArrayScript(
+        path=os.path.abspath(path),
         text=data,
-        name=Path(path).name,
         interpreter=tuple(first[2:].strip().split(None, 1)),
-        variables={f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in facts.items()},
-        out_file=options.get("output"),
+        header=tuple(lines[:header]),
+        options=options,
+        given=given,
+        ids=tuple(ids),
+        limit=limit,
+        submitted_from=os.getcwd(),
     )
-    kept = {"job-name": script.name} | {name: value for name, value in options.items() if name not in _NOT_PASSED_ON}
-    return Array(script, ids, limit, kept, os.path.abspath(options.get("chdir", ".")))
 
 
 def parse_array(text: str) -> tuple[list[int], int | None]:
@@ -86,8 +91,6 @@ def parse_array(text: str) -> tuple[list[int], int | None]:
 
 def _options(lines: list[str], path: str) -> Iterator[tuple[str, str]]:
     for number, line in enumerate(lines, 2):
-        if line.strip() and not line.lstrip().startswith("#"):
-            return
         try:
             words = shlex.split(line.removeprefix("#SBATCH"), comments=True) if line.startswith("#SBATCH") else []
         except ValueError as error:
@@ -96,10 +99,15 @@ def _options(lines: list[str], path: str) -> Iterator[tuple[str, str]]:
             word = words.pop(0)
             if word.startswith("--"):
                 name, equals, value = word[2:].partition("=")
-                yield name, words.pop(0) if not equals and words and not words[0].startswith("-") else value
+                yield _in_full(name), words.pop(0) if not equals and words and not words[0].startswith("-") else value
             elif word[0] == "-" and word[1:2] in _WITH_VALUE and (word[2:] or words):
                 yield _WITH_VALUE[word[1]], word[2:] or words.pop(0)
             elif word[0] == "-" and word[1:] in _FLAGS:
                 yield _FLAGS[word[1:]], ""
             else:
                 raise PipelineError(f"{path}, line {number}: {word} is no option of an array job")
+
+
+def _in_full(name: str) -> str:
+    longer = [each for each in _READ_BY_US if each.startswith(name)]
+    return longer[0] if len(longer) == 1 else name
