@@ -25,6 +25,7 @@ POLICY_OPTIONS = {
     "max_time_factor": "on Slurm and Ray, raise a rank's time limit to at most this multiple (default 4)",
     "scheduler_patience": "wait this long for Slurm to answer, or for Ray to get a node that fits (default 3600)",
     "table_interval": "log the step table this often (default 300; 0 for never)",
+    "outage_patience": "wait this long for the end of an outage that fails many ranks alike (default 3600; 0 for no)",
     "storage_patience": "keep retrying for this long during a storage outage (default 600)",
     "wait_timeout": "wait this long for the input that --wait-for names (default 21600)",
     "parent_grace": "wait this long for other machines to take up their share of a parent stage (default 60)",

@@ -5,7 +5,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 
 from rankmedic.journal.ledger import Ledger, failures
-from rankmedic.model.kinds import Reaction
+from rankmedic.model.kinds import ExitType, Reaction
 from rankmedic.model.receipts import Documents
 from rankmedic.model.verdict import Verdict
 
@@ -39,7 +39,8 @@ class Outcomes:
 
 
 def variant_of(verdict: Verdict) -> str:
-    return verdict.signature if verdict.reaction is Reaction.RETRY_TO_MAX else ""
+    is_unknown = verdict.reaction is Reaction.RETRY_TO_MAX or verdict.type is ExitType.UNKNOWN_FAILURE
+    return verdict.signature if is_unknown else ""
 
 
 def outcomes_of(ledger: Ledger, run: str, completed: Set[int]) -> Outcomes:

@@ -35,6 +35,10 @@ class Decision:
     """The next attempt only tries the documents of a window singly."""
     leaves_out: bool = False
     """The rank completes without the inputs that this attempt failed on."""
+    is_held: bool = False
+    """The failure is put down to an outage, and is not charged to the rank's budget."""
+    is_last: bool = False
+    """The next attempt waits until the stage is otherwise done."""
 
 
 class Result(StrEnum):

@@ -19,6 +19,9 @@ class PolicyFields(BaseModel):
     )
     backoff: _Seconds = Field(default=30, description="Seconds before a rank's first retry. Later waits double.")
     max_backoff: _Seconds = Field(default=900, description="The longest wait before a retry, in seconds.")
+    outage_patience: _Seconds = Field(
+        default=3600, description="Seconds to wait for the end of an outage that fails many ranks alike. 0 is no wait."
+    )
     stall_timeout: _Seconds = Field(
         default=3600, description="Seconds without progress after which a rank is ended. 0 is no limit."
     )

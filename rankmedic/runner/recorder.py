@@ -10,6 +10,7 @@ from rankmedic.model.verdict import Raised
 from rankmedic.runner.machine import host
 from rankmedic.runner.meter import Meter
 from rankmedic.runner.output import Output
+from rankmedic.runner.stall import News
 from rankmedic.text.clean import clean, from_whole_line
 from rankmedic.text.redact import redact
 from rankmedic.verdicts.logs.records import READING
@@ -22,6 +23,7 @@ HELD_SECONDS = 0.2
 class Recorder:
     def __init__(self, pid: int, meter: Meter) -> None:
         self.pid, self._meter, self._output = pid, meter, Output()
+        self._news = News()
         self.done = self._has_failed = False
         self.state: State | None = None
         """What the rank itself says of its end."""
@@ -39,10 +41,15 @@ class Recorder:
     def seconds(self) -> float:
         return time.monotonic() - self._began
 
-    @property
     def activity(self) -> tuple[float, ...]:
-        """Changes whenever the rank logs or moves a document."""
-        return (self._output.size, *self._meter.moved)
+        """Return something that changes when the rank moves a document, or logs a line that it has not just logged."""
+        return (self._news.look(self._output), *self._meter.moved)
+
+    def on_stall(self) -> None:
+        """Drop the repeats, which would push the error before them out of the log's end."""
+        if (text := self._news.before_repeats(self._output)) is not None:
+            self._output = Output()
+            self._output.add(text.encode())
 
     @property
     def output_size(self) -> int:

@@ -120,10 +120,11 @@ class ThreadServer:
         recorder.peak_memory = max(recorder.peak_memory, usage.memory)
         limit = min(filter(None, (self._job.rank_timeout, each.start.timeout)), default=None)
         # While a file is fetched or uploaded there is no program, and the storage client has time limits of its own.
-        activity = (programs.pid or recorder.seconds, recorder.activity, programs.bytes_written())
+        activity = (programs.pid or recorder.seconds, recorder.activity(), programs.bytes_written())
         if limit and recorder.seconds >= limit:
             programs.end(State.TIMEOUT)
         elif each.stall and each.stall.stalled(recorder.seconds, activity, usage.cpu_seconds):
+            recorder.on_stall()
             programs.end(State.STALLED)
 
     def _send_heartbeat(self, each: _Running) -> None:

@@ -220,9 +220,10 @@ class Watcher(ABC):
                 each.state = State.TIMEOUT
             elif each.stall and (
                 recorder.held() >= each.stall.timeout
-                or (usage and each.stall.stalled(recorder.seconds, recorder.activity, usage.cpu_seconds))
+                or (usage and each.stall.stalled(recorder.seconds, recorder.activity(), usage.cpu_seconds))
             ):
                 each.state = State.STALLED
+                recorder.on_stall()
             else:
                 continue
             os.kill(pid, DUMP_SIGNAL)

@@ -24,6 +24,7 @@ from rankmedic.supervision.repairs import Repairs, Revision
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
 from rankmedic.supervision.state import StagePhase, StageState
+from rankmedic.text.secrets import remember_secrets
 from rankmedic.workloads.base import Workload, overlaps
 from rankmedic.workloads.command.definition import CommandDefinition
 from rankmedic.workloads.command.workload import CommandWorkload
@@ -75,6 +76,7 @@ class Admission:
             if workload and (stage := self._launched_before(workload, found)) is None:
                 if len(graph.stages) == MAX_STAGES:
                     raise PipelineError(f"a run may have at most {MAX_STAGES:,} stages")
+                remember_secrets(workload.job.secrets)
                 depends = [self._by_key[key] for key in planned.parents]
                 implied = [
                     each

@@ -69,8 +69,8 @@ def take_exits(stage: Stage, exits: Sequence[Exit], lookup: FileLookup) -> None:
 
 def classify(stage: Stage, engine: Engine, rank: int) -> None:
     attempts = since_last_skip(stage.ledger.of_run(rank, stage.run))
-    verdict, host = verdict_on(stored_evidence(stage.folder, attempts[-1]), attempts, stage.spec), attempts[-1].host
-    need = verdict.needs
+    verdict = verdict_on(stored_evidence(stage.folder, attempts[-1]), attempts, stage.spec, stage.ledger.files)
+    need, host = verdict.needs, attempts[-1].host
     stage.tell(
         Classified(
             stage=stage,

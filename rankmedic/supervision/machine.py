@@ -7,8 +7,8 @@ from rankmedic.errors import StorageError
 from rankmedic.model.events import Result
 from rankmedic.model.ranks import RankSet
 from rankmedic.supervision import actions as do
+from rankmedic.supervision import deciding, ranks
 from rankmedic.supervision import events as on
-from rankmedic.supervision import ranks
 from rankmedic.supervision.actions import Action
 from rankmedic.supervision.state import Moment, OpenLaunch, ParentWait, RunState, StagePhase, StageState
 from rankmedic.supervision.stop import Stop
@@ -37,7 +37,7 @@ def handle(run: RunState, event: on.RunEvent, now: Moment) -> list[Action]:
         case on.Exited():
             return list(ranks.note_exit(event, now))
         case on.Classified():
-            return list(ranks.judge(run, event, now))
+            return list(deciding.judge(run, event, now))
         case on.Audited(stage, findings):
             stage.findings = findings
         case on.Rechecked(stage, alerts) if stage.findings:

@@ -18,12 +18,14 @@ from rankmedic.outputs.slack.notifier import Notifier, Place
 from rankmedic.outputs.slack.settings import SlackSettings, When
 from rankmedic.supervision.graph import StageGraph
 from rankmedic.supervision.narration import Listener
+from rankmedic.supervision.outages import Outage
 from rankmedic.supervision.reporting import is_repeat, report_of
 from rankmedic.supervision.state import RunState, StageState
-from rankmedic.text.words import duration
+from rankmedic.text.words import clock, duration
 
 HALT_NOTICE_SECONDS = 30
 """How long the breaker's notice may wait for ranks that are still running."""
+OUTAGE_NOTICE_SECONDS = 600
 UPDATE_SECONDS = (5, 60)
 """Between edits of a bot's message: at first, and at most."""
 REPEAT = Remark("Possible repeat: the supervisor died while it was sending this.")
@@ -77,6 +79,12 @@ class RunMessages(Listener):
         if now - min(self._halted_at.values(), default=now) >= HALT_NOTICE_SECONDS and self._is_new("halted"):
             words = "The breaker has halted this stage. The running ranks continue, and a summary will follow."
             self._notice("halted", Remark(words, notifies=True, must_act=True))
+        elif (outage := self._long_outage()) and self._is_new(name := f"outage {outage.began}"):
+            words = (
+                f"Since {clock(outage.began)}, every attempt has failed with {outage.verdict.phrase} "
+                f"({outage.verdict.line:.160}). The ranks wait, and resume when a probe passes."
+            )
+            self._notice(name, Remark(words, notifies=True))
         elif late and time.time() >= late and self._is_new("late"):
             words = (
                 f"The run is late. It is still running {duration(time.time() - self._log.opened.at)} after its start."
@@ -88,6 +96,12 @@ class RunMessages(Listener):
             if (shown := [replace(each, steps=()) for each in report.stages]) != self._shown:
                 self._shown = shown
                 self._dispatch(None, partial(self._notifier.progress, report))
+
+    def _long_outage(self) -> Outage | None:
+        policy = self._run.settings.policy
+        long = min(OUTAGE_NOTICE_SECONDS, 20 * policy.backoff, policy.outage_patience / 2)
+        outages = (stage.queue.outages.current for stage in self._run.active if stage.queue)
+        return next((o for o in outages if o and o.is_still_failing and time.time() - o.began >= long), None)
 
     def _is_new(self, name: str) -> bool:
         return NOTICE + name not in self._log.summaries

@@ -31,27 +31,30 @@ class Schedule:
         self._fresh = array("l", ranks)[::-1]
         self._later: list[tuple[float, int, Resources]] = []
         self._due: list[tuple[float, int, Resources]] = []  # those that share the machine best come first
+        self._last: list[tuple[float, int, Resources]] = []
         self._cut_at = self._eased_at = self._started_at = -math.inf
 
     @property
     def queued(self) -> int:
-        return len(self._fresh) + len(self._later) + len(self._due)
+        return len(self._fresh) + len(self._later) + len(self._due) + len(self._last)
 
-    def retry(self, rank: int, at: float, resources: Resources) -> None:
-        heapq.heappush(self._later, (at, rank, resources))
+    def retry(self, rank: int, at: float, resources: Resources, *, is_last: bool = False) -> None:
+        """A last attempt waits until no other rank is left."""
+        heapq.heappush(self._last if is_last and not self.in_order else self._later, (at, rank, resources))
 
     def adopt(self, rank: int, now: float) -> None:
         self.running[rank] = _Running(now, None)
 
     def take(self, now: float) -> list[tuple[int, Resources]]:
         """The ranks to start, which count as running from here on."""
+        if not (self._fresh or self._later or self._due or self.running):
+            self._later, self._last = self._last, []
         while self._later and self._later[0][0] <= now:
             _, rank, resources = heapq.heappop(self._later)
             heapq.heappush(self._due, (-(resources.together or math.inf), rank, resources))
         if self.window < self.capacity and now - self._eased_at >= _EASE_AFTER_BACKOFFS * max(self._backoff, 1):
             self._widen(math.ceil(self.window / 4), now)
-        limit = min([self.window, *(each.limit for each in self.running.values() if each.limit)])
-        taken = []
+        limit, taken = self._limit(), []
         while len(self.running) < limit and now >= self._next_start():
             if self._due and len(self.running) < -self._due[0][0]:
                 _, rank, resources = heapq.heappop(self._due)
@@ -62,6 +65,25 @@ class Schedule:
             limit, self._started_at = min(limit, resources.together or limit), now
             self.running[rank] = _Running(now, resources.together)
             taken.append((rank, resources))
+        return self._counted(taken)
+
+    def take_probes(self, number: int, now: float) -> list[tuple[int, Resources]]:
+        """As `take`, during an outage. Ranks that have not failed go first, and then the others take turns."""
+        taken: list[tuple[int, Resources]] = []
+        while len(taken) < number and self.queued and len(self.running) < self._limit():
+            rank, resources = (
+                (self._fresh.pop(), Resources())
+                if self._fresh
+                else heapq.heappop(self._due or self._later or self._last)[1:]
+            )
+            self.running[rank] = _Running(now, resources.together)
+            taken.append((rank, resources))
+        return self._counted(taken)
+
+    def _limit(self) -> int:
+        return min([self.window, *(each.limit for each in self.running.values() if each.limit)])
+
+    def _counted(self, taken: list[tuple[int, Resources]]) -> list[tuple[int, Resources]]:
         if taken:
             for each in self.running.values():
                 each.together = max(each.together, len(self.running))

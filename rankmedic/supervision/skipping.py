@@ -79,6 +79,11 @@ def reconsider(
     return replace(again, reason=_CHECK) if is_first_check and not decision.retry else decision
 
 
+def is_a_search(decision: Decision) -> bool:
+    """Say whether the next attempt is part of finding or skipping a bad document."""
+    return decision.skips or decision.narrows or decision.reason == _CHECK
+
+
 def _was_a_check(attempt: Attempt) -> bool:
     return bool(attempt.judged and attempt.judged.decision.reason == _CHECK)
 

@@ -12,6 +12,7 @@ from rankmedic.model.ranks import RankSet, RankTimes
 from rankmedic.model.report import Outcome
 from rankmedic.supervision.hosts import Hosts
 from rankmedic.supervision.judging import Breaker
+from rankmedic.supervision.outages import OutageWatch
 from rankmedic.supervision.schedule import Schedule
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stop import Stop
@@ -44,6 +45,9 @@ class RankQueue:
     breaker: Breaker
     outlives_supervisor: bool
     hosts: Hosts = field(default_factory=Hosts)
+    outages: OutageWatch = field(default_factory=OutageWatch)
+    passed_since: float = 0
+    """The latest start of an attempt that has succeeded."""
     unjudged: list[int] = field(default_factory=list)
     failed_earlier: set[int] = field(default_factory=set)
     """The ranks that failed under an earlier supervisor of this run, and have not run since."""

@@ -5,25 +5,41 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import Enum, auto
 from functools import cache, lru_cache
 from urllib.parse import quote, quote_plus, unquote
 
 MIN_SECRET = 6
 """Masking a shorter value wherever it stands would garble the text."""
 
-_SECRET_WORDS = re.compile(
-    r"(?:^|_)(?:\w*(?:secret|passw(?:or)?d|passphrase|token|apikey)|pass|pw|pwd|credentials?|webhook|auth|cookie)"
-    r"(?:_(?:key|url|string|header|value))?(?:_?\d+|_(?:prod|dev|old|new|ro|rw|b64))?$"
-    r"|(?:api|access|account|private|secret|signing|encryption|license|master|sas|subscription)_key(?:_\w{1,8})?$"
+_TELLING = re.compile(
+    r"(?:^|_)(?:[a-z0-9]*(?:secret|passw(?:or)?d|passphrase|token|apikey)|pass|pw|pwd|credentials?|webhook|cookie"
+    r"|auth(?:orization)?|(?:api|access|account|private|signing|encryption|license|master|sas|subscription)_key)"
+    r"\d*(?=_|$)"
 )
-_OTHER_KEY = re.compile(r"(?:^|_)key(?:_?\d+)?$")
-_NOT_SECRET = re.compile(r"^(?:old)?pwd$|_(?:id|file|path|dir|name)$|(?:^|_)(?:eos|bos|pad|unk|sep|max|num)_token$")
-_PLAIN_VALUE = re.compile(r"(?i)true|false|none|null|enabled|disabled|default|password|required|optional")
+_STILL_THE_SECRET = re.compile(r"(?:_(?:key|url|string|header|value))?(?:_?\d+|_(?:prod|dev|old|new|ro|rw|b64))?")
+_OTHER_KEY = re.compile(r"(?:^|_)key\d*(?:_|$)")
+_NOT_SECRET = re.compile(
+    r"^(?:old)?pwd$|_(?:id|file|path|dir|name|sock|endpoint|uri|host|model|type|method|mode|column|field|pattern)$"
+    r"|(?:^|_)(?:eos|bos|pad|unk|sep|cls|mask|stop|max|min|num|per)_token(?:_|$)"
+)
+_PLAIN_VALUE = re.compile(
+    r"(?i)true|false|none|null|enabled|disabled|default|password|required|optional|<[\w|/]+>|\[[a-z]+\]"
+)
+_WORD_OR_NUMBER = re.compile(r"[a-z_-]{1,15}|[\d.]+")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=-]{16,}")
 _DATED = re.compile(r"20\d\d[-/_]\d\d")
+_SCHEME = re.compile(r"(?i)^(?:bearer|basic|token) +")
 _URL_PASSWORD = re.compile(r"://[^\s:/@]*:(?!\d+/)([^\s@]+)@")
 
 _told: set[str] = set()
+
+
+class _Kind(Enum):
+    SECRET = auto()
+    LIKELY = auto()
+    """Another word follows the telling one, as in `API_TOKEN_EU` and `TOKEN_LIMIT`."""
+    KEY = auto()
 
 
 def remember_secrets(values: Iterable[str | None]) -> None:
@@ -39,13 +55,16 @@ def is_secret(name: str, value: str) -> bool:
     kind, value = _kind_of(name), value.strip()
     if kind is None or not value or _PLAIN_VALUE.fullmatch(value) or (value[0] == "/" and os.path.exists(value)):
         return False
-    return kind == "secret" or bool(_RANDOM.fullmatch(value) and not _DATED.search(value))
+    if kind is _Kind.KEY:
+        return bool(_RANDOM.fullmatch(value) and not _DATED.search(value))
+    return kind is _Kind.SECRET or not _WORD_OR_NUMBER.fullmatch(value)
 
 
 def secrets_in(named: Mapping[str, object]) -> tuple[str, ...]:
     texts = [(name, str(value)) for name, value in named.items()]
     passwords = (unquote(found) for _, text in texts if "@" in text for found in _URL_PASSWORD.findall(text))
-    return (*(text.strip() for name, text in texts if is_secret(name, text)), *passwords)
+    values = (_SCHEME.sub("", text.strip()) for name, text in texts if is_secret(name, text))
+    return (*values, *passwords)
 
 
 def secrets_among(words: Sequence[str]) -> tuple[str, ...]:
@@ -62,7 +81,7 @@ def secrets_among(words: Sequence[str]) -> tuple[str, ...]:
 
 def is_secret_header(header: str) -> bool:
     name, _, value = header.partition(":")
-    return name.lower().endswith("authorization") or is_secret(name, value)
+    return is_secret(name, value)
 
 
 def spellings() -> tuple[str, ...]:
@@ -93,8 +112,12 @@ def _forms(secret: str) -> Iterator[str]:
 
 
 @cache
-def _kind_of(name: str) -> str | None:
+def _kind_of(name: str) -> _Kind | None:
     plain = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
     if _NOT_SECRET.search(plain):
         return None
-    return "secret" if _SECRET_WORDS.search(plain) else "key" if _OTHER_KEY.search(plain) else None
+    if telling := list(_TELLING.finditer(plain)):
+        word, rest = telling[-1][0], plain[telling[-1].end() :]
+        is_plain = _STILL_THE_SECRET.fullmatch(rest) or word.endswith("key") or "passw" in word
+        return _Kind.SECRET if is_plain else _Kind.LIKELY
+    return _Kind.KEY if _OTHER_KEY.search(plain) else None

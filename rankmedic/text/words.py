@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from collections.abc import Iterable, Sequence
 
 from rankmedic.model.events import Resources
@@ -19,6 +20,11 @@ def duration(seconds: float) -> str:
         return f"{seconds:.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)
     return " ".join(part for part in (hours and f"{hours} h", minutes and f"{minutes} min") if part)
+
+
+def clock(at: float) -> str:
+    """Return the time of day, in this machine's time zone."""
+    return time.strftime("%H:%M", time.localtime(at))
 
 
 def some(names: Iterable[str], limit: int = 10) -> str:

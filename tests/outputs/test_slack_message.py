@@ -97,7 +97,7 @@ def test_a_clean_night_is_one_line_and_mentions_no_one():
     message = render(Report(name="crawl", outcome=Outcome.COMPLETE, stages=stages), ["here"])
     assert (
         as_plain_text({"blocks": message.blocks})
-        == ":white_check_mark: crawl: 4 of 4 ranks complete. No action needed."
+        == ":white_check_mark: crawl: 4 of 4 ranks complete. No action needed. (logs)"
     )
 
 

@@ -4,9 +4,10 @@ from collections import defaultdict
 
 from rankmedic.audit.check import Findings
 from rankmedic.journal.ledger import Ledger
+from rankmedic.model.culprits import Span, Suspect
 from rankmedic.model.engines import LocalConfig
 from rankmedic.model.events import Opened, Setup
-from rankmedic.model.messages import Exit, Job, State
+from rankmedic.model.messages import Exit, Job, Progress, State
 from rankmedic.model.policy import Policy
 from rankmedic.model.ranks import RankTimes
 from rankmedic.model.verdict import Evidence
@@ -27,8 +28,14 @@ VERDICTS = {
     for name, line in {
         "reset": "ConnectionResetError: [Errno 104] Connection reset by peer",
         "bug": "KeyError: 'a'",
+        "odd": "acme.Oops: the flux is not ready",
     }.items()
 }
+
+
+def midway_at(time):
+    suspect = Suspect(step=1, spans=(Span("in", "key", int(time), int(time)),), taken=100)
+    return Progress(host="here", pid=1, started=0, seconds=1, suspects=(suspect,))
 
 
 class World:
@@ -87,14 +94,29 @@ class World:
             pass
         return self.done[before:]
 
-    def end(self, stage, rank, how="success", **more):
+    def end(self, stage, rank, how="success", inputs=(), **more):
         attempt = self.running.pop((stage, rank))
         if how == "success":
             self.markers[stage][rank] = self.time
-        self.faults[stage, rank] = how
+        self.faults[stage, rank] = VERDICTS.get(how) if isinstance(how, str) else how
         state = State.STOPPED if how == "stopped" else None
         ended = Exit(rank=rank, attempt=attempt, succeeded=how == "success", state=state, **more)
-        self.tell(on.Exited(self.stages[stage - 1], ended, rank in self.markers[stage]))
+        self.tell(on.Exited(self.stages[stage - 1], ended, rank in self.markers[stage], failed_inputs=inputs))
+
+    def play(self, fate):
+        """Run a stage to its end. `fate(rank, start)` gives an attempt's length, its end, and if it was midway."""
+        ends = {}
+        while not self.run.is_over:
+            self.settle()
+            for _, rank in self.running:
+                if rank not in ends:
+                    seconds, how, *midway = fate(rank, self.time)
+                    ends[rank] = self.time + seconds, (how, any(midway))
+            self.time = min([self.time + 5, *(at for at, _ in ends.values())])
+            for rank in [rank for rank, (at, _) in ends.items() if at <= self.time]:
+                how, is_midway = ends.pop(rank)[1]
+                self.end(1, rank, how, inputs=(f"in{rank}",), progress=midway_at(self.time) if is_midway else None)
+        return self.stages[0]
 
     def _stage(self, number, size):
         ranks = self.share if self.share and number == 1 else range(size)
@@ -117,7 +139,7 @@ class World:
                     self.started.append((stage.number, each.rank))
             case do.Classify():
                 for rank in action.ranks:
-                    self.tell(on.Classified(stage=stage, rank=rank, verdict=VERDICTS[self.faults[stage.number, rank]]))
+                    self.tell(on.Classified(stage=stage, rank=rank, verdict=self.faults[stage.number, rank]))
                 self._flush(stage)
             case do.Cancel():
                 for number, rank in [key for key in self.running if key[0] == stage.number]:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from rankmedic.text.clean import clean, printable
 from rankmedic.text.redact import MASK, redact, redact_values, redact_words
+from rankmedic.text.secrets import is_secret
 
 # Built from parts, so that secret scanners do not take this file for a leak.
 SECRETS = [
@@ -121,3 +122,20 @@ def test_the_secrets_of_parameters_and_of_a_list_of_paths_reach_no_output(script
     kept = result.out + result.err + "".join(script.fs.cat_file(f).decode() for f in script.files("logs/rankmedic"))
     assert (result.groups, result.alerts, "read 10" in kept) == ({"CODE_BUG": [1]}, {}, True)
     assert not re.search("first second|t0k3n", kept)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("API_TOKEN_EU", "Zq9x7Kp2", True),
+        ("DB_PASSWORD_REPLICA", "horsebattery", True),
+        ("openaiApiKeyBackup", "abcdefgh", True),
+        ("max_tokens", "1000000", False),
+        ("TOKEN_LIMIT", "1000000", False),
+        ("TOKENIZERS_PARALLELISM", "Zq9x7Kp2", False),
+        ("token_column", "input_ids2", False),
+        ("end_token", "<|endoftext|>", False),
+    ],
+)
+def test_a_name_is_judged_by_all_its_words(name, value, expected):
+    assert is_secret(name, value) is expected

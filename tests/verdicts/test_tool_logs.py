@@ -27,6 +27,13 @@ def test_labelled_logs(path, label):
     assert re.search(label.get("key") or re.escape(label["key_line"]), found.excerpt)
 
 
+@pytest.mark.parametrize("label", map(json.loads, (DATA / "library-logs/labels.jsonl").open()), ids=lambda e: e["file"])
+def test_a_log_of_a_library_gets_its_class_or_is_called_unknown(label):
+    found = verdict((DATA / "library-logs" / label["file"]).read_text(), exit_code=label["exit_code"])
+    is_of_a_dead_worker = found.phrase == "WORKER_DIED"
+    assert kind(found) in (label["verdict"], "unknown") or is_of_a_dead_worker, found.phrase
+
+
 @pytest.mark.parametrize(
     ("log", "phrase"),
     [
@@ -51,6 +58,12 @@ def test_labelled_logs(path, label):
         ("ERROR: could not go on (SQLSTATE 40001)\n", "DATABASE_BUSY"),
         ("ERROR 1146 (42S02) at line 1: no luck\n", "BAD_QUERY"),
         ("rankmedic: curl exited with status 18\n", "TRUNCATED_DOWNLOAD"),
+        ("curl: (56) Connection reset by peer\npart 1 done\ntally: error: ledger is frozen\n", "UNKNOWN"),
+        (traceback("ftplib.error_temp: 421 Too many connections from your address"), "SERVICE_BUSY"),
+        (traceback("openai.RateLimitError: Error code: 429 - {'code': 'insufficient_quota'}"), "QUOTA_EXHAUSTED"),
+        (traceback("elasticsearch.ApiError: ApiError(429, 'circuit_breaking_exception')"), "RATE_LIMITED"),
+        (traceback("app.Failed: call ended with status=503"), "SERVER_ERROR"),
+        (traceback("sqlite3.OperationalError: database is locked"), "DATABASE_BUSY"),
         ("copied 503 rows\nrow 404 is odd\n", "UNKNOWN"),
     ],
 )

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable
 from itertools import pairwise
 
+from rankmedic.model.messages import State
 from rankmedic.model.verdict import Evidence
 from rankmedic.text.redact import redact
 from rankmedic.verdicts.classify.matching import Match
-from rankmedic.verdicts.logs.ending import Ending, points_elsewhere
+from rankmedic.verdicts.logs.ending import Ending, find_ending, points_elsewhere
 from rankmedic.verdicts.logs.records import RECORD
 from rankmedic.verdicts.logs.tracebacks import Frame, LoggedException, parse_frame
 
@@ -33,6 +34,7 @@ def excerpt(evidence: Evidence, ending: Ending, match: Match) -> str:
     """Returns at most `MAX_LINES` redacted lines that show the failure."""
     input_file = evidence.input_file or ending.input_file
     head = [f"Reading input file {input_file}"] if input_file else []
+    head += _last_error(evidence.log) if evidence.state == State.STALLED else []
     body = _exceptions(ending, match.raised) if ending.chain and ending.chain.has_frames else []
     if match.line is None and not body:
         body = _last_lines(ending)
@@ -51,6 +53,13 @@ def excerpt(evidence: Evidence, ending: Ending, match: Match) -> str:
     tail = [f"[{how}]"] if how and (evidence.exit_code != 1 or evidence.state or not ending.chain) else []
     lines = redact("\n".join(head + body[-(MAX_LINES - len(head) - len(tail)) :] + tail)).split("\n")
     return "\n".join(map(shorten, lines)) or "[the log is empty]"
+
+
+def _last_error(log: str) -> list[str]:
+    """A program that waits for ever often waits for a child or a thread that has died."""
+    ending = find_ending(log)
+    last = max((clue.at for clue in ending.clues if clue.is_error), default=None)
+    return [] if last is None else [f"Last error before the stall: {_brief(ending.lines[last].text)}"]
 
 
 def shorten(line: str) -> str:

@@ -26,6 +26,8 @@ _STATUS = re.compile(
     r"|\b(?:[Ss]tatus(?:[ _]?[Cc]ode)?|[Ee]rror code|[Rr]esponse(?: code)?)['\"]?[ :=(]+([45]\d\d)\b"
     r"|An error occurred \(([45]\d\d)\)"  # botocore, for a response with no body
     r"|^([45]\d\d)(?:, message=| (?:GET|POST|PUT|PATCH|DELETE|HEAD) | (?:Forbidden|Unauthorized|Too Many|Service Unav))"
+    r"|^\w*(?:Error|Exception)\(([45]\d\d)[,)]|^\(([45]\d\d)\)$|^\[([45]\d\d)\] "  # elasticsearch, kubernetes
+    r"|\b(?:[Uu]nexpected [Rr]esponse|[Cc]ode|http_?status)['\"]?[:=] ?([45]\d\d)\b(?![.:]\w)"
     r"|<title>(?:Error )?([45]\d\d) "  # an error page
     r"|too many ([45]\d\d) error responses"  # urllib3
     r"|returned error: ([45]\d\d)\b|\bERROR ([45]\d\d): "  # curl and git, and wget
@@ -50,6 +52,7 @@ _NAMED_AS = {
     "TimeoutError": "Time[Oo]ut(?:Error|Exception)$",
     "ConnectionError": "(?:Connect(?:ion)?|Socket|Network)(?:Lost|Failed|Closed|Reset)?(?:Error|Exception)$",
     "RateLimitError": "RateLimit|Throttl|TooManyRequests",
+    "OverloadedError": "Overload|Busy(?:Error|Exception)?$",
     "TransientError": "Transient|Temporar|(?<!Non)(?<!Not)Retr[yi]able|ServiceUnavailable",
 }
 _GCS_STATUS = re.compile(r", ([45]\d\d)$")
@@ -97,7 +100,8 @@ def _read_message(
 def _codes(text: str) -> Iterator[str]:
     """Yield the error codes of S3 and Azure, and names such as `curl_28`, `child_127` and `sqlstate_40`."""
     for found in re.findall(
-        r"An error occurred \(([A-Za-z]\w+)\)|AWS Error ([A-Z_]+) |\b(?:ErrorCode:|api error )(\w+)", text
+        r"An error occurred \(([A-Za-z]\w+)\)|AWS Error ([A-Z_]+) |\b(?:ErrorCode:|api error |failed; code: )(\w+)",
+        text,
     ):
         yield from found
     for match in _EXITS.finditer(text):

@@ -7,6 +7,7 @@ import signal
 import zlib
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from rankmedic.model.kinds import Behavior, ExitType, Reaction
 from rankmedic.model.verdict import Evidence, Verdict
@@ -43,20 +44,22 @@ def classify(
     clue = _likeliest_clue(ending) if entry is spec.unknown else None
     fallback = ending.lines[clue.at].text if clue else None
     return Verdict(
-        code=entry.code,
-        phrase=entry.phrase,
-        type=entry.type,
-        behavior=entry.behavior,
-        reaction=entry.reaction,
-        needs=entry.needs,
-        causer=entry.causer,
-        reason=entry.reason,
-        solution=entry.solution,
+        **_kind_of(entry),
         excerpt=excerpt(evidence, ending, match),
         line=shorten(redact(match.line or fallback or evidence.describe_exit() or "no line names a failure").strip()),
         signature=signature,
         spec_entry=(_entry_for(clue) or None) if clue else None,
     )
+
+
+def as_kind(verdict: Verdict, entry: Entry) -> Verdict:
+    """Return the same failure under another entry."""
+    return replace(verdict, **_kind_of(entry), signature=verdict.signature.replace(verdict.phrase, entry.phrase, 1))
+
+
+def _kind_of(entry: Entry) -> dict[str, Any]:
+    names = ("code", "phrase", "type", "behavior", "reaction", "needs", "causer", "reason", "solution")
+    return {name: getattr(entry, name) for name in names}
 
 
 def _likeliest_clue(ending: Ending) -> LoggedException | None:
@@ -72,7 +75,7 @@ def _first_match(evidence: Evidence, ending: Ending, spec: Spec) -> tuple[Entry,
     if not plain and ending.finished and not ending.has_error and evidence.describe_exit() is None:
         return spec.find("SUCCEEDED") or spec.unknown, Match()
     # Weaker evidence may earn a rank more retries, but it never costs it the one that an unknown failure gets.
-    weaker = replace(ending, clues=(*ending.clues, *ending.survived))
+    weaker = ending if ending.has_error else replace(ending, clues=(*ending.clues, *ending.survived))
     found = _matching(Matcher(evidence, weaker, with_bases=True), spec) if weaker.clues else None
     is_safe = found and (found[0].reaction is not Reaction.NEVER_RETRY or found[0].needs or found[0].phrase in spec.own)
     return found if found and is_safe else plain or (spec.unknown, Match())

@@ -39,7 +39,7 @@ class Ending:
     last_time: datetime | None
     finished: bool  # the pipeline logged that it was done
     survived: tuple[LoggedException, ...] = ()
-    """Errors after which the program went on working. They count only where the last one says nothing."""
+    """Errors after which the program went on working. They count only where it ended without an error."""
 
     @property
     def has_error(self) -> bool:

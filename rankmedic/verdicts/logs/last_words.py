@@ -30,7 +30,7 @@ _CONSEQUENCE = re.compile(
     r"^(?:g?make(?:\[\d+\])?: \*\*\*|srun: |xargs: |parallel: |rankmedic: \S+ exited|exit status \d|BEGIN failed)"
     r"|^tar: (?:Child |Error is not|Exiting)|\bmpi(?:run|exec)\b|Primary job|MPI_ABORT|non-zero exit code|Exit code:"
     r"|exits with return code|failed \(exitcode|^\S+ FAILED$|^Failures:|first observed failure"
-    r"|^\s+(?:error_file|exitcode) *:"
+    r"|^\s+(?:error_file|exitcode) *:|(?i:(?:see|check) its logs?\W*$)"
     r"|job to be terminated|Error (?:in rule|executing process)|Exiting because|error exit status|WorkflowError"
     r"|one of the commands exited|Removing output files|Will exit after|(?i:shutting down|aborting\W*$|giving up\W*$)"
     r"|(?i:\b(?:job|task|step|stage|process|pipeline|command|script|shard)\b.{0,40}\b(?:failed|exited|aborted))"
@@ -39,8 +39,8 @@ _CONSEQUENCE = re.compile(
 _CLEAN_UP = re.compile(r"^(?:rm|rmdir|kill|pkill|umount|fusermount3?): |(?i:\b(?:during|in|while) clean-?(?:ing )?up)")
 _INFORMATION = re.compile(r"^.{0,60}\b(?:INFO|DEBUG)\b")
 _PROGRESS = re.compile(
-    r"(?i)\b(?:done|ok|finished|completed?|succe(?:eded|ssful(?:ly)?)|fetched|copied|wrote|saved|loaded|processed"
-    r"|recovered|continuing|resum(?:ed|ing)|skipping|ignoring|falling back|starting|computing)\b"
+    r"(?i)\b(?:done|ok|finished|completed?|succe(?:eded|ssful(?:ly)?)|fetched|copied|wrote|saved|(?:down|up)?loaded"
+    r"|processed|recovered|continuing|resum(?:ed|ing)|skipping|ignoring|falling back|starting|computing)\b"
 )
 _NEGATIVE = re.compile(r"(?i)\b(?:not|no|cannot|unable|never|error|fail\w*)\b|n't\b")
 _ERROR = re.compile(

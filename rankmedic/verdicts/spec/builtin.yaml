@@ -272,6 +272,11 @@ entries:
           - '^[a-z/.]\S*: (?:not enough memory|(?i:out of memory))\W*$|^forrtl: severe \(41\)'
       - exception: [OutOfMemoryException, NoMemoryError, curl_27, rsync_22]
       - message: '(?i)cannot allocate (?:vector|memory block)|memory (?:exhausted|limit reached)|allowed memory size of|allocation of \d+ bytes failed|vector memory'
+      - exception: [OutOfMemory, ResourceLimitError, InsufficientMemoryException, SIGOOM]
+      - message:
+          - '(?i)(?:cache|memory) resources exhausted|memory limit (?:\(\w+\) )?(?:exceeded|of .{1,30} exceeded)|MEMORY_LIMIT_EXCEEDED|exceed(?:s|ed) .{0,30}memory (?:limit|budget|cap)'
+          - '(?i)(?:could(?:n''t| not)|can(?:not|''t)|failed to|unable to) (?:allocate|reserve|get|map|grow) .{0,50}\b(?:memory|heap|buffer|bytes|block)\b|heap (?:space|limit|exhausted)'
+          - '(?i)memory (?:usage )?limit was|out.of.memory (?:error|exception)|no (?:more )?memory (?:left|available)|\b[mc]alloc(?:\(\w*\))? fail|GC overhead limit|requires more (?:system )?memory|/VMerror'
 
   - code: 322
     phrase: DISK_QUOTA
@@ -311,6 +316,9 @@ entries:
       - message: '(?i)no space left on device|not enough (?:free )?disk space|database or disk is full|No usable temporary directory'
       - log: '(?i)^.{0,200}(?:: No space left on device$|low on resource: ephemeral-storage)'
       - message: '(?i)not enough space on the disk|\bStorageFull\b'
+      - exception: [DiskFull, NoSpaceLeftError]
+      - message: '(?i)\bdisk (?:is )?full\b|(?:out of|insufficient|ran out of|not enough) (?:free )?(?:disk |storage |temporary )space|file ?system (?:is )?full|NOT_ENOUGH_SPACE|max_temp_directory_size|flood.stage watermark'
+      - log: '(?i)^.{0,160}write error \(disk full'
 
   - code: 324
     phrase: TOO_MANY_OPEN_FILES
@@ -448,6 +456,25 @@ entries:
       - exception: OfflineModeIsEnabled
       - message: 'outgoing traffic has been disabled|\(OfflineModeIsEnabled\)'
 
+  - code: 346
+    phrase: QUOTA_EXHAUSTED
+    issuer: SERVICE
+    causer: CONFIGURATION
+    type: USER_FAILURE
+    stage: RUNNING
+    behavior: NON_TRANSIENT
+    reaction: NEVER_RETRY
+    reason: The account has used up its credit, or its quota for the day or the month.
+    repro: Call a paid API with an account that has no credit.
+    solution: Add credit or have the quota raised, or wait until it renews. Then run again.
+    pattern:
+      - any:
+          - http_status: 402
+          - message:
+              - '(?i)insufficient[_ ](?:quota|credits?|balance|funds)|exceeded your (?:current quota|monthly)|credit balance is too low|out of credits'
+              - '(?i)billing (?:hard )?limit|spend(?:ing)? limit|(?:daily|monthly) (?:\w+ )?(?:quota|limit) (?:\w+ )*(?:exceeded|exhausted|reached|used up)|dailyLimitExceeded|(?:calls|requests) ?(?:/|per) ?month'
+        none: {message: '(?i)per.?(?:minute|second)|retry in \d'}
+
   # --- A service answered that it is busy or broken
 
   - code: 360
@@ -506,8 +533,31 @@ entries:
           - exception: [RateLimitError, TooManyRequests, TooManyRequestsException]
           - message: '(?i)too many requests|rate[- ]limit(?:ed| exceeded| reached)|exceeded .{0,40}rate limit|hit the quota of'
           - message: 'maximum (?:queue size|time in concurrency queue) reached'
-        none: {message: 'insufficient_quota|exceeded your current quota'}
-      - message: 'code = ResourceExhausted|\btoomanyrequests\b'
+      - message: 'code = ResourceExhausted|StatusCode\.RESOURCE_EXHAUSTED|\btoomanyrequests\b|(?i:quota exceeded .*per.?(?:minute|second)|rate exceeded|\bthrottled\b)'
+      - exception: [ProvisionedThroughputExceededException, ThrottledException, RequestThrottledException, ResourceExhausted]
+      - exception: [BandwidthLimitExceeded, EC2ThrottledException, PriorRequestNotComplete, LimitExceededException]
+
+  - code: 368
+    phrase: SERVICE_BUSY
+    issuer: SERVICE
+    causer: SERVICE
+    type: PLATFORM_FAILURE
+    stage: RUNNING
+    behavior: TRANSIENT_CONFLICT
+    reaction: ALWAYS_BACKOFF_RETRY
+    reason: A service was overloaded or still starting, or had no connection to spare.
+    repro: Open more connections to an FTP server than it allows.
+    solution: If it persists, run fewer `workers`, or give the service more capacity.
+    pattern:
+      - http_status: 529
+      - exception: [OverloadedError, ftplib.error_temp, BusyLoadingError, PoolError, EmptyPoolError, MaxConnectionsError]
+      - exception: [ModelNotReadyException, RejectedExecutionException, TryAgainError, ClusterDownError]
+      - any:
+          - message:
+              - '(?i)overloaded_error|\b(?:is|are|currently|server|service|engine) overloaded\b|^Overloaded|rejected.execution|(?:server|service|backend|system) (?:is )?(?:too )?busy'
+              - '(?i)too many (?:concurrent |simultaneous |open |active )?(?:connections|users|sessions|queries)|max(?:imum)? (?:number of )?(?:clients|connections)\b.{0,20}reached|(?:at|over) capacity'
+              - '(?i)queue is full|pool (?:is )?exhausted|QueuePool limit|model .{0,80}is (?:currently|still) loading|loading the dataset in memory|under maintenance'
+        none: {message: '\b1040\b|FATAL: +too many connections for'}
 
   - code: 363
     phrase: HUB_COMMIT_CONFLICT
@@ -587,7 +637,7 @@ entries:
     repro: Download from a server that answers 502.
     solution: If it persists, look at the service's status page. Download models once before the run.
     pattern:
-      - http_status: [408, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529]
+      - http_status: [408, 500, 502, 503, 504, 520, 521, 522, 523, 524]
       - exception: [InternalServerError, ServiceUnavailable, ServiceUnavailableError, BadGateway, GatewayTimeout]
       - message: '(?i)Internal Server Error|Bad Gateway|Service (?:Temporarily )?Unavailable|Gateway Time-?out|CAS service error'
       # A part that failed with a 5xx leaves the upload incomplete, and finishing it is then a bad request.
@@ -613,8 +663,8 @@ entries:
       - exception: [AuthenticationFailed, InvalidAuthenticationInfo, NoAuthenticationInformation]
       - message:
           - '(?i)Access Key Id you provided does not exist|signature we calculated does not match|Unable to locate credentials'
-          - '(?i)Invalid (?:user token|credentials in Authorization)|invalid_grant|insufficient_quota|exceeded your current quota'
-      - exception: [sqlstate_28, curl_67, wget_6]
+          - '(?i)Invalid (?:user token|credentials in Authorization)|invalid_grant|(?:invalid|incorrect) api.?key|WRONGPASS|NOAUTH |Login (?:incorrect|denied)|token.(?:is |was |has been )?revoked'
+      - exception: [sqlstate_28, curl_67, wget_6, AuthenticationException, SMTPAuthenticationError, ProbableAuthenticationError]
       - message: '(?i)(?:password )?authentication failed for|access denied for user|Permission denied \((?:publickey|password)|could not read Username'
 
   - code: 381
@@ -649,7 +699,7 @@ entries:
       - exception: [AccessDenied, AccessDeniedException, ACCESS_DENIED, AllAccessDisabled, InvalidObjectState, GatedRepoError]
       - exception: [Forbidden, Unauthorized, PermissionDeniedError, AuthorizationFailure, AuthorizationPermissionMismatch]
       - exception: [InsufficientAccountPermissions, AccountIsDisabled]
-      - http_status: [401, 402, 403, 451]
+      - http_status: [401, 403, 451]
       - {exception: [PermissionError, OSError], message: '^(?:Access Denied|Forbidden)|is not authorized to perform|gated repo'}
       - message: 'not valid for the object''s (?:storage class|access tier)'
 
@@ -802,8 +852,7 @@ entries:
       - errno: [ESTALE, ESHUTDOWN, ENOTCONN, ENOLCK, ECOMM]
       - {errno: EIO, message: 'Input/output error'}
       - {errno: EBUSY, message: '\.nfs[0-9a-f]+'}
-      - exception: [filelock._error.Timeout]
-      - message: '(?i)stale (?:NFS )?file handle|transport endpoint (?:is not connected|shutdown)|Remote I/O error|database is locked'
+      - message: '(?i)stale (?:NFS )?file handle|transport endpoint (?:is not connected|shutdown)|Remote I/O error'
       - log: '^\S+: (?:line \d+|.*bad interpreter).*: (?:Input/output error|Stale file handle)(?:\n(?:srun|rankmedic): .*)*\z'
 
   - code: 408
@@ -860,6 +909,9 @@ entries:
           - '(?i)remote end hung up|forcibly closed|code = Unavailable|\bConnection(?:Reset|Refused|Aborted)\b|GOAWAY|(?:Get|Post|Put) "http\S+": EOF'
           - '(?i)write tcp .*broken pipe|client_loop: send disconnect|received no bytes|\bUND_ERR_SOCKET\b'
       - {exception: TypeError, message: '^(?:fetch failed|terminated)$'}
+      - exception: [NoBrokersAvailable, KafkaTimeoutError, AMQPConnectionError, StreamLostError, AutoReconnect, NoHostAvailable]
+      - exception: [SMTPServerDisconnected, NoValidConnectionsError, ServiceRequestError, NoServersError, BadStatusLine]
+      - message: '(?i)Error reading SSH protocol banner|all brokers? (?:connections )?are down|broker transport failure|no healthy upstream|connection is closed'
 
   - code: 410
     phrase: UPLOAD_FAILED
@@ -921,6 +973,27 @@ entries:
     pattern:
       - exception: [sqlstate_40, sqlstate_53, sqlstate_55, sqlstate_57, DeadlockDetected, SerializationFailure]
       - message: '(?i)deadlock (?:detected|found)|could not serialize access|too many (?:clients|connections)|connection slots are reserved|database system is (?:starting|shutting|in recovery)|lock wait timeout|could not (?:obtain|set) lock|SQLITE_BUSY'
+      - exception: [LockNotAvailable, AdminShutdown, CannotConnectNow, CannotConnectNowError, NotPrimaryError, TransactionConflictException]
+      - message: '(?i)database (?:table )?is locked|due to (?:lock timeout|administrator command|conflict with recovery)|write.?conflict|transaction conflict|try restarting transaction'
+
+  - code: 417
+    phrase: LOCK_BUSY
+    issuer: OS
+    causer: SERVICE
+    type: PLATFORM_FAILURE
+    stage: RUNNING
+    behavior: TRANSIENT_NORMAL
+    reaction: ALWAYS_RETRY
+    reason: Another process held a lock that the rank needs, or changed the same table or record first.
+    repro: Take one file lock from two ranks, with a timeout.
+    solution: If it persists, look for a lock that a dead process left, or give each rank a file of its own.
+    pattern:
+      - exception: [filelock._error.Timeout, LockException, AlreadyLocked, LockTimeout, LockError, LockNotOwnedError]
+      - exception: [CommitFailedError, CommitFailedException, ConcurrentModificationException, ConcurrentAppendException]
+        message: '(?i)commit|concurrent|transaction'
+      - message:
+          - '(?i)(?:could(?:n''t| not)|can(?:not|''t)|failed to|unable to|timed? ?out (?:while )?(?:waiting|trying) (?:for|to)) (?:\w+ ){0,3}lock\b|lock\b.{0,80} could not be acquired'
+          - '(?i)(?:locked|held|in use) by (?:another|process)|is already locked|\.lock''?: File exists|Text file busy|version.conflict'
 
   - code: 415
     phrase: BAD_RESPONSE
@@ -951,7 +1024,7 @@ entries:
     pattern:
       - exit_code: [75, 124]
       - exception: [child_75, child_124, TransientError]
-      - message: '(?i)\b(?:try|retry) again (?:later|in \d)|(?:service|server|is) temporarily unavailable'
+      - message: '(?i)\b(?:(?:try|retry) again|come back) (?:later|in \d)|(?:service|server|is) temporarily unavailable'
 
   # --- The environment, the input and the configuration
 
@@ -1084,6 +1157,23 @@ entries:
           - '(?i)unexpected (?:end of (?:file|input|archive|JSON|zlib)|EOF in archive)|ends unexpectedly|premature end\b|central.directory signature'
           - '(?i)^(?:jq: )?parse error: |invalid character .* looking for|is not valid JSON|illegal (?:input|byte) sequence|invalid (?:byte sequence|UTF-?8)'
           - 'Invalid data found when processing input|moov atom not found|Couldn''t (?:find trailer|read xref)|May not be a PDF|wrong number of fields'
+          - '(?i)(?:not recogni[sz]ed as|format not recogni[sz]ed|no decode delegate|improper image header)|\bmalformed (?:\w+ ){1,2}(?:at|in|on) |\btruncated (?:file|input|gzip|\w+ (?:file|archive|header))'
+          - '(?i)EOF marker (?:not found|is absent)|Error in (?:pixRead|findFileFormat)|parser error : |not well.formed|(?:data integrity|decoding) error|database disk image'
+      - exception: [PdfReadError, PdfStreamError, PDFSyntaxError, FileDataError, InvalidFileException, ExpatError, wave.Error]
+
+  # The supervisor puts this in place of CORRUPT_INPUT where it knows that the file is no pinned input.
+  - code: 433
+    phrase: DAMAGED_FILE
+    issuer: PIPELINE
+    causer: UNKNOWN
+    type: UNKNOWN_FAILURE
+    stage: RUNNING
+    behavior: UNKNOWN
+    reaction: RETRY_TO_MAX
+    reason: A file that is not part of the input is cut short or damaged. Another rank may still have been writing it.
+    repro: Have one rank read an archive while another is downloading it.
+    solution: >-
+      Remove the damaged copy from its cache. Download shared files before the run, or under a temporary name.
 
   - code: 426
     phrase: SCHEMA_MISMATCH
@@ -1093,11 +1183,14 @@ entries:
     stage: RUNNING
     behavior: NON_TRANSIENT
     reaction: NEVER_RETRY
-    reason: Documents differ in the fields or types of their metadata, and the output format allows one schema.
+    reason: The data lacks a field or has another type than a schema, a writer or a query expects.
     repro: Write a null and then a string to one Parquet column.
-    solution: Pass the writer an explicit `schema`, or an `adapter` that gives every document the same fields.
+    solution: >-
+      Correct the field that the excerpt names. Give a writer an explicit `schema`, or an `adapter` that gives every
+      document the same fields.
     pattern:
       - exception: [ArrowTypeError, ArrowNotImplementedError, CastError, DatasetGenerationCastError]
+      - exception: [ColumnNotFoundError, SchemaError, SchemaErrors, SchemaFieldNotFoundError, ConversionException]
       - message: 'schema does not match|Schema at index \d+ was different|Could not convert .* with type|cannot mix (?:list|struct)'
       - {exception: TypeError, message: '^Couldn''t cast'}
 
@@ -1139,7 +1232,7 @@ entries:
       - {exception: AssertionError, message: '(?i)must be divisible|number of tasks|world.size'}
       - message: 'before the\s+current process has finished its bootstrapping|Flags parsing error|no display name and no|api_key not configured'
       - log: '^\S+: error: (?:unrecognized arguments|the following arguments are required|argument -)'
-      - message: '(?i)^\S+: (?:(?:unrecognized|invalid|unknown|illegal) (?:option|argument|flag)|option \S+ (?:is unknown|requires an arg)|missing (?:file )?operand)|flag provided but not defined|^error: unexpected argument'
+      - message: '(?i)^\S+: (?:(?:unrecognized|invalid|unknown|illegal) (?:option|argument|flag)|option \S+ (?:is unknown|requires an arg)|missing (?:file )?operand)|flag provided but not defined|bad configuration option|^error: unexpected argument'
 
   - code: 432
     phrase: BAD_QUERY
@@ -1194,6 +1287,7 @@ entries:
       - exception: [ScopeParamShapeError, ScopeParamNotFoundError, ConcretizationTypeError, TracerArrayConversionError]
       - exception: [TracerBoolConversionError, UnexpectedTracerError, OperatorNotAllowedInGraphError, EinopsError, TypingError]
       - exception: [CompilationError, NotFittedError, InvalidIndexError, ArgumentError, ArithmeticError, PanicException]
+      - exception: [UndefinedError, TemplateSyntaxError, ShapeError, InvalidOperationError, DuplicateError, MergeError]
       - exception: [NullPointerException, ArrayIndexOutOfBoundsException, IllegalArgumentException, ClassCastException]
       - exception: [FailedPreconditionError, UnimplementedError, OutOfRangeError, torch._dynamo.exc.Unsupported]
         none: {message: 'bytes than requested'}
@@ -1437,13 +1531,13 @@ entries:
     stage: RUNNING
     behavior: TRANSIENT_NORMAL
     reaction: ALWAYS_RETRY
-    reason: Ray lost the process that ran the work, and does not know why.
+    reason: Ray or a process pool lost the process that ran the work, and does not know why.
     repro: Kill a Ray worker.
-    solution: If it keeps happening, look in Ray's logs and in `dmesg` on that node.
+    solution: If it keeps happening, look in `dmesg` on that node for a lack of memory, and in the logs of the pool.
     pattern:
       - exception: WorkerCrashedError
       - {exception: [ActorDiedError, RayActorError], message: 'worker process has died|died unexpectedly'}
-      - message: 'A worker died or was killed|Worker unexpectedly exits with a connection error'
+      - message: 'A worker died or was killed|Worker unexpectedly exits with a connection error|subprocesses has abruptly died'
 
   # --- The rest
 

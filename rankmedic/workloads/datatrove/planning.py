@@ -26,13 +26,14 @@ from rankmedic.runner import forking
 from rankmedic.runner.meter import Meter
 from rankmedic.storage.folder import Folder
 from rankmedic.text.sealing import seal
+from rankmedic.text.secrets import remember_secrets
 from rankmedic.workloads.base import Input
 from rankmedic.workloads.code import OwnCode, is_own_file, own_code
 from rankmedic.workloads.datatrove import attempt
 from rankmedic.workloads.datatrove.engines import config_of
 from rankmedic.workloads.datatrove.listing import Listing
 from rankmedic.workloads.datatrove.packing import pack
-from rankmedic.workloads.datatrove.settings import settings_of
+from rankmedic.workloads.datatrove.settings import secrets_of, settings_of
 from rankmedic.workloads.datatrove.steps import (
     POSITIONAL,
     WRITTEN_TO,
@@ -87,7 +88,9 @@ def plan_executor(
     steps, config = executor.pipeline, config_of(executor)
     code = _own_code(steps, file)
     reads_unseen = bool(code.libraries - sys.stdlib_module_names)
-    job = Job(entry=attempt.__name__, payload=key, steps=len(steps), start_delay=executor.randomize_start_duration)
+    remember_secrets(secrets := secrets_of(steps))
+    delay = executor.randomize_start_duration
+    job = Job(entry=attempt.__name__, payload=key, steps=len(steps), secrets=secrets, start_delay=delay)
     process, runner = _rank_process(executor, file, can_run_ranks=can_run_ranks), None
     if process is RankProcess.SCRIPT:
         runner = partial(attempt.run_in_script, given, steps, reads_unseen=reads_unseen)

@@ -1,16 +1,20 @@
 """Digests the plain settings of a pipeline's steps, so that a change between two invocations is noticed."""
 
+import os
 import re
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import is_dataclass
 from datetime import date
 from enum import Enum
 from functools import partial
+from itertools import islice
+from logging import Logger
 from pathlib import PurePath
 from string import Template
-from types import FunctionType, MethodType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 from zlib import crc32
 
@@ -18,11 +22,14 @@ from datatrove.io import DataFolder
 from datatrove.pipeline.base import PipelineStep
 
 from rankmedic.text.sealing import digest
+from rankmedic.text.secrets import secrets_in
 from rankmedic.workloads.code import is_own_file
 from rankmedic.workloads.datatrove.steps import folder_url, is_builtin, upload_target
 
 _MAX_DEPTH = 5
 _MAX_SORTED = 10_000
+_MAX_OBJECTS, _MAX_PARTS = 5000, 200
+"""The search for secrets takes the nearest objects first, and leaves the bulk of a model or a word list alone."""
 # They do not change which documents come out. A file name often holds the time on purpose.
 _IGNORED = {"stats", "output_filename", "file_progress", "doc_progress", "local_working_dir", "batch_size"}
 _PLAIN = (str, bytes, int, float, type(None), Enum, PurePath, date, re.Pattern, range)
@@ -35,6 +42,32 @@ def settings_of(pipeline: Sequence[Any]) -> dict[str, str]:
         settings = _flattened(step, "", 0) if callable(step) else [("length", repr(len(step)))]
         found |= {f"`{name}` of step {number} ({_name(step)})": text for name, text in settings}
     return {name: digest(text)[:10] for name, text in found.items()}
+
+
+def secrets_of(pipeline: Sequence[Any]) -> tuple[str, ...]:
+    """Return the secrets among the steps' settings, and in the clients and collections that those hold."""
+    found, seen = list[str](), set[int]()
+    unvisited: deque[tuple[str, object]] = deque(("", step) for step in pipeline)
+    while unvisited and len(seen) < _MAX_OBJECTS:
+        name, value = unvisited.popleft()
+        if isinstance(value, str | bytes):
+            found += secrets_in({name: os.fsdecode(value)})
+        elif not isinstance(value, (*_PLAIN, type, ModuleType, Logger)) and id(value) not in seen:
+            seen.add(id(value))
+            unvisited += islice(_parts(name, value), _MAX_PARTS)
+    return tuple(dict.fromkeys(found))
+
+
+def _parts(name: str, holder: Any) -> Iterable[tuple[str, object]]:
+    if isinstance(holder, dict):
+        return ((key if isinstance(key, str) else name, each) for key, each in holder.items())
+    if isinstance(holder, list | tuple | set | frozenset):
+        return ((name.removesuffix("s") if name.endswith("keys") else name, each) for each in holder)
+    if isinstance(holder, MethodType):
+        return [("", holder.__self__), ("", holder.__func__)]
+    if isinstance(holder, FunctionType | partial):
+        return _fields(holder).items()
+    return list(getattr(holder, "__dict__", {}).items())
 
 
 def _name(step: Any) -> str:
