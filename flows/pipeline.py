@@ -84,6 +84,11 @@ def run_pipeline(
     rewritten: str | None = None,
     wait_for_input: str | list[str] | None = None,
     wait_timeout: float | None = None,
+    engine: str | None = None,
+    image: str | None = None,
+    namespace: str | None = None,
+    pod_template: str | None = None,
+    resources: dict[str, Any] | None = None,
     timezone: str = "UTC",
     name: str | None = None,
     slack_block: str | None = None,
@@ -116,6 +121,11 @@ def run_pipeline(
         rewritten: For a file that has changed since an earlier night took it: alert, take or ignore.
         wait_for_input: Globs that must each match something before the pipeline is loaded.
         wait_timeout: Seconds to wait for them.
+        engine: kubernetes runs the ranks of a LocalPipelineExecutor as pods.
+        image: That of the pods.
+        namespace: That of the pods.
+        pod_template: A file with a Pod, for its service account, tolerations, volumes and so on.
+        resources: Any of workers, cpus, gpus, mem_per_cpu_gb, time and ranks_per_job, for the pods.
         timezone: That of the scheduled date.
         name: What the report calls the pipeline.
         slack_block: The name of a Slack block. Without one, the SLACK_* variables count.

@@ -131,6 +131,7 @@ class RunPipelineOperator(_CommandOperator):
         "report_name",
         "only_new",
         "wait_for",
+        "image",
         *_SHARED,
     )
 
@@ -154,6 +155,11 @@ class RunPipelineOperator(_CommandOperator):
         rewritten: str | None = None,
         wait_for: str | None = None,
         wait_timeout: float | None = None,
+        engine: str | None = None,
+        image: str | None = None,
+        namespace: str | None = None,
+        pod_template: str | None = None,
+        pod_resources: Mapping[str, object] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -162,6 +168,8 @@ class RunPipelineOperator(_CommandOperator):
         self.args, self.redo, self.strict, self.skip_bad_documents = args, redo, strict, skip_bad_documents
         self.output_dirs, self.leftovers, self.success_file = output_dirs, leftovers, success_file
         self.only_new, self.rewritten, self.wait_for, self.wait_timeout = only_new, rewritten, wait_for, wait_timeout
+        self.engine, self.image, self.namespace, self.pod_template = engine, image, namespace, pod_template
+        self.pod_resources = pod_resources
 
     def execute(self, context: Any) -> dict[str, Any]:
         params = [f"--param={key}={value}" for key, value in (self.pipeline_params or {}).items()]
@@ -169,10 +177,17 @@ class RunPipelineOperator(_CommandOperator):
         options = {"scheduled_date": self.scheduled_date, "ranks": self.ranks, "name": self.report_name}
         options |= {"redo": self.redo or None, "skip_bad_documents": str(self.skip_bad_documents or "") or None}
         options |= {name: getattr(self, name) for name in ("only_new", "rewritten", "wait_for", "wait_timeout")}
+        options |= {name: getattr(self, name) for name in ("engine", "image", "namespace", "pod_template")}
         report = self._report(
             context,
             ["run", self.pipeline, "--no-prefect", *params, *["--strict"] * self.strict],
-            {**options, "leftovers": self.leftovers, "success_file": self.success_file, **(self.policy or {})},
+            {
+                **options,
+                "leftovers": self.leftovers,
+                "success_file": self.success_file,
+                **(self.policy or {}),
+                **(self.pod_resources or {}),
+            },
             self.args,
         )
         summary = summary_of(report)

@@ -1,19 +1,26 @@
 """Chooses the engine for a stage."""
 
+import os
+import re
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 
 from rankmedic.engines.base import Engine, EngineMaker
 from rankmedic.engines.local import LocalEngine, ScriptEngine
 from rankmedic.errors import PipelineError
-from rankmedic.model.engines import ArrayConfig, EngineConfig, LocalConfig, RankProcess, SlurmConfig
+from rankmedic.model.engines import ArrayConfig, EngineConfig, KubernetesConfig, LocalConfig, RankProcess, SlurmConfig
 from rankmedic.model.messages import Job
 from rankmedic.model.policy import Policy
 from rankmedic.runner.client import ServerClient, WatcherClient, without_unset
 from rankmedic.storage.access import variables_in_force
 from rankmedic.workloads.loading.process import Launches, Waiting
+
+_OF_STORAGE = re.compile(
+    r"(?:AWS|FSSPEC|AZURE_STORAGE)(?!.*_(?:FILE|PROFILE|BUNDLE|PATH|DIR|ROLE_ARN)$|_CONTAINER_)_\w+|HF_TOKEN"
+)
 
 
 def engine_for(
@@ -35,13 +42,25 @@ def engine_for(
     if isinstance(config, SlurmConfig):
         from rankmedic.engines.slurm.engine import SlurmEngine
 
-        variables = config.environment and without_unset({**config.environment, **variables_in_force()})
-        return lambda job, journal: SlurmEngine(replace(config, environment=variables), job, journal, policy)
+        environment = config.environment and without_unset({**config.environment, **variables_in_force()})
+        return lambda job, journal: SlurmEngine(replace(config, environment=environment), job, journal, policy)
+    if isinstance(config, KubernetesConfig):
+        from rankmedic.engines.kubernetes.api import Api
+        from rankmedic.engines.kubernetes.engine import KubernetesEngine
+
+        api, variables = Api.connect(config.namespace), partial(_for_pods, credentials)
+        return lambda job, journal: KubernetesEngine(api, config, job, journal, policy, variables)
     if not find_spec("ray"):
         raise PipelineError("the executor is Ray's, which needs rankmedic's `ray` extra")
     from rankmedic.engines.ray.engine import RayEngine
 
     return lambda job, journal: RayEngine(config, job, policy, credentials)
+
+
+def _for_pods(credentials: Callable[[], Mapping[str, str | None]]) -> dict[str, str]:
+    """Return the variables for storage, less those that name a file or an identity of this machine."""
+    variables = without_unset({**os.environ, **credentials()})
+    return {name: value for name, value in variables.items() if _OF_STORAGE.fullmatch(name)}
 
 
 def _local_engine(config: LocalConfig, job: Job, waiting: Waiting, launches: Launches) -> Engine:

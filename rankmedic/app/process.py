@@ -85,7 +85,7 @@ class SupervisorProcess:
     def launch(self, work: Any, caller: ModuleType) -> None:
         """Hand over an executor or a command, and return once its ranks have ended."""
         if listening := self.until(_Listening):
-            link = SupervisorLink(listening.address, listening.key)
+            link = SupervisorLink(listening.address, listening.key, self._order.request.pods())
             link.meanwhile[self._connection] = self._receive
             with suppress(SupervisorGone):
                 GivenPipeline(caller, link).supervise(work)

@@ -54,7 +54,7 @@ def _processed(night: Night, home: Folder, lookup: FileLookup) -> set[str]:
     plan, launch = read_plan(home), last_launch(home)
     if plan and launch and len(plan.stages) == 1:
         ledger = read_ledger(home)
-        if any(ledger.attempts.unended()) and ledger.has_slurm_jobs:
+        if any(ledger.attempts.unended()) and ledger.has_scheduler_jobs:
             raise RankmedicError(f"Slurm may still be running ranks of {home.url}. Run the night again to end them")
         completed = ledger.completed(read_markers(home, launch.world_size))
         shares = (pin.shares(launch.world_size) for pin in read_pins(home))

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 from rankmedic.app.ranks import parse_choice
 from rankmedic.errors import PipelineError, RankmedicError
+from rankmedic.model.engines import KubernetesConfig
 from rankmedic.model.policy import Policy
 from rankmedic.model.receipts import Leftovers
 from rankmedic.model.targets import split_target
@@ -20,6 +21,7 @@ from rankmedic.text.words import some
 from rankmedic.verdicts.spec.load import load_spec
 from rankmedic.workloads.command.definition import CommandDefinition
 from rankmedic.workloads.launches import Pipeline
+from rankmedic.workloads.pods import RESOURCES, pod_config
 
 E = TypeVar("E", bound=StrEnum)
 
@@ -63,6 +65,12 @@ class Request:
     only_new: str | None = None
     rewritten: str | None = None
     wait_for: tuple[str, ...] = ()
+    engine: str | None = None
+    image: str | None = None
+    namespace: str | None = None
+    pod_template: str | None = None
+    resources: Mapping[str, Any] = field(default_factory=dict)
+    """Of each pod, by the names in `pods.RESOURCES`."""
     timezone: str = "UTC"
     """That in which a flow run's scheduled time becomes the date."""
     name: str | None = None
@@ -84,12 +92,13 @@ class Request:
         """Read the keyword arguments of `rankmedic.run`, of a task or of a flow."""
         given = {_SYNONYMS.get(name, name): v for name, v in keywords.items() if v is not None}
         policy = dict(given.pop("policy", {})) | {n: given.pop(n) for n in Policy.model_fields.keys() & given.keys()}
+        given["resources"] = dict(given.get("resources", {})) | {n: given.pop(n) for n in RESOURCES if n in given}
         known = {each.name for each in fields(cls)} - _NOT_OPTIONS - ({"params", "args"} if is_given else set())
         if unknown := sorted(given.keys() - known):
             raise RankmedicError(
                 f"rankmedic.run has no option {unknown[0]}. It has {some(sorted(known), 30)}, and the policy's fields"
             )
-        for name in given.keys() & {"spec", "history", "only_new"}:
+        for name in given.keys() & {"spec", "history", "only_new", "pod_template"}:
             given[name] = str(given[name])
         if "ranks" in given:
             given["ranks"] = _ranks_as_text(given["ranks"])
@@ -157,6 +166,7 @@ class Request:
         """Return the command that runs the same pipeline in the same way."""
         named = ("spec", "leftovers", "success_file", "history", "name", "slack_block", "storage_block", "policy_block")
         options = {**self.policy, **{name: getattr(self, name) for name in named}, "strict": self.strict}
+        options |= self._pod_options | {"engine": self.engine}
         options |= {"prefect": self.prefect, "no_prefect": self.prefect is False}
         folders = (f"--output-dir={url}" for url in self.filled(self.output_dirs))
         waits = (f"--wait-for={pattern}" for pattern in self.filled(self.wait_for))
@@ -184,13 +194,29 @@ class Request:
             args=tuple(self.filled_args),
             params=self.params,
             scheduled_date=self.day.isoformat(),
+            pods=self.pods(),
             secrets=told_secrets(),
         )
+
+    def pods(self) -> KubernetesConfig | None:
+        engine = (self.engine or "local").lower()
+        if engine == "kubernetes":
+            return pod_config(self.image, self.namespace, self.pod_template, self.resources)
+        if engine != "local":
+            raise RankmedicError(f"the engine must be kubernetes, not {engine!r}. Any other follows from the executor")
+        if unused := next((name for name, value in self._pod_options.items() if value is not None), None):
+            raise RankmedicError(f"--{unused.replace('_', '-')} is for --engine kubernetes. Set it on the executor")
+        return None
+
+    @property
+    def _pod_options(self) -> dict[str, Any]:
+        return {"image": self.image, "namespace": self.namespace, "pod_template": self.pod_template, **self.resources}
 
     def check(self) -> None:
         """Refuse what is wrong with it at first sight."""
         make_policy(Policy(), self.policy)
         load_spec(self.spec)
+        self.pods()
         self.choice("leftovers", Leftovers)
         for text in filter(None, (self.ranks, *self.redo)):
             parse_choice(text)

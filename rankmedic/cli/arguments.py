@@ -1,7 +1,7 @@
 """The commands and their options."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date
 from functools import partial
 from typing import Any, NoReturn
@@ -21,9 +21,11 @@ POLICY_OPTIONS = {
     "breaker": "halt a stage if N ranks fail for one permanent cause and none completes (default 10; 0 for never)",
     "skip_bad_documents": "skip up to N documents in the whole run on which a step fails permanently (default 0)",
     "store_skipped_documents": "keep a copy of those in the logging folder",
-    "max_memory_factor": "on Slurm and Ray, raise a rank's memory to at most this multiple (default 4)",
-    "max_time_factor": "on Slurm and Ray, raise a rank's time limit to at most this multiple (default 4)",
-    "scheduler_patience": "wait this long for Slurm to answer, or for Ray to get a node that fits (default 3600)",
+    "max_memory_factor": "on a cluster, raise a rank's memory to at most this multiple (default 4)",
+    "max_time_factor": "on a cluster, raise a rank's time limit to at most this multiple (default 4)",
+    "scheduler_patience": "wait this long for a cluster to answer, or to have room for any rank (default 3600)",
+    "max_evictions": "evictions and lost nodes on Kubernetes that cost a rank no retry (default 20)",
+    "abandon_after": "have Kubernetes delete the pods after this long without a supervisor (default 86400)",
     "table_interval": "log the step table this often (default 300; 0 for never)",
     "outage_patience": "wait this long for the end of an outage that fails many ranks alike (default 3600; 0 for no)",
     "storage_patience": "keep retrying for this long during a storage outage (default 600)",
@@ -31,7 +33,7 @@ POLICY_OPTIONS = {
     "parent_grace": "wait this long for other machines to take up their share of a parent stage (default 60)",
     "parent_timeout": "wait this long for them to finish it (default 86400)",
 }
-_COUNTS = ("max_retries", "max_unknown_retries", "breaker", "skip_bad_documents")
+_COUNTS = ("max_retries", "max_unknown_retries", "breaker", "skip_bad_documents", "max_evictions")
 _OF_DATATROVE = ("skip_bad_documents", "store_skipped_documents", "table_interval", "parent_grace", "parent_timeout")
 _STRICT = "exit 1 on any alert, even one that does not prove the output wrong"
 _ONE_RANK = "a rank, such as 7, or a stage and a rank, such as 2:7"
@@ -111,6 +113,10 @@ def parser() -> argparse.ArgumentParser:
     replay.add_argument("--scheduled-date", type=date.fromisoformat, metavar="YYYY-MM-DD", help="(default today)")
     replay.add_argument("--storage-block", metavar="NAME", help="a Prefect block with S3 settings")
     replay.add_argument("--directory", metavar="DIR", help=_DIRECTORY)
+    add = partial(run.add_argument_group("ranks as pods, in place of local processes").add_argument, action=_Once)
+    add("--engine", type=str.lower, choices=("local", "kubernetes"), help="for the ranks of a LocalPipelineExecutor")
+    add("--workers", type=int, metavar="N", help="pods at once (default the executor's `workers`)")
+    _add_job_options(add)
     _add_supervision_options(run)
 
     _add_each_options(
@@ -235,6 +241,19 @@ def _add_supervision_options(command: argparse.ArgumentParser, without: Sequence
         blocks.add_argument(f"--{name}-block", metavar="NAME")
 
 
+def _add_job_options(add: Callable[..., object]) -> None:
+    add("--cpus", type=int, metavar="N", help="for each job")
+    add("--gpus", type=int, metavar="N", help="for each job")
+    add("--mem-per-cpu-gb", type=float, metavar="GB", help="doubled for a rank that runs out")
+    add("--time", metavar="MINUTES", help="of each job, or H:M:S. Doubled for a rank that runs out")
+    add("--ranks-per-job", type=int, metavar="N", help="pack short ranks into one job")
+    add("--image", help="for Kubernetes: an image with Python and the libraries")
+    add("--namespace", metavar="NAME", help="for Kubernetes (default that of the context or the service account)")
+    add(
+        "--pod-template", metavar="FILE", help="a Pod as YAML, with its service account, tolerations, volumes and so on"
+    )
+
+
 def _add_each_options(each: argparse.ArgumentParser) -> None:
     each.usage = (
         "%(prog)s LOGGING_DIR (--inputs GLOB | --inputs-from FILE | --inputs-table FILE | --tasks N)\n"
@@ -270,13 +289,10 @@ def _add_each_options(each: argparse.ArgumentParser) -> None:
     )
     add("--stdout", action="store_true", default=None, help="take the command's standard output as its output")
     add = partial(each.add_argument_group("where it runs").add_argument, action=_Once)
-    add("--engine", type=str.lower, choices=("local", "slurm", "ray"), help="(default local, or slurm with --sbatch)")
+    engines = ("local", "slurm", "ray", "kubernetes")
+    add("--engine", type=str.lower, choices=engines, help="(default local, or slurm with --sbatch)")
     add("--workers", type=int, metavar="N", help="ranks or jobs at once (default the CPUs, or 1,000 on a cluster)")
-    add("--cpus", type=int, metavar="N", help="for each job")
-    add("--gpus", type=int, metavar="N", help="for each job")
-    add("--mem-per-cpu-gb", type=float, metavar="GB", help="doubled for a rank that runs out")
-    add("--time", metavar="MINUTES", help="of each job, or H:M:S. Doubled for a rank that runs out")
-    add("--ranks-per-job", type=int, metavar="N", help="pack short ranks into one job")
+    _add_job_options(add)
     add("--partition", metavar="NAME", help="Slurm's")
     add("--sbatch-arg", action="append", default=[], metavar="K=V", help="any other option of sbatch")
     add("--setup", metavar="TEXT", help="shell text that a Slurm job runs first, such as `module load`")

@@ -28,6 +28,7 @@ from rankmedic.supervision.stop import Stop, StopRequest, signals_noted
 from rankmedic.text.ranges import name_ranks
 from rankmedic.text.words import count
 from rankmedic.workloads.loading.process import Launches
+from rankmedic.workloads.pods import RESOURCES
 
 Display = AbstractContextManager[Callable[[Notice], object]]
 
@@ -35,7 +36,9 @@ log = logging.getLogger(__name__)
 
 
 def run(arguments: Namespace) -> int:
-    return carry_out(arguments, request_from(arguments, **pipeline_from(arguments)))
+    pods = {name: getattr(arguments, name) for name in ("engine", "image", "namespace", "pod_template")}
+    resources = {name: value for name in RESOURCES if (value := getattr(arguments, name)) is not None}
+    return carry_out(arguments, request_from(arguments, **pipeline_from(arguments), **pods, resources=resources))
 
 
 def pipeline_from(arguments: Namespace) -> dict[str, Any]:

@@ -78,6 +78,8 @@ def _stage(view: StageView, report: Report) -> Iterator[RenderableType]:
     yield line(f"\n{stage.logging_dir}", "bold")
     others = "".join(f", {number:,} {state}" for state, number in states.items() if number)
     yield line(f"Ranks       {stage.completed:,} of {stage.world_size:,} complete{others}")
+    if stage.waiting_for:
+        yield line(f"Waiting for {stage.waiting_for}", "yellow")
     if documents := phrasing.documents_line(stage):
         yield line(f"Documents   {documents}")
     if files := phrasing.files_line(stage):

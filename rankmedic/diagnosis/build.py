@@ -53,6 +53,7 @@ def build_stage(
         recovered=tuple(recovered),
         recoveries=_recoveries(recovered),
         warnings=tuple(dict.fromkeys(text for log in logs for text in log.warnings)),
+        waiting_for=next((log.waiting.reason for log in logs if log.waiting and states.get(RankState.WAITING)), None),
         decisions=tuple(dict.fromkeys((*_moves(moves, logging_dir), *decisions))),
         failed_inputs=f"{logging_dir}/{FAILED_INPUTS}" if _lists_failed_inputs(history, completed) else None,
         moved=sum(each.files for each in moves),

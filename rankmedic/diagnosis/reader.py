@@ -84,7 +84,7 @@ class StageReader:
                 if self._in_detail and isinstance(status, Failure) and len(excerpts) < MAX_EXCERPTS:
                     excerpts[rank] = status.verdict.excerpt
                 # A fresh log looks alive, but only Slurm's jobs outlive their supervisor.
-                is_dead = rank in ledger.attempts and not (ledger.has_slurm_jobs or self._was_relaunched(ledger))
+                is_dead = rank in ledger.attempts and not (ledger.has_scheduler_jobs or self._was_relaunched(ledger))
                 yield rank, RankState.INTERRUPTED if status is RankState.RUNNING and is_dead else status
 
         runs = set(ledger.latest_runs().values())
@@ -137,14 +137,14 @@ class StageReader:
             elif last is None:
                 if relaunched or rank in logs or not any(first <= rank <= end for first, end in shares):
                     continue
-            elif last.ended is None and ledger.has_slurm_jobs and not relaunched:
+            elif last.ended is None and ledger.has_scheduler_jobs and not relaunched:
                 if logs.get(rank, 0) >= last.started.at - 1:  # its own log tells how it went on
                     continue
             elif not ledger.has_last_word(last, logs.get(rank, 0)):
                 continue
             queued = bool(last and ledger.runs[last.run].opened.queues) and rank not in heartbeats
             status = rank_status(
-                attempts, supervised=live, queued=queued, outlives=ledger.has_slurm_jobs and not relaunched
+                attempts, supervised=live, queued=queued, outlives=ledger.has_scheduler_jobs and not relaunched
             )
             if last and isinstance(status, Failure) and self._spec is not load_spec():
                 status = replace(status, verdict=classify(stored_evidence(self.folder, last), self._spec))

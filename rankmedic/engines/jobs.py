@@ -1,4 +1,4 @@
-"""What Slurm and Ray share: submissions are packed into jobs, and a retry can be given more memory or time. Pure."""
+"""For all clusters: submissions are packed into jobs, and a retry can be given more memory or time. Pure."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace

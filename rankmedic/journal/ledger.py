@@ -30,6 +30,7 @@ class RunLog:
     alerts: list[Alert] = field(default_factory=list)
     set_aside: list[events.SetAside] = field(default_factory=list)
     redo_requests: set[str | None] = field(default_factory=set)
+    waiting: events.Waiting | None = None
     posted: events.Posted | None = None
     last_summary: str | None = None
     """That its latest invocation set out to send."""
@@ -81,6 +82,7 @@ class Ledger:
                 log = self.runs[run] = self.runs.pop(run, RunLog(event))
                 log.opened = replace(event, at=log.opened.at)
                 log.warnings, log.findings, log.alerts, log.last_summary = [], [], [], None
+                log.waiting = None
             case Started():
                 attempt = Attempt(
                     run, invocation, event, None, None, None, self.configured, len(self.reopenings), invocation
@@ -131,6 +133,8 @@ class Ledger:
                 self.runs[run].summaries[event.summary] = event if isinstance(event, events.Sent) else None
                 if not event.summary.startswith(NOTICE):
                     self.runs[run].last_summary = event.summary
+            case events.Waiting():
+                self.runs[run].waiting = event if event.reason else None
             case events.Posted():
                 self.runs[run].posted = event
             case events.Found():
@@ -143,7 +147,7 @@ class Ledger:
                     self.redo_all_at = None
 
     @property
-    def has_slurm_jobs(self) -> bool:
+    def has_scheduler_jobs(self) -> bool:
         """Say whether its attempts go on without a supervisor."""
         return bool(self.spools or self.submissions)
 

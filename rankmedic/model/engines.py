@@ -83,4 +83,29 @@ class ArrayConfig:
     environment: Mapping[str, str] = field(repr=False)
 
 
-EngineConfig = LocalConfig | SlurmConfig | ArrayConfig | RayConfig
+POD_HOME = "/.rankmedic"
+POD_CODE = f"{POD_HOME}/code"
+"""In a pod, each of the user's files lies at its own path below this."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class KubernetesConfig:
+    namespace: str | None
+    template: Mapping[str, Any] = field(repr=False)
+    """A pod, whose first container runs the ranks."""
+    workers: int
+    cpus: float | None = None
+    gpus: int | None = None
+    memory_gb: float | None = None
+    """For each CPU."""
+    minutes: float | None = None
+    ranks_per_job: int = 1
+    files: Mapping[str, tuple[bytes, bool]] = field(default_factory=dict, repr=False)
+    """The content of each of the user's files and whether it is a program, by its path in the pod."""
+
+    @property
+    def image(self) -> str:
+        return str(self.template["spec"]["containers"][0]["image"])
+
+
+EngineConfig = LocalConfig | SlurmConfig | ArrayConfig | RayConfig | KubernetesConfig

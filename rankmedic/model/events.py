@@ -36,7 +36,7 @@ class Decision:
     leaves_out: bool = False
     """The rank completes without the inputs that this attempt failed on."""
     is_held: bool = False
-    """The failure is put down to an outage, and is not charged to the rank's budget."""
+    """The failure is put down to an outage or an eviction, and is not charged to the rank's budget."""
     is_last: bool = False
     """The next attempt waits until the stage is otherwise done."""
 
@@ -211,9 +211,18 @@ class Judged(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Spooled(Event):
-    """The folder in which a later supervisor finds this one's Slurm jobs."""
+    """Where a later supervisor finds this one's jobs: a folder for Slurm, and `kubernetes:NAMESPACE/JOB` for pods."""
 
     folder: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Waiting(Event):
+    """Ranks wait for the cluster or, without a reason, no longer do."""
+
+    reason: str | None
+    is_stuck: bool = False
+    """No rank is running."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -351,6 +360,7 @@ EVENTS: dict[str, type[Event]] = {
     "ended": Ended,
     "judged": Judged,
     "spooled": Spooled,
+    "waiting": Waiting,
     "submitted": Submitted,
     "host_seen": HostSeen,
     "decided": Decided,

@@ -13,6 +13,7 @@ LEASES = "rankmedic/leases"
 OUTCOMES = "rankmedic/outcomes"
 REPORTS = "rankmedic/reports"
 DRAFTS = "rankmedic/drafts"
+PODS = "rankmedic/pods"
 PLAN = f"rankmedic/plan{SUFFIX}"
 MANIFEST = f"rankmedic/manifest{SUFFIX}"
 BASELINE = f"rankmedic/baseline{SUFFIX}"
@@ -35,6 +36,10 @@ def pin_name(key: str) -> str:
 
 def receipt_name(rank: int, attempt: int, part: str) -> str:
     return f"{RECEIPTS}/{rank:05d}/{attempt}.{part}{SUFFIX}"
+
+
+def pod_file(owner: str, kind: str) -> str:
+    return f"{PODS}/{owner}.{kind}{SUFFIX}"
 
 
 def evidence_name(rank: int, attempt: int) -> str:

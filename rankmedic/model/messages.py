@@ -11,6 +11,8 @@ from rankmedic.model.verdict import Raised
 
 HEARTBEAT_SECONDS = 5.0
 HEARTBEAT_LOG_BYTES = 4096
+REFUSAL = "rankmedic cannot start:"
+"""Begins the last words of a pod whose image or access does not fit the work."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,6 +70,8 @@ class Start:
     """The inputs of a command that the rank completes without."""
     slot: int = 0
     """The number of its worker, on one machine."""
+    memory_kills: int | None = None
+    """How many processes of its container the kernel had killed for memory when it began."""
     trial: tuple[int, tuple[tuple[str, int, int], ...]] | None = None
     """Do not run the rank. Give this step these spans of documents singly, to see which one it fails on."""
 
@@ -133,6 +137,11 @@ class State(StrEnum):
     REQUEUED = "REQUEUED"
     NOT_STARTED = "NOT_STARTED"
     """The job ran, and ended before the runner could begin a rank."""
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
+    OUT_OF_DISK = "OUT_OF_DISK"
+    EVICTED = "EVICTED"
+    NODE_GONE = "NODE_GONE"
+    POD_DELETED = "POD_DELETED"
     WITHDRAWN = "WITHDRAWN"
     """It never began, through no fault of its own, and so does not count as an attempt."""
 
@@ -163,8 +172,16 @@ class Exit:
     node_rank: int = 0
     """Which node of a job that spans several it tells of."""
     failed_calls: tuple[FailedCall, ...] = ()
-    no_retry: str | None = None
-    """What the script had before the rank, such as a thread, that keeps its state from being restored."""
+    halts: str | None = None
+    """Why no other attempt of the stage can run after this failure."""
+
+
+@dataclass(frozen=True, slots=True)
+class PodRecord:
+    """What a pod has stored of its ranks."""
+
+    exits: tuple[Exit, ...] = ()
+    heartbeat: Heartbeat | None = None
 
 
 @dataclass(frozen=True, slots=True)

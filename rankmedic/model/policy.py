@@ -42,6 +42,12 @@ class PolicyFields(BaseModel):
     scheduler_patience: _Seconds = Field(
         default=3600, description="Seconds to wait for a scheduler that does not answer."
     )
+    max_evictions: int = Field(
+        default=20, ge=0, le=10_000, description="Evictions and lost nodes on Kubernetes that cost a rank no retry."
+    )
+    abandon_after: float = Field(
+        default=86_400, ge=1, le=_WEEK, description="Seconds without a supervisor after which pods are deleted."
+    )
     table_interval: _Seconds = Field(default=300, description="Seconds between step tables in the log. 0 is none.")
     storage_patience: _Seconds = Field(default=600, description="Seconds to keep retrying during a storage outage.")
     wait_timeout: _Seconds = Field(default=21_600, description="Seconds to wait for input that is late.")

@@ -123,6 +123,8 @@ class StageReport:
     not_selected: tuple[int, ...] = ()
     elsewhere: tuple[int, ...] = ()
     warnings: tuple[str, ...] = ()
+    waiting_for: str | None = None
+    """Why the cluster does not start ranks at the moment."""
     decisions: tuple[str, ...] = ()
     """On the stage as a whole."""
     rank_decisions: tuple[RankDecision, ...] = ()

@@ -14,7 +14,7 @@ STATES = {
     RankState.INTERRUPTED: "Interrupted when the supervisor stopped",
     RankState.STOPPED_BY_SIBLING: "Stopped by another rank's failure",
     RankState.DIED_WITHOUT_LOG: "Died without a log",
-    RankState.LEFT_WITH_SCHEDULER: "Still with Slurm (the same command picks them up)",
+    RankState.LEFT_WITH_SCHEDULER: "Still with Slurm or Kubernetes (the same command picks them up)",
     RankState.NO_LOG: "No log (never started, still running or killed: this folder cannot tell)",
     RankState.NEVER_STARTED: "Never started",
     RankState.NOT_SELECTED: "Not selected by --ranks",
@@ -241,6 +241,8 @@ def state_lines(stage: StageReport, limit: int | None = 20) -> Iterator[str]:
     for state, words in STATES.items():
         if ranks := stage.ranks_in(state):
             yield f"{words}: {name_ranks(ranks, limit)}"
+    if stage.waiting_for:
+        yield f"Waiting for {stage.waiting_for}"
 
 
 def notes(stage: StageReport, report: Report, limit: int | None = 20) -> Iterator[tuple[str, str]]:

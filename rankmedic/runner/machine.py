@@ -11,8 +11,16 @@ _LIBRARIES = ("datatrove", "fsspec", "s3fs", "botocore", "huggingface_hub", "num
 
 @cache
 def host() -> str:
-    """Under Slurm, the name by which the scheduler knows the node, which is the one that `--exclude` takes."""
-    return os.environ.get("SLURMD_NODENAME") or platform.node()
+    """On a cluster, the name by which the scheduler knows the node, so that it can be told to avoid it."""
+    return os.environ.get("RANKMEDIC_NODE") or os.environ.get("SLURMD_NODENAME") or platform.node()
+
+
+def memory_kills() -> int | None:
+    """Return how many processes of this container the kernel has killed for lack of memory."""
+    for name in ("memory.events", "memory/memory.oom_control"):  # cgroup v2 and v1
+        with suppress(OSError, LookupError), open(f"/sys/fs/cgroup/{name}") as file:
+            return int({line.split()[0]: line.split()[1] for line in file}["oom_kill"])
+    return None
 
 
 @cache

@@ -12,6 +12,7 @@ from typing import Any
 from rankmedic.model.layout import FENCE, FINAL, PART, VERSION, receipt_name
 from rankmedic.model.messages import Start
 from rankmedic.model.receipts import Receipt
+from rankmedic.runner.machine import memory_kills
 from rankmedic.storage.files import is_local, read_whole, url_of, write_whole
 
 FENCE_SECONDS = 1.0
@@ -55,6 +56,8 @@ class ReceiptWriter:
         self._unfenced_until = 0
 
     def check_fence(self) -> None:
+        if self._start.memory_kills is not None and memory_kills() != self._start.memory_kills:
+            raise MemoryError("the kernel killed a process of this attempt for lack of memory, so it commits nothing")
         if (now := time.time()) < self._unfenced_until:
             return
         try:

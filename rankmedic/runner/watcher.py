@@ -22,6 +22,7 @@ from rankmedic.runner.machine import machine
 from rankmedic.runner.meter import Meter
 from rankmedic.runner.recorder import HELD_SECONDS, Recorder
 from rankmedic.runner.stall import StallWatch
+from rankmedic.text.secrets import remember_secrets
 
 _GLANCE_SECONDS = 0.25
 _GROWTH = 1.25
@@ -80,6 +81,7 @@ class Watcher(ABC):
                 each.state = each.state or State.STOPPED
                 self.kill(pid)
             return
+        remember_secrets(self.job.secrets)
         if request.attempt > 1:
             rank = self.job.stage, request.rank, request.attempt
             processes.kill_trees(lambda table: set(processes.of_earlier_attempts(table, *rank)) - self.spared)
@@ -162,6 +164,7 @@ class Watcher(ABC):
         if not (recorder.done or recorder.state) and ended.state is not State.STOPPED:
             recorder.on_failure()
         state = ended.state or recorder.state or (State.EXITED_EARLY if code == 0 else None)
+        obstacle = None if recorder.done or recorder.spare is None else recorder.spare.obstacle
         self.client.send(
             Exit(
                 rank=ended.start.rank,
@@ -172,7 +175,7 @@ class Watcher(ABC):
                 progress=recorder.progress(),
                 log=recorder.printed() if recorder.done else recorder.log(),
                 machine=machine(),
-                no_retry=None if recorder.done or recorder.spare is None else recorder.spare.obstacle,
+                halts=obstacle and f"the script's state before this rank could not be kept, as it has {obstacle}",
             )
         )
 

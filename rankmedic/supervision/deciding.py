@@ -7,6 +7,7 @@ from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import failures
 from rankmedic.model.events import Decision, Judged
 from rankmedic.model.kinds import Behavior, ExitType, Need, Reaction
+from rankmedic.model.messages import State
 from rankmedic.model.policy import Policy
 from rankmedic.model.verdict import Verdict
 from rankmedic.supervision import actions as do
@@ -29,10 +30,14 @@ def judge(run: RunState, event: on.Classified, now: Moment) -> Iterator[Action]:
     stage, verdict, queue = event.stage, event.verdict, event.stage.queue
     assert queue
     attempts = since_last_skip(stage.ledger.of_run(event.rank, stage.run))
-    last = attempts[-1]
+    last, evictions = attempts[-1], sum(map(_was_evicted, attempts))
+    attempts = [*(each for each in attempts[:-1] if not _was_evicted(each)), last]
     yield from _watch_for_outage(run, event, attempts, now)
     outage, policy = queue.outages.current, run.settings.policy
-    if outage and queue.outages.holds(verdict, attempts, policy):
+    is_in_outage = outage and queue.outages.holds(verdict, attempts, policy)
+    if _was_evicted(last):
+        decision = _after_eviction(last, evictions, policy)
+    elif is_in_outage:
         decision = Decision(True, _HELD, resources=last.started.resources, is_held=True)
     else:
         verdict, decision = _decide(run, event, queue, attempts)
@@ -42,7 +47,7 @@ def judge(run: RunState, event: on.Classified, now: Moment) -> Iterator[Action]:
         decision = Decision(False, f"Not retried, because {queue.cannot_go_on}. Run the same command again to resume.")
     judged = Judged(at=now.wall, rank=event.rank, attempt=last.started.attempt, verdict=verdict, decision=decision)
     yield record(stage, judged)
-    if outage and decision.is_held and not may_probe(verdict, attempts, policy):
+    if outage and is_in_outage and decision.is_held and not may_probe(verdict, attempts, policy):
         outage.parked.append(event.rank)
     elif decision.retry:
         queue_retry(queue, stage.ledger.attempts[event.rank][-1], now)
@@ -51,6 +56,17 @@ def judge(run: RunState, event: on.Classified, now: Moment) -> Iterator[Action]:
     queue.breaker.failed(judged)
     if queue.breaker.cause and not was_tripped:
         yield do.Withdraw(stage)
+
+
+def _was_evicted(attempt: Attempt) -> bool:
+    return bool(attempt.ended and attempt.ended.state in (State.EVICTED, State.NODE_GONE))
+
+
+def _after_eviction(last: Attempt, evictions: int, policy: Policy) -> Decision:
+    if evictions > policy.max_evictions:
+        return Decision(False, f"It has lost its pod {count(evictions, 'time')}, which is over --max-evictions.")
+    reason = f"It starts again at no cost to its budget ({evictions} of {policy.max_evictions} times)."
+    return Decision(True, reason, resources=last.started.resources, is_held=True)
 
 
 def _watch_for_outage(

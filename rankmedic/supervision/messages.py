@@ -10,7 +10,7 @@ from functools import partial
 
 from rankmedic.errors import StorageError
 from rankmedic.journal.ledger import NOTICE, RunLog
-from rankmedic.model.events import Event, Posted, Sending, Sent
+from rankmedic.model.events import Event, Posted, Sending, Sent, Waiting
 from rankmedic.model.report import Report
 from rankmedic.outputs.slack.lateness import late_from
 from rankmedic.outputs.slack.message import Remark
@@ -25,7 +25,7 @@ from rankmedic.text.words import clock, duration
 
 HALT_NOTICE_SECONDS = 30
 """How long the breaker's notice may wait for ranks that are still running."""
-OUTAGE_NOTICE_SECONDS = 600
+WAIT_NOTICE_SECONDS = 600
 UPDATE_SECONDS = (5, 60)
 """Between edits of a bot's message: at first, and at most."""
 REPEAT = Remark("Possible repeat: the supervisor died while it was sending this.")
@@ -85,6 +85,8 @@ class RunMessages(Listener):
                 f"({outage.verdict.line:.160}). The ranks wait, and resume when a probe passes."
             )
             self._notice(name, Remark(words, notifies=True))
+        elif (wait := self._long_wait()) and self._is_new("waiting"):
+            self._notice("waiting", Remark(f"No rank is running. They wait for {wait.reason}", notifies=True))
         elif late and time.time() >= late and self._is_new("late"):
             words = (
                 f"The run is late. It is still running {duration(time.time() - self._log.opened.at)} after its start."
@@ -98,10 +100,17 @@ class RunMessages(Listener):
                 self._dispatch(None, partial(self._notifier.progress, report))
 
     def _long_outage(self) -> Outage | None:
-        policy = self._run.settings.policy
-        long = min(OUTAGE_NOTICE_SECONDS, 20 * policy.backoff, policy.outage_patience / 2)
         outages = (stage.queue.outages.current for stage in self._run.active if stage.queue)
-        return next((o for o in outages if o and o.is_still_failing and time.time() - o.began >= long), None)
+        patience = self._run.settings.policy.outage_patience
+        return next((o for o in outages if o and o.is_still_failing and self._is_long(o.began, patience)), None)
+
+    def _long_wait(self) -> Waiting | None:
+        waits = (log.waiting for stage in self._run.active if (log := stage.ledger.runs.get(stage.run)))
+        patience = self._run.settings.policy.scheduler_patience
+        return next((each for each in waits if each and each.is_stuck and self._is_long(each.at, patience)), None)
+
+    def _is_long(self, since: float, patience: float) -> bool:
+        return time.time() - since >= min(WAIT_NOTICE_SECONDS, 20 * self._run.settings.policy.backoff, patience / 2)
 
     def _is_new(self, name: str) -> bool:
         return NOTICE + name not in self._log.summaries

@@ -101,8 +101,8 @@ def note_exit(event: on.Exited, now: Moment) -> Iterator[Action]:
     )
     if queue is None:  # a dead supervisor left it open, and `take_up` goes by the ledger
         return
-    if ended.no_retry and result is not Result.SUCCEEDED:
-        queue.cannot_go_on = f"the script's state before this rank could not be kept, as it has {ended.no_retry}"
+    if ended.halts and result is not Result.SUCCEEDED:
+        queue.cannot_go_on = ended.halts
     if result is Result.INTERRUPTED:
         queue.schedule.retry(rank, now.steady, resources)
         if outage := queue.outages.current:

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 def view_of(stage: Stage, *, live: bool = False) -> StageView:
     heartbeats = {each.rank: each for each in stage.heartbeats()} if live else {}
-    outlives, halted = stage.ledger.has_slurm_jobs and stage.queues, bool(stage.queue and stage.queue.is_halted)
+    outlives, halted = stage.ledger.has_scheduler_jobs and stage.queues, bool(stage.queue and stage.queue.is_halted)
 
     def status(rank: int) -> RankStatus:
         if rank not in stage.workload.ranks:

@@ -46,6 +46,7 @@ class OwnCode:
     """By the name that an alert gives each file."""
     libraries: frozenset[str]
     """The packages that these files import, other than datatrove and fsspec."""
+    paths: frozenset[str]
 
 
 def is_own_file(path: str | None) -> bool:
@@ -68,10 +69,10 @@ def own_code(files: Iterable[tuple[str, str | None]], search_path: str) -> OwnCo
             own = dict(_own_modules(name, search_path))
             queue |= {file: inside for file, inside in own.items() if file not in seen}
             libraries |= set() if own else {name.partition(".")[0]}
-    return OwnCode(digests, frozenset(libraries))
+    return OwnCode(digests, frozenset(libraries), frozenset(seen))
 
 
-def scripts_in(words: Sequence[str]) -> dict[str, str]:
+def scripts_in(words: Sequence[str]) -> OwnCode:
     """Digest the scripts that a command names, also inside the text for a shell, and the modules that those import."""
     pieces = list(words)
     for word in (word for word in words if " " in word):
@@ -81,11 +82,12 @@ def scripts_in(words: Sequence[str]) -> dict[str, str]:
     found = {os.path.abspath(each) for each in (shutil.which(words[0]) or "", *pieces) if each and _is_script(each)}
     python: dict[str, str | None] = {path: None for path in found if path.endswith(".py")}
     digests = {_name(path, here): digest(Path(path).read_bytes().hex())[:10] for path in found - python.keys()}
-    for module in (word for before, word in pairwise(pieces) if before == "-m"):
-        digests |= own_code(_own_modules(f"{module}.__main__", here), here).digests
-    for path in python:
-        digests |= own_code([(path, None)], os.path.dirname(path)).digests
-    return digests
+    modules = (word for before, word in pairwise(pieces) if before == "-m")
+    imported = [own_code(_own_modules(f"{module}.__main__", here), here) for module in modules]
+    imported += [own_code([(path, None)], os.path.dirname(path)) for path in python]
+    for each in imported:
+        digests |= each.digests
+    return OwnCode(digests, frozenset(), frozenset(found.union(*(each.paths for each in imported))))
 
 
 def _is_script(word: str) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
+from rankmedic.model.engines import KubernetesConfig
 from rankmedic.model.messages import Job
 
 if TYPE_CHECKING:
@@ -88,4 +89,5 @@ class Pipeline:
     args: tuple[str, ...] = ()
     params: Mapping[str, Any] = field(default_factory=dict)
     scheduled_date: str = ""
+    pods: KubernetesConfig | None = None
     secrets: tuple[str, ...] = field(default=(), repr=False)

@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,9 @@ from typing import Any
 MAIN = "__main__"
 WORKER_MAIN = "__mp_main__"
 """The name under which a worker imports a script, as in `multiprocessing`, so that its main block is skipped."""
+
+STARTED_WITH = dict(os.environ)
+"""The environment before the user's code ran."""
 
 _interceptors: list[Callable[[Any], object] | None] = []
 

@@ -106,7 +106,7 @@ def test_in_the_scripts_process_a_rank_waits_for_the_retry_of_the_one_before():
 def test_nothing_runs_on_a_state_that_could_not_be_kept():
     world = World([2], workers=1, in_order=True)
     world.settle()
-    world.end(1, 0, "reset", no_retry="a GPU context")
+    world.end(1, 0, "reset", halts="it has a GPU context")
     world.settle(1000)
     assert world.started == [(1, 0)]
     assert "a GPU context. Run the same command again" in world.stages[0].ledger.last(0).judged.decision.reason

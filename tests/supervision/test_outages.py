@@ -163,9 +163,12 @@ def test_a_step_that_reads_a_half_written_download_recovers_and_its_key_stays_se
                     gzip.decompress(gzip.compress(b"x" * 999)[:-9])
                 yield from data
 
-        executor = stage(Enrich(), tasks=2)
-    """)
+        executor = stage(JsonlReader(f"{ROOT}/in"), Enrich(), tasks=2, workers=1)
+    """).add_input()
     result = script.run()
     assert [each["phrase"] for each in result.stage["recoveries"]] == ["DAMAGED_FILE"]
     assert "refused: [redacted]" in result.stage["groups"][0]["excerpt"]
-    assert "2pK7x9qZ" not in result.out + result.err
+    assert (
+        "2pK7x9qZ"
+        not in result.out + result.err + (script.home / "store/logs/rankmedic/evidence/00001.1.log").read_text()
+    )

@@ -6,7 +6,7 @@ from itertools import pairwise
 from tests.support.browser import check_page
 from tests.support.night import CANARY, documents_of, finish
 from tests.support.oracle import Trial, check, draw
-from tests.support.servers import is_gone, until
+from tests.support.servers import until
 
 
 class EngineContract:
@@ -46,7 +46,7 @@ class EngineContract:
         process.send_signal(signal.SIGINT)
         result = finish(process)
         assert (result.status, result.stage["interrupted"], result.stage["never_started"]) == (1, [0], [1]), result.err
-        until(lambda: is_gone(pid), 20)
+        until(lambda: night.is_gone(pid), 20)
 
 
 class ClusterContract(EngineContract):
@@ -57,7 +57,7 @@ class ClusterContract(EngineContract):
         faults = {"0-0": [("kill", 3)], "3-0": [("reset", 9)], "3-1": [("kill", 20)]}
         recipe |= {"engine": night.engine, "executor": night.defaults, "faults": faults, "kills_supervisor": True}
         trial = Trial(recipe, night.home / "trial", night.root)
-        trial.env |= night.env
+        trial.env, trial.options = trial.env | night.env, night.options
         check(trial)
         trial.fs.rm(trial.fs.find(f"{trial.root}/ours/out")[0])
         assert trial.verify().alerts["output_missing"]

@@ -8,12 +8,14 @@ from collections import Counter
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from fsspec.core import url_to_fs
+
 from tests.support.night import finish, rankmedic, start
 
 
 class Each:
     def __init__(self, home):
-        self.home, self.env, self.options = home, {}, []
+        self.home, self.env, self.options, self.logs = home, {}, [], "logs"
 
     def add(self, name, data=None):
         (file := self.home / name).parent.mkdir(parents=True, exist_ok=True)
@@ -22,13 +24,20 @@ class Each:
 
     def start(self, *words, as_json=True, **options):
         flags = ["--backoff=0.05", *["--json"] * as_json, *self.options]
-        return start("each", "logs", *flags, *words, env=self.env, cwd=self.home, **options)
+        return start("each", self.logs, *flags, *words, env=self.env, cwd=self.home, **options)
 
     def __call__(self, *words, **options):
         return finish(self.start(*words, **options))
 
     def other(self, *words):
         return rankmedic(*words, env=self.env, cwd=self.home)
+
+    def remote(self, url, files=None):
+        """Store these files in a folder on S3, and return all that it holds."""
+        fs, root = url_to_fs(url, skip_instance_cache=True)
+        for name, data in (files or {}).items():
+            fs.pipe_file(f"{root}/{name}", data)
+        return {path.removeprefix(f"{root}/"): fs.cat_file(path) for path in fs.find(root)}
 
     def files(self, folder="out"):
         top = self.home / folder

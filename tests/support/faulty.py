@@ -76,7 +76,7 @@ class Faults(PipelineStep):
         if fault == "gate":
             while not Path(self.home, "gate").exists():
                 time.sleep(0.05)
-        if fault == "bad-node" and os.environ["SLURMD_NODENAME"] == amount:
+        if fault == "bad-node" and amount in map(os.environ.get, ("SLURMD_NODENAME", "RANKMEDIC_NODE")):
             raise OSError(116, "Stale file handle")
         return None
 

@@ -13,7 +13,7 @@ from fsspec.core import url_to_fs
 
 from rankmedic.journal.store import read_ledger
 from rankmedic.storage.folder import Folder
-from tests.support.servers import until
+from tests.support.servers import is_gone, until
 
 PIPELINE = f"{Path(__file__).with_name('faulty.py')}:build"
 RANKMEDIC = [sys.executable, "-m", "rankmedic"]
@@ -94,7 +94,7 @@ class Night:
         self.env = {}
         self.fs, self._path = url_to_fs(self.root, skip_instance_cache=True, use_listings_cache=False)
         self.engine, self.defaults = "local", {"workers": 2}
-        self.processes = []
+        self.processes, self.options, self.is_gone = [], [], is_gone
         (home / "attempts").mkdir(parents=True)
 
     def script(self, tasks, faults=None, *, files=None, then=None, **options):
@@ -123,7 +123,17 @@ class Night:
 
     def start(self, *arguments, prefect=False, as_json=True, **options):
         flags = [*([] if prefect else ["--no-prefect"]), *(["--json"] if as_json else [])]
-        words = ["run", PIPELINE, "--param", f"home={self.home}", "--backoff", "0.05", *flags, *arguments]
+        words = [
+            "run",
+            PIPELINE,
+            "--param",
+            f"home={self.home}",
+            "--backoff",
+            "0.05",
+            *flags,
+            *self.options,
+            *arguments,
+        ]
         self.processes.append(start(*words, env=self.env, cwd=self.home, **options))
         return self.processes[-1]
 

@@ -56,7 +56,7 @@ def draw(seed, **fixed):
 class Trial:
     def __init__(self, recipe, home, root=None):
         self.recipe, self.home, self.root = recipe, Path(home), root or str(Path(home, "store"))
-        self.env = {"PYTHONPATH": str(ROOT)}
+        self.env, self.options = {"PYTHONPATH": str(ROOT)}, []
         options = {"use_listings_cache": False} if root else {"auto_mkdir": True}
         self.fs = url_to_fs(self.root, skip_instance_cache=True, **options)[0]
         (self.home / "attempts").mkdir(parents=True)
@@ -77,6 +77,7 @@ class Trial:
             "--no-prefect",
             "--json",
             "--backoff=0.05",
+            *self.options,
             *["--leftovers=set-aside"] * (self.recipe["writer"] == "own"),
         ]
         process = start(*words, env=self.env, cwd=self.home)

@@ -100,15 +100,15 @@ def serving(command, log, ready=None, **options):
 
 
 @contextmanager
-def s3_server(folder):
+def s3_server(folder, host="127.0.0.1"):
     """MinIO where it is installed, and else moto."""
     port = free_port()
-    url = f"http://127.0.0.1:{port}"
+    url = f"http://{host}:{port}"
     settings = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET}
     if MINIO:
         command = [MINIO, "server", "--quiet", "--config-dir", folder / "config", "--address", url[7:], folder / "data"]
         ready = f"{url}/minio/health/cluster"
     else:
-        command, ready = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], url
+        command, ready = [sys.executable, "-m", "moto.server", "-H", host, "-p", port], url
     with serving(command, folder / "s3.log", ready, env=os.environ | settings):
         yield url

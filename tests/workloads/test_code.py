@@ -44,7 +44,7 @@ def test_imports_are_followed_through_the_users_own_modules(project):
 def test_the_scripts_that_a_command_names(project, words, names):
     (project / "job").write_text("#!/bin/sh\n")
     (project / "data.csv").write_text("a,b\n")
-    found = sorted(name.removeprefix("the code of ") for name in scripts_in(words))
+    found = sorted(name.removeprefix("the code of ") for name in scripts_in(words).digests)
     assert [name for name in found if not name.startswith("/")] == names
 
 

@@ -71,7 +71,7 @@ entries:
     solution: >-
       Nothing, if it is rare. If it is not, use a partition or instance type that is not preempted, or shorter ranks.
     pattern:
-      - scheduler_state: [PREEMPTED, REQUEUED]
+      - scheduler_state: [PREEMPTED, REQUEUED, EVICTED]
       - log:
           - '\*\*\* (?:JOB|STEP) .* DUE TO (?:PREEMPTION|JOB REQUEUE)'
           - '^004 \(.*Job was evicted|is being evicted from|^TERM_PREEMPT'
@@ -90,7 +90,7 @@ entries:
     repro: Run `scontrol update nodename=NODE state=down reason=test` while a rank runs there.
     solution: Nothing, if the retry works. Report a node that is lost again and again to whoever runs the cluster.
     pattern:
-      - scheduler_state: [NODE_FAIL, BOOT_FAIL]
+      - scheduler_state: [NODE_FAIL, BOOT_FAIL, NODE_GONE]
       - log:
           - '\*\*\* (?:JOB|STEP) .* DUE TO NODE FAILURE|^srun: error: Node failure on'
           - '^02[24] \(.*Job (?:reconnection failed|disconnected)|^007 \(.*Shadow exception'
@@ -117,6 +117,20 @@ entries:
           - '^009 \(.*Job was aborted|via condor_(?:rm|hold) \(by user|^TERM_OWNER'
       - exception: TaskCancelledError
       - {exception: [ActorDiedError, RayActorError], message: 'killed by `ray.kill`'}
+
+  - code: 312
+    phrase: POD_DELETED
+    issuer: SCHEDULER
+    causer: SCHEDULER
+    type: PLATFORM_FAILURE
+    stage: RUNNING
+    behavior: TRANSIENT_NORMAL
+    reaction: ALWAYS_RETRY
+    reason: A person or a controller deleted the rank's pod, and Kubernetes gave no reason.
+    repro: Run `kubectl delete pod` on a running pod.
+    solution: If it keeps happening, the cluster's audit log shows who deletes the pods. To stop a run, stop its supervisor.
+    pattern:
+      - scheduler_state: POD_DELETED
 
   - code: 306
     phrase: STALLED
@@ -162,9 +176,9 @@ entries:
     stage: SUBMITTING
     behavior: NON_TRANSIENT
     reaction: NEVER_RETRY
-    reason: The scheduler refused the job, or has no node that could ever run it.
+    reason: The scheduler refused the job, or could not start it as it is set up.
     repro: Name a partition that does not exist.
-    solution: Correct the job's partition, account, QOS or resources, as the excerpt says.
+    solution: Correct what the excerpt names, such as the job's partition, account, image, Secret or resources.
     pattern:
       - scheduler_state: REJECTED
       - log: '^sbatch: error: .*(?i:invalid|not available|can not be satisfied|unrecognized)'
@@ -311,6 +325,7 @@ entries:
     solution: Free space there, or move the output, `TMPDIR` or `HF_HOME` to a larger disk.
     pattern:
       - errno: ENOSPC
+      - scheduler_state: OUT_OF_DISK
       - http_status: 507
       - exception: [OutOfDiskError, XMinioStorageFull]
       - message: '(?i)no space left on device|not enough (?:free )?disk space|database or disk is full|No usable temporary directory'

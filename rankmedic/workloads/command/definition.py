@@ -49,7 +49,14 @@ class CommandDefinition:
     setup: str | None = None
     """Shell text that a Slurm job runs first, such as `module load`."""
     ranks_per_job: int = 1
+    image: str | None = None
+    namespace: str | None = None
+    pod_template: Location | None = None
     depends: Any = None
+
+    @property
+    def is_for_pods(self) -> bool:
+        return (self.engine or "").lower() == "kubernetes"
 
     @property
     def counts_its_inputs(self) -> bool:

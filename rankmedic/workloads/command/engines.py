@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,16 +11,25 @@ from rankmedic.errors import PipelineError
 from rankmedic.model.arrays import ArrayScript
 from rankmedic.model.engines import ArrayConfig, EngineConfig, LocalConfig, RayConfig, SlurmConfig
 from rankmedic.storage.folder import Folder
-from rankmedic.text.resources import parse_minutes
+from rankmedic.workloads.code import scripts_in
 from rankmedic.workloads.command.definition import CommandDefinition
+from rankmedic.workloads.command.fields import fixed_folder
 from rankmedic.workloads.command.payload import PackedCommand
 from rankmedic.workloads.command.without_slurm import cannot_honour
+from rankmedic.workloads.pods import RESOURCES, for_stage, in_pod, minutes_of, pod_config
 
 MAX_JOBS = 1000
 """Slurm's default MaxArraySize allows this many in one array."""
 DEFAULT_MEMORY_GB = 2
 _OF_SLURM = ("partition", "sbatch_args", "setup")
 _OF_CLUSTERS = ("cpus", "gpus", "mem_per_cpu_gb", "time")
+_OF_PODS = ("image", "namespace", "pod_template")
+_FOREIGN_TO = {
+    "local": (*_OF_SLURM, *_OF_CLUSTERS, *_OF_PODS),
+    "slurm": _OF_PODS,
+    "ray": (*_OF_SLURM, *_OF_PODS),
+    "kubernetes": _OF_SLURM,
+}
 
 
 def sbatch_options(given: CommandDefinition) -> dict[str, str]:
@@ -28,7 +38,7 @@ def sbatch_options(given: CommandDefinition) -> dict[str, str]:
         "cpus-per-task": given.cpus,
         "gpus-per-node": given.gpus,
         "mem-per-cpu": given.mem_per_cpu_gb and f"{int(given.mem_per_cpu_gb * 1024)}M",
-        "time": _minutes(given),
+        "time": minutes_of(given.time),
         "partition": given.partition,
         "array": given.array,
     }
@@ -41,20 +51,25 @@ def sbatch_options(given: CommandDefinition) -> dict[str, str]:
 def config_of(given: CommandDefinition, packed: PackedCommand, logs: Folder) -> EngineConfig:
     script = packed.script
     engine = (given.engine or ("slurm" if script else "local")).lower()
-    foreign = {"local": (*_OF_SLURM, *_OF_CLUSTERS), "ray": _OF_SLURM, "slurm": ()}.get(engine)
+    foreign = _FOREIGN_TO.get(engine)
     if foreign is None:
-        raise PipelineError(f"the engine must be local, slurm or ray, not {given.engine!r}")
+        raise PipelineError(f"the engine must be local, slurm, ray or kubernetes, not {given.engine!r}")
     is_only_a_range = script and given.sbatch_args.keys() <= {"array"}
     if unused := next((n for n in foreign if getattr(given, n) and not (n == "sbatch_args" and is_only_a_range)), None):
         hint = ". For a time limit there, use --rank-timeout" * (unused == "time")
         raise PipelineError(f"--{unused.replace('_', '-')} means nothing to the {engine} engine{hint}")
-    minutes, workers = _minutes(given), given.workers or (script and script.limit)
+    minutes, workers = minutes_of(given.time), given.workers or (script and script.limit)
     if engine == "slurm":
         return _array(given, packed, script, logs) if script else _slurm(given, logs, workers or MAX_JOBS)
     if script and (option := cannot_honour(script)):
         raise PipelineError(
             f"{script.name} has --{option}, which only Slurm can carry out, and not the {engine} engine"
         )
+    if given.is_for_pods:
+        resources = {name: getattr(given, name) for name in RESOURCES}
+        config = pod_config(given.image, given.namespace, given.pod_template, resources)
+        written = [logs.url, *map(fixed_folder, packed.outputs.values())]
+        return for_stage(config, workers or MAX_JOBS, _own_scripts(packed) if packed.words else (), written)
     if engine == "local":
         return LocalConfig(workers or usable_cpus())
     return RayConfig(
@@ -77,12 +92,17 @@ def usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cpus
 
 
-def _minutes(given: CommandDefinition) -> int | None:
-    if given.time is None:
-        return None
-    if (minutes := parse_minutes(f"{given.time:g}" if isinstance(given.time, float) else str(given.time))) is None:
-        raise PipelineError(f"--time must be minutes, H:M:S or D-H:M:S, not {given.time!r}")
-    return minutes
+def as_in_pod(packed: PackedCommand) -> PackedCommand:
+    """The scripts that it names lie elsewhere there. Its working folder does too, if it holds one of them."""
+    own = _own_scripts(packed) if packed.words else set()
+    words = tuple(in_pod(word) if word in own else word for word in packed.words)
+    return replace(packed, words=words, working_folder=in_pod(packed.working_folder))
+
+
+def _own_scripts(packed: PackedCommand) -> set[str]:
+    """A program that is found on the path belongs to the image."""
+    is_on_path = "/" not in packed.words[0]
+    return set(scripts_in(packed.words).paths) - {shutil.which(packed.words[0]) if is_on_path else None}
 
 
 def _shared_folder(logs: Folder) -> str:

@@ -24,7 +24,7 @@ from rankmedic.workloads.base import Input, Workload
 from rankmedic.workloads.code import scripts_in
 from rankmedic.workloads.command.checks import check_definition, check_outputs, check_program
 from rankmedic.workloads.command.definition import CommandDefinition
-from rankmedic.workloads.command.engines import config_of, sbatch_options
+from rankmedic.workloads.command.engines import as_in_pod, config_of, sbatch_options
 from rankmedic.workloads.command.fields import FIELDS, OF_INPUT, fields_in, fill_command, fixed_folder
 from rankmedic.workloads.command.inputs import GlobInputs, Inputs, ListedInputs, TableInputs, read_list, read_text
 from rankmedic.workloads.command.payload import PackedCommand
@@ -56,7 +56,7 @@ class CommandWorkload(Workload):
         check_definition(given, words, outputs)
         folder = make_contact(patient(Folder.open(str(given.logging_dir))))
         script = read_array(str(given.sbatch), sbatch_options(given)) if given.sbatch else None
-        if not (script or given.setup):
+        if not (script or given.setup or given.is_for_pods):
             check_program(words[0])
         source = _source_of(given, script, fields_in([*words, *outputs.values()], any_case=True), patient)
         ranks = count_ranks(given, source, folder, _earlier_launch(folder), choose)
@@ -92,7 +92,7 @@ class CommandWorkload(Workload):
             packed=packed,
             source=source,
             config=config_of(given, packed, folder),
-            job=Job(entry=_ENTRY, payload=packed, forks=False),
+            job=Job(entry=_ENTRY, payload=as_in_pod(packed) if given.is_for_pods else packed, forks=False),
             setup=_setup(packed, source),
             description=_description(packed, source, given.batch),
             inputs=(_input(source, ranks),) if source else (),
@@ -164,7 +164,7 @@ def _setup(packed: PackedCommand, source: Inputs | None) -> Setup:
     return Setup(
         inputs=tuple(inputs),
         outputs=tuple(dict.fromkeys(seal(fixed_folder(template)) for template in packed.outputs.values())),
-        arguments=arguments | (scripts_in(packed.words) if packed.words else {}),
+        arguments=arguments | (scripts_in(packed.words).digests if packed.words else {}),
         has_drafts=bool(packed.outputs),
         hides_output=not packed.outputs,
         is_array=bool(packed.script),

@@ -18,7 +18,7 @@ from datatrove.pipeline.readers.base import BaseReader
 from datatrove.utils.stats import MetricStatsDict, PipelineStats
 
 from rankmedic.errors import PipelineError, describe
-from rankmedic.model.engines import LocalConfig, RankProcess
+from rankmedic.model.engines import KubernetesConfig, LocalConfig, RankProcess
 from rankmedic.model.events import Setup, StepName
 from rankmedic.model.limits import MAX_WORLD_SIZE
 from rankmedic.model.messages import Job, Start
@@ -50,7 +50,8 @@ from rankmedic.workloads.datatrove.steps import (
     writers_in,
 )
 from rankmedic.workloads.datatrove.workload import DatatroveWorkload, list_promptly
-from rankmedic.workloads.source import PipelineFile
+from rankmedic.workloads.pods import for_stage, in_pod
+from rankmedic.workloads.source import STARTED_WITH, PipelineFile
 
 _WRITE_UNSEEN = frozenset(
     {
@@ -77,7 +78,13 @@ _NO_LOGGING_DIR = (
 
 
 def plan_executor(
-    given: Any, key: str, file: PipelineFile, depends_job_id: str | None, *, can_run_ranks: bool
+    given: Any,
+    key: str,
+    file: PipelineFile,
+    depends_job_id: str | None,
+    *,
+    can_run_ranks: bool,
+    pods: KubernetesConfig | None,
 ) -> tuple[DatatroveWorkload, Callable[[Job, Start, Meter], None] | None]:
     """Return the workload and, if its ranks run in this process or in forks of it, the function that runs one."""
     ranks, executor = _checked_share(given), copy.copy(given)
@@ -92,7 +99,13 @@ def plan_executor(
     delay = executor.randomize_start_duration
     job = Job(entry=attempt.__name__, payload=key, steps=len(steps), secrets=secrets, start_delay=delay)
     process, runner = _rank_process(executor, file, can_run_ranks=can_run_ranks), None
-    if process is RankProcess.SCRIPT:
+    logs, outputs = folder_url(executor.logging_dir), _outputs(steps)
+    if pods:
+        if not isinstance(config, LocalConfig):
+            raise PipelineError(f"--engine kubernetes runs a LocalPipelineExecutor, and not a {type(given).__name__}")
+        config = for_stage(pods, config.workers, code.paths, [logs, *(url for _, url in outputs)])
+        job = _for_pods(job, executor, file, code, reads_unseen=reads_unseen)
+    elif process is RankProcess.SCRIPT:
         runner = partial(attempt.run_in_script, given, steps, reads_unseen=reads_unseen)
     elif process is RankProcess.FORK:
         runner = partial(attempt.run_in_fork, executor, reads_unseen=reads_unseen)
@@ -102,14 +115,13 @@ def plan_executor(
     if isinstance(config, LocalConfig):
         config, job = replace(config, process=process), replace(job, search_path=tuple(sys.path))
     folders = [(name, folder) for _, name, folder in folders_in(steps)]
-    logs, outputs = folder_url(executor.logging_dir), _outputs(steps)
     workload = DatatroveWorkload(
         kind=type(executor).__name__,
         folder=Folder(executor.logging_dir.fs, executor.logging_dir.path),
         world_size=int(executor.world_size),
         ranks=ranks,
         config=config,
-        job=replace(job, working_folder=os.getcwd()),
+        job=replace(job, working_folder=None if pods else os.getcwd()),
         setup=_setup(steps, outputs, code),
         description=_description(executor),
         inputs=tuple(_input(*each, waits=bool(depends_job_id)) for each in disk_readers(steps)),
@@ -127,6 +139,19 @@ def plan_executor(
         warnings=(_NO_LOGGING_DIR.format(logs),) if _DEFAULT_LOGGING_DIR.search(logs) else (),
     )
     return workload, runner
+
+
+def _for_pods(job: Job, executor: Any, file: PipelineFile, code: OwnCode, *, reads_unseen: bool) -> Job:
+    """The user's files lie elsewhere in a pod, and it inherits only the variables that the script itself has set."""
+    source = replace(file.source, path=in_pod(file.source.path), search_path=in_pod(file.source.search_path))
+    packed = pack(executor, replace(file, source=source), import_source=False)
+    folders = (os.path.abspath(each) for each in sys.path)
+    return replace(
+        job,
+        payload=replace(packed, reads_unseen=reads_unseen, copies={path: in_pod(path) for path in code.paths}),
+        search_path=tuple(in_pod(f) for f in folders if any(path.startswith(f"{f}/") for path in code.paths)),
+        environment={name: value for name, value in os.environ.items() if STARTED_WITH.get(name) != value},
+    )
 
 
 def result_of(executor: Any, stats: bytes | None) -> PipelineStats | None:

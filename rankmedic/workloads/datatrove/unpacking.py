@@ -2,9 +2,11 @@
 
 import importlib
 import io
+import linecache
 import os
 import pickle
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -28,6 +30,8 @@ class PackedExecutor:
     """The workers of datatrove's own pools are ended without them."""
     reads_unseen: bool = False
     """The user's code imports libraries, which may read a file without Python's knowledge."""
+    copies: Mapping[str, str] = field(default_factory=dict)
+    """Where a pod has each of the user's files, for tracebacks to quote."""
     modules: tuple[str, ...]
     step_classes: tuple[str, ...]
     """What the fork server imports ahead."""
@@ -44,6 +48,8 @@ def unpack(packed: PackedExecutor) -> Any:
     source = packed.source
     sys.path.insert(0, source.search_path)
     sys.argv = [source.path, *source.args]
+    for original, copy in packed.copies.items():
+        linecache.cache[original] = 0, None, linecache.getlines(copy), original
     unpickler = _Unpickler(io.BytesIO(packed.executor))
     unpickler.variables = vars(import_in_rank(source)) if packed.import_source else {}
     imported = dict(unpickler.variables)

@@ -16,6 +16,7 @@ from typing import Any, NoReturn, Protocol
 import cloudpickle
 
 from rankmedic.errors import PipelineError, RankmedicError, describe
+from rankmedic.model.engines import KubernetesConfig
 from rankmedic.model.messages import Job, Start
 from rankmedic.runner import forking
 from rankmedic.runner.in_script import serve_attempt
@@ -28,6 +29,9 @@ RankRunner = Callable[[Job, Start, Meter], None]
 
 
 class Link(Protocol):
+    pods: KubernetesConfig | None = None
+    """With it, the ranks of a local executor run on Kubernetes."""
+
     @property
     def can_run_ranks(self) -> bool:
         """Say whether ranks may run in this very process."""
@@ -46,9 +50,11 @@ class SupervisorGone(RankmedicError):
 
 
 class SupervisorLink:
-    def __init__(self, address: str, key: bytes, keeper: "Connection[Any, Any] | None" = None) -> None:
+    def __init__(
+        self, address: str, key: bytes, pods: KubernetesConfig | None, keeper: "Connection[Any, Any] | None" = None
+    ) -> None:
         """Without a `keeper`, this process is not the supervisor's to end, and its ranks run elsewhere."""
-        self._address, self._key, self._keeper = address, key, keeper
+        self._address, self._key, self.pods, self._keeper = address, key, pods, keeper
         self._environment, self._lock = dict(os.environ), threading.Lock()
         self.pid = os.getpid()
         """Of the script, as opposed to the children that it forks."""

@@ -25,7 +25,7 @@ def main() -> None:
     supervisor: Connection[Any, Any] = Connection(int(sys.argv[1]))
     pipeline, address, key = supervisor.recv()
     remember_secrets(pipeline.secrets)
-    link = SupervisorLink(address, key, start_script(supervisor))
+    link = SupervisorLink(address, key, pipeline.pods, start_script(supervisor))
     # Before the user's code, so that what it imports or patches is what a rank in this process would use anyway.
     register_post_import_hook(lambda _: _hook("rankmedic.runner.hooks", "install_hooks"), "fsspec")
     register_post_import_hook(lambda _: _hook("rankmedic.workloads.datatrove.listing_hooks", "install"), "datatrove.io")

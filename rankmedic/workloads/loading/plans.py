@@ -16,7 +16,7 @@ from typing import Any
 from rankmedic.errors import PipelineError
 from rankmedic.workloads.command.definition import CommandDefinition
 from rankmedic.workloads.launches import Answer, LaunchResult, PlannedWork
-from rankmedic.workloads.loading.link import RankRunner
+from rankmedic.workloads.loading.link import Link, RankRunner
 from rankmedic.workloads.source import PipelineFile
 
 _JOB_ID = re.compile(r"rankmedic-stage-\d+-\d+")
@@ -52,7 +52,7 @@ class Planner:
         )
         return [parent for parent in counting if id(parent) not in self._launched or hasattr(parent, "job_id")]
 
-    def plan(self, work: Any, file: PipelineFile, *, can_run_ranks: bool) -> Plan:
+    def plan(self, work: Any, file: PipelineFile, link: Link) -> Plan:
         plan, parents = Plan(), list[str]()
         for each in self._chain(work):
             if each is not work and id(each) in self._launched:
@@ -73,7 +73,9 @@ class Planner:
 
                 others = ":".join(re.findall(r"\d[\d_]*", _JOB_ID.sub("", job_ids))) or None
                 job_id = others if _JOB_ID.search(job_ids) else job_ids or None
-                described, runner = plan_executor(each, key, file, job_id, can_run_ranks=can_run_ranks)
+                described, runner = plan_executor(
+                    each, key, file, job_id, can_run_ranks=link.can_run_ranks, pods=link.pods
+                )
                 plan.runners |= {key: runner} if runner else {}
                 plan.blocks = not hasattr(each, "job_id")
             plan.stages += (PlannedWork(key, described, tuple(parents)),)

@@ -87,7 +87,7 @@ class Script:
 
     def _send(self, work: Any, *, is_named: bool, waits: bool = False, instead_of: Any = None) -> Answer:
         try:
-            plan = self._planner.plan(work, self.file, can_run_ranks=self.link.can_run_ranks)
+            plan = self._planner.plan(work, self.file, self.link)
         except RankmedicError as error:
             self.link.refuse(error)
         launch = Launch(

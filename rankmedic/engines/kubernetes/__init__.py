@@ -1,0 +1,1 @@
+"""Runs ranks as Kubernetes pods."""
