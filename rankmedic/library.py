@@ -12,7 +12,7 @@ from typing import Any
 from rankmedic.app.assignment import Assignment
 from rankmedic.app.notices import Ending, Logged, Notice, RanksIncomplete
 from rankmedic.app.order import Blocks, order_of
-from rankmedic.app.prefect_settings import NO_SERVER, is_in_prefect_run, uses_a_server
+from rankmedic.app.prefect_settings import is_in_prefect_run, uses_a_server
 from rankmedic.app.process import SupervisorProcess
 from rankmedic.model.report import Report
 
@@ -37,8 +37,6 @@ def run(work: Any, caller: ModuleType, options: Mapping[str, Any], *, check: boo
 
         with prefect_server():
             return as_flow_run(assignment).result(check=check)
-    if prefect is None:
-        _show(NO_SERVER)
     return _without_a_flow(assignment, check=check)
 
 

@@ -14,7 +14,7 @@ from rankmedic.errors import PipelineError
 from rankmedic.model.engines import ArrayConfig, EngineConfig, KubernetesConfig, LocalConfig, RankProcess, SlurmConfig
 from rankmedic.model.messages import Job
 from rankmedic.model.policy import Policy
-from rankmedic.runner.client import ServerClient, WatcherClient, without_unset
+from rankmedic.runner.client import WatcherClient, without_unset
 from rankmedic.storage.access import variables_in_force
 from rankmedic.workloads.loading.process import Launches, Waiting
 
@@ -76,4 +76,4 @@ def _local_engine(config: LocalConfig, job: Job, waiting: Waiting, launches: Lau
         return ScriptEngine(job, 1, keeper)
     if config.process is RankProcess.FORK:
         return LocalEngine(job, config.workers, fork_server)
-    return LocalEngine(job, config.workers, lambda job: ServerClient(job, launches.news.set))
+    return LocalEngine(job, config.workers, launches.servers.take)

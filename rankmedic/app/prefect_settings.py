@@ -8,8 +8,6 @@ from pathlib import Path
 
 from rankmedic.text.redact import redact
 
-NO_SERVER = "Running without Prefect, since no server is configured. --prefect starts a temporary one."
-
 
 def configured_server() -> str | None:
     """Return the URL of the Prefect server that the settings name, if they name one."""

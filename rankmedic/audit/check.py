@@ -111,8 +111,8 @@ class Audit:
         except StorageError as error:
             return Findings(alerts=(stage.alert(AlertKind.NOT_CHECKED, f"The output was not checked: {error}"),)), None
 
-    def absent_output(self, stage: StageRecords) -> list[str]:
-        inventory = self.inventory(stage)
+    def absent_output(self, stage: StageRecords, inventory: Inventory | None = None) -> list[str]:
+        inventory = inventory or self.inventory(stage)
         return absent_keys(stage, _files_to_check(inventory), inventory.contents)
 
     def ranks_with_changed_input(self, stage: StageRecords, known: Mapping[str, Mapping[str, str]]) -> set[int]:

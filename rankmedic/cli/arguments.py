@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import argparse
+import textwrap
 from collections.abc import Callable, Sequence
 from datetime import date
 from functools import partial
@@ -39,6 +40,17 @@ _STRICT = "exit 1 on any alert, even one that does not prove the output wrong"
 _ONE_RANK = "a rank, such as 7, or a stage and a rank, such as 2:7"
 _DIRECTORY = "change to this folder first, so that relative paths start from it"
 _HISTORY = "a folder of earlier nights to report on and learn from"
+_RUN_EXAMPLES = """
+  rankmedic run pipeline.py -- --dump 2026-01
+  rankmedic run pipeline.py --history s3://bucket/logs -- '{scheduled_date}'
+  rankmedic run pipeline.py --engine kubernetes --image team/crawl:3
+"""
+_EACH_EXAMPLES = """
+  rankmedic each logs --inputs 'raw/*.pdf' --output 'text/{stem}.txt' \\
+    -- pdftotext {input} {output}
+  rankmedic each logs --tasks 64 --engine slurm -- python embed.py {rank}
+  rankmedic each logs --sbatch align.sh
+"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -97,6 +109,7 @@ def parser() -> argparse.ArgumentParser:
 
     run = command("run", "run:run", "run a pipeline, retry the ranks that can recover, and report", "spec", "json")
     run.usage = "%(prog)s (SCRIPT.py | -m MODULE | FILE.py:NAME) [options] [-- ARGS...]"
+    _with_examples(run, _RUN_EXAMPLES)
     replay = command("replay", "replay:replay", "run the document that a rank failed on through the steps, here")
     replay.usage = "%(prog)s (SCRIPT.py | -m MODULE | FILE.py:NAME) --rank RANK [options] [-- ARGS...]"
     for sub in (run, replay):
@@ -178,8 +191,22 @@ def parser() -> argparse.ArgumentParser:
     return root
 
 
+def _with_examples(command: argparse.ArgumentParser, examples: str) -> None:
+    command.formatter_class = argparse.RawDescriptionHelpFormatter
+    command.description = f"{command.description}\n\nexamples:{examples}"
+
+
 def _add_supervision_options(command: argparse.ArgumentParser, without: Sequence[str] = ()) -> None:
     add = command.add_argument
+    add("--dry-run", action="store_true", help="show what would run, and write nothing")
+    add("--name", help="what the report calls the pipeline")
+    add("--directory", metavar="DIR", help=_DIRECTORY)
+    add(
+        "--prefect",
+        action=argparse.BooleanOptionalAction,
+        help="whether it is a Prefect flow run (default: if a server is configured, and always for FILE.py:NAME)",
+    )
+    add = command.add_argument_group("night after night").add_argument
     add(
         "--scheduled-date",
         metavar="DATE",
@@ -194,8 +221,8 @@ def _add_supervision_options(command: argparse.ArgumentParser, without: Sequence
         help="with --only-new, for a file that has changed since an earlier night took it (default alert)",
     )
     add("--wait-for", action="append", default=[], metavar="GLOB", help="wait until something matches, and then start")
-    add("--directory", metavar="DIR", help=_DIRECTORY)
-    add("--name", help="what the report calls the pipeline")
+    add("--history", metavar="ROOT", help=_HISTORY)
+    add = command.add_argument_group("repairing a night").add_argument
     add("--ranks", metavar="0-3,7", help="run only these ranks. Name a stage by its number or folder, as in 2:0-3")
     add("--drop-input", action="append", default=[], metavar="FILE", help="leave a pinned input file out")
     add(
@@ -205,6 +232,7 @@ def _add_supervision_options(command: argparse.ArgumentParser, without: Sequence
         metavar="RANKS",
         help="run completed ranks again: 0-3,7 or all. A stage is named as in --ranks",
     )
+    add = command.add_argument_group("checking the output").add_argument
     add("--strict", action="store_true", help=_STRICT)
     add(
         "--output-dir",
@@ -221,14 +249,7 @@ def _add_supervision_options(command: argparse.ArgumentParser, without: Sequence
         "starts over (default alert)",
     )
     add("--success-file", action="store_true", help="write _SUCCESS into the output folder once the stage is verified")
-    add("--history", metavar="ROOT", help=_HISTORY)
-    add("--dry-run", action="store_true", help="show what would run, and write nothing")
-    add(
-        "--prefect",
-        action=argparse.BooleanOptionalAction,
-        help="whether it is a Prefect flow run (default: if a server is configured, and always for FILE.py:NAME)",
-    )
-    limits = command.add_argument_group("policy")
+    limits = command.add_argument_group("retries and limits, in seconds")
     for name, text in (each for each in POLICY_OPTIONS.items() if each[0] not in without):
         kind, unit = (int, "N") if name in _COUNTS else (float, "X" if name.endswith("factor") else "S")
         how: dict[str, Any] = {"type": kind, "metavar": unit}
@@ -260,7 +281,8 @@ def _add_each_options(each: argparse.ArgumentParser) -> None:
         "          [options] -- COMMAND...\n"
         "       %(prog)s LOGGING_DIR --sbatch SCRIPT [options] [-- ARGS...]"
     )
-    each.epilog = (
+    _with_examples(each, _EACH_EXAMPLES)
+    each.epilog = textwrap.fill(
         "In each word of COMMAND and in --output, these are filled in: {input}, {name}, {stem}, {folder}, {rank}, "
         "{world_size}, {slot} and {output}. The word {inputs} becomes all the inputs of a batch, and {{ is a brace."
     )

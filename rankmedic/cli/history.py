@@ -3,7 +3,7 @@
 import posixpath
 import time
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple
 from urllib.parse import quote
 
@@ -19,7 +19,7 @@ from rankmedic.cli.output import print_json
 from rankmedic.cli.prefect import storage_options
 from rankmedic.diagnosis.stages import open_stages
 from rankmedic.model.receipts import Documents
-from rankmedic.outputs.page.nights import Row, render
+from rankmedic.outputs.page.nights import Row, render, summary
 from rankmedic.outputs.terminal import line, show
 from rankmedic.storage.folder import Folder
 from rankmedic.text.redact import redact
@@ -33,7 +33,7 @@ def history(arguments: Namespace) -> int:
     root, stages = open_stages(arguments.root, storage_options(arguments.storage_block), nested=True)
     found, runs = load_history(stages), last_runs(stages)
     page = Folder.open(arguments.html) if arguments.html else None
-    rows, missing = _rows(runs, page), missing_dates(runs)
+    rows, missing = _rows(runs, page, found.unusual_nights()), missing_dates(runs)
     if page:
         page.write("", render(redact(root.url.rpartition("/")[2]), rows, missing).encode())
     kinds, variants = (sorted(each.values(), key=lambda r: -r.failed) for each in (found.kinds, found.variants))
@@ -48,6 +48,8 @@ def history(arguments: Namespace) -> int:
     show([line(headline, "bold")])
     if rows:
         Console().print(_results(rows[-_NIGHTS:]))
+        reasons = (line(f"  {row.name}: {reason:.300}") for row in rows[-_NIGHTS:] for reason in row.reasons[:3])
+        show([line(f"\n{summary(rows)}"), *reasons])
     if missing:
         show([line(f"\nNo run for: {some(missing[::-1], _NIGHTS)}.", "yellow")])
     if nights:
@@ -73,7 +75,7 @@ def history(arguments: Namespace) -> int:
     return 0
 
 
-def _rows(runs: Sequence[LastRun], page: Folder | None) -> list[Row]:
+def _rows(runs: Sequence[LastRun], page: Folder | None, unusual: Mapping[str, list[str]]) -> list[Row]:
     folders = list(map(_folder_of, runs))
     if len(set(folders)) < len(folders):
         folders = [each.logging_dir for each in runs]
@@ -86,6 +88,7 @@ def _rows(runs: Sequence[LastRun], page: Folder | None) -> list[Row]:
             _link(each.page, page),
             each.seconds,
             each.reports,
+            [text for report in each.reports[-1:] for s in report.stages for text in unusual.get(s.logging_dir, ())],
         )
         for each, folder in zip(runs, folders, strict=True)
     ]

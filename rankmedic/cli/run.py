@@ -12,9 +12,9 @@ from typing import Any
 from rich.text import Text
 
 from rankmedic.app.assignment import Assignment
-from rankmedic.app.notices import Begun, Ending, Logged, Notice
+from rankmedic.app.notices import Ending, Logged, Notice
 from rankmedic.app.order import Order, order_of, refusal_posted
-from rankmedic.app.prefect_settings import NO_SERVER, uses_a_server
+from rankmedic.app.prefect_settings import uses_a_server
 from rankmedic.app.request import Request, parse_dates
 from rankmedic.app.supervise import previewed, supervised
 from rankmedic.cli.arguments import POLICY_OPTIONS
@@ -95,17 +95,9 @@ def carry_out(arguments: Namespace, request: Request, display: Display | None = 
             if request.prefect or (request.prefect is None and (not request.is_script or uses_a_server(log.info))):
                 ending = _in_flow_run(request, on_notice)
             else:
-
-                def tell(notice: Notice) -> None:
-                    if (
-                        isinstance(notice, Begun) and request.prefect is None and not request.last_date
-                    ):  # not sooner: a refusal is one line
-                        log.info(NO_SERVER)
-                    on_notice(notice)
-
                 order, stop = order_with_blocks(request, stack), StopRequest()
                 stack.enter_context(signals_noted(stop.ask))
-                ending = stack.enter_context(supervised(order, Launches(), stop, tell))
+                ending = stack.enter_context(supervised(order, Launches(), stop, on_notice))
         if ending.report is None and ending.stop is Stop.INTERRUPT:
             raise KeyboardInterrupt
         status = print_report(ending.report, as_json=arguments.json) if ending.report else 2

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
-from rankmedic.diagnosis.state import Failure, RankStatus, rank_status
+from rankmedic.diagnosis.advice import with_advice
+from rankmedic.diagnosis.state import Failure, RankStatus
 from rankmedic.diagnosis.steps import steps_in_journal
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import Ledger, failures, has_recovered
@@ -48,7 +49,7 @@ def build_stage(
         logging_dir=logging_dir,
         world_size=world_size,
         completed=len(completed),
-        groups=tuple(_with_advice(group, len(completed)) for group in groups.largest_first()),
+        groups=tuple(with_advice(group, len(completed), ledger) for group in groups.largest_first()),
         skipped=tuple(each for rank in sorted(skips) for each in as_culprits(ledger, rank, skips[rank])),
         recovered=tuple(recovered),
         recoveries=_recoveries(recovered),
@@ -57,6 +58,7 @@ def build_stage(
         decisions=tuple(dict.fromkeys((*_moves(moves, logging_dir), *decisions))),
         failed_inputs=f"{logging_dir}/{FAILED_INPUTS}" if _lists_failed_inputs(history, completed) else None,
         moved=sum(each.files for each in moves),
+        advice=next((log.advice for log in logs if log.advice), None),
         findings=tuple(text for log in logs for text in log.findings),
         steps=steps_in_journal(ledger, world_size, completed, heartbeats, live=not states.keys().isdisjoint(_LIVE)),
         rank_decisions=tuple(
@@ -80,21 +82,6 @@ def _moves(events: Sequence[SetAside], logging_dir: str) -> tuple[str, ...]:
     left = f"{count(number, 'file')} that earlier attempts of {name_ranks(each.rank for each in events)} left"
     listed = f": {', '.join(names)}{' and more' * (number > len(names))}" if names else ""
     return (f"Moved {left} to {logging_dir}/{SET_ASIDE}/{listed}.",)
-
-
-def with_earlier_failures(stage: StageReport, ledger: Ledger) -> StageReport:
-    """Show the ranks that `--ranks` left out as failed, where that is how an earlier run left them."""
-    groups, untried = _Groups(), []
-    for rank in stage.not_selected:
-        last = ledger.last(rank)
-        attempts = ledger.of_run(rank, last.run) if last and not ledger.reopened_since(rank, last) else []
-        status = rank_status(attempts, supervised=False, queued=False, outlives=False)
-        if isinstance(status, Failure):
-            earlier = replace(status, decision="It failed in an earlier run, and --ranks left it out of this one.")
-            groups.add(rank, earlier, as_culprits(ledger, rank, status.suspects))
-        else:
-            untried.append(rank)
-    return replace(stage, groups=(*stage.groups, *groups.largest_first()), not_selected=tuple(untried))
 
 
 class _Groups:
@@ -130,19 +117,6 @@ class _Groups:
             for key, (_, failure) in self._first.items()
         )
         return tuple(sorted(groups, key=lambda group: (-len(group.ranks), group.ranks[0])))
-
-
-def _with_advice(group: Group, completed: int) -> Group:
-    """Say so if the failure looks like that of a few documents, and not of the step as such."""
-    is_theirs = group.causer in ("CODE", "DATA", "UNKNOWN") and len(group.culprits) == len(group.ranks) <= completed
-    if not is_theirs or group.phrase == "MISSING_INPUT":
-        return group
-    who = "It failed on one document" if len(group.ranks) == 1 else "Each of them failed on one document"
-    return replace(
-        group,
-        reason=f"{group.reason} {who}, while {count(completed, 'other rank')} passed the same step.",
-        solution=f"{group.solution} To finish without such documents, run again with --skip-bad-documents N.".lstrip(),
-    )
 
 
 def _recoveries(recovered: Mapping[int, Sequence[Attempt]]) -> tuple[Recovery, ...]:

@@ -1,11 +1,11 @@
-"""Adds to a report the commands that a person can copy from it. Pure."""
+"""Finishes a report, above all with the commands that a person can copy from it. Pure."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import replace
 
 from rankmedic.model.alerts import Alert
-from rankmedic.model.report import Group, Outcome, Report, StageReport
+from rankmedic.model.report import ENDED_AT_FAILURE, Group, Outcome, Report, StageReport
 from rankmedic.text.commands import with_options
 
 _MAX_DROPS = 20
@@ -20,6 +20,14 @@ def with_repairs(command: str | None, alerts: Iterable[Alert]) -> str | None:
 def with_command(report: Report, command: str | None) -> Report:
     """Add the command that resumes the run and repairs its wrong output."""
     return replace(report, command=with_repairs(command, (alert for alert in report.alerts if alert.certain)))
+
+
+def without_echo(report: Report) -> Report:
+    """Leave out that the script ended at a failed stage, as long as the report shows that failure."""
+    is_shown = any(not stage.is_done for stage in report.stages) or any(alert.certain for alert in report.alerts)
+    return replace(
+        report, warnings=tuple(text for text in report.warnings if not (is_shown and text == ENDED_AT_FAILURE))
+    )
 
 
 def failed_on_doubt(report: Report) -> Report:

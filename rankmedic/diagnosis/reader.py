@@ -15,8 +15,10 @@ from rankmedic.errors import StorageError
 from rankmedic.journal.launch import last_launch
 from rankmedic.journal.lease import Holder, live_holders
 from rankmedic.journal.ledger import Ledger
+from rankmedic.journal.pins import read_pin
 from rankmedic.journal.plan import StoredPlan, read_plan
 from rankmedic.journal.receipts import ReceiptStore
+from rankmedic.journal.sizes import input_bytes
 from rankmedic.journal.store import JournalReader, read_heartbeats, stored_evidence
 from rankmedic.model.events import Result
 from rankmedic.model.messages import Heartbeat, StepStatus
@@ -56,6 +58,8 @@ class StageReader:
         self._foreign = ForeignRanks(self.folder, launch, spec, slurm_logs, remember=in_detail)
         self._markers = RankTimes()
         self._was_supervised = False
+        self._sized_pins: tuple[str, ...] = ()
+        self._input_bytes: Sequence[int] = ()
 
     def read(self) -> StageView:
         if self._launch.at == NEVER:
@@ -96,8 +100,11 @@ class StageReader:
         if self._in_detail and not (ledger.runs or self.plan):
             steps = self._stats.steps(completed, StepStatus.RUNNING if stage.running else StepStatus.SUCCESS)
             stage = replace(stage, steps=steps, warnings=(*stage.warnings, WHAT_IS_MISSING))
+        if self._in_detail and holders and self._sized_pins != ledger.pins:
+            pins = filter(None, (read_pin(folder, key) for key in ledger.pins))
+            self._sized_pins, self._input_bytes = ledger.pins, input_bytes(pins, size)
         times = RankTimes((rank, self._markers[rank]) for rank in completed)
-        return StageView(stage, ledger, runs, times, heartbeats, excerpts, self._launch.at)
+        return StageView(stage, ledger, runs, times, heartbeats, excerpts, self._launch.at, self._input_bytes)
 
     def records(self, view: StageView) -> StageRecords:
         """Return what the audit needs of the stage, as it was when `view` was read."""

@@ -8,7 +8,7 @@ from typing import Any
 from rankmedic.audit.check import Audit, Findings
 from rankmedic.audit.inventory import Inventory
 from rankmedic.audit.plans import link
-from rankmedic.diagnosis.commands import with_command, with_group_commands
+from rankmedic.diagnosis.commands import with_command, with_group_commands, without_echo
 from rankmedic.diagnosis.reader import StageReader
 from rankmedic.diagnosis.view import StageView
 from rankmedic.errors import StorageError
@@ -114,7 +114,9 @@ class Diagnosis:
         is_running = report.outcome is Outcome.RUNNING
         if len(commands) > 1 and report.outcome is Outcome.INCOMPLETE:
             report = replace(report, warnings=(*warnings, _SEVERAL_RUNS))
-        return with_command(report, commands.pop() if len(commands) == 1 and not is_running else None), result
+        return with_command(
+            without_echo(report), commands.pop() if len(commands) == 1 and not is_running else None
+        ), result
 
     @property
     def all_folders(self) -> list[Folder]:

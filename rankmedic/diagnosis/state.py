@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from rankmedic.journal.attempts import Attempt
-from rankmedic.journal.ledger import failures
+from rankmedic.journal.ledger import Ledger, failures
 from rankmedic.journal.skips import suspects_of
 from rankmedic.model.culprits import Suspect
 from rankmedic.model.events import Result
@@ -77,6 +77,14 @@ def rank_status(attempts: Sequence[Attempt], *, supervised: bool, queued: bool, 
     if phase is Phase.UNDER_WAY:
         return RankState.LEFT_WITH_SCHEDULER if outlives else RankState.DIED_WITHOUT_LOG
     return RankState.NEVER_STARTED if phase is Phase.NEW else RankState.INTERRUPTED
+
+
+def unselected_status(rank: int, ledger: Ledger) -> RankStatus:
+    """A rank that `--ranks` leaves out is still failed, if that is how an earlier run left it."""
+    last = ledger.last(rank)
+    attempts = ledger.of_run(rank, last.run) if last and not ledger.reopened_since(rank, last) else []
+    status = rank_status(attempts, supervised=False, queued=False, outlives=False)
+    return status if isinstance(status, Failure) else RankState.NOT_SELECTED
 
 
 def input_names(attempt: Attempt) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """A stage's report with the attempts behind it, for `watch` and the HTML page. Pure."""
 
 import statistics
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from rankmedic.journal.ledger import Ledger
@@ -28,6 +28,8 @@ class StageView:
     """Of the failed ranks that the journal does not know."""
     launched: float = 0
     """When `executor.json` was written."""
+    input_bytes: Sequence[int] = ()
+    """Of each rank, while the stage runs."""
 
     @property
     def began(self) -> float | None:
@@ -63,8 +65,9 @@ def tempo(view: StageView, now: float) -> Tempo:
     span = (now if left else times[-1]) - times[0] if len(times) > 1 else 0
     rate = (len(times) - 1) / span if span > 0 else None
     ends = (attempts[-1].ended for attempts in view.ledger.attempts.values())
-    took = [end.progress.seconds for end in ends if end and end.progress and end.result is Result.SUCCEEDED]
-    median = statistics.median(took) if took else None
+    took = {end.rank: end.progress.seconds for end in ends if end and end.progress and end.result is Result.SUCCEEDED}
+    median = statistics.median(took.values()) if took else None
+    remaining = _by_bytes(view, took) or (left / rate if rate else 0)
     running = (view.heartbeats[rank] for rank in report.running if rank in view.heartbeats)
     slow = [
         heartbeat
@@ -74,9 +77,23 @@ def tempo(view: StageView, now: float) -> Tempo:
     slow.sort(key=lambda heartbeat: -heartbeat.progress.seconds)
     return Tempo(
         ranks_per_minute=rate and round(rate * 60, 2),
-        seconds_remaining=round(left / rate) if rate and left else None,
+        seconds_remaining=round(remaining) if remaining and left else None,
         median_seconds=median,
         stragglers=tuple(
             Straggler(b.rank, b.progress.seconds, b.progress.host, b.progress.input_file) for b in slow[:MAX_STRAGGLERS]
         ),
     )
+
+
+def _by_bytes(view: StageView, took: Mapping[int, float]) -> float | None:
+    """Fit the time of a rank to its bytes, and share what is left among the workers. The largest ranks run first."""
+    sizes, report = view.input_bytes, view.report
+    if len(sizes) != report.world_size or not took:
+        return None
+    known, times = [sizes[rank] for rank in took], list(took.values())
+    per_byte, fixed = statistics.linear_regression(known, times) if len(set(known)) > 1 else (0, 0)
+    if per_byte <= 0 or fixed < 0:
+        per_byte, fixed = sum(times) / max(1, sum(known)), 0
+    spent = {rank: each.progress.seconds for rank, each in view.heartbeats.items()}
+    left = [max(0, fixed + per_byte * sizes[rank] - spent.get(rank, 0)) for rank in (*report.running, *report.waiting)]
+    return max([sum(left) / max(1, len(report.running)), *left])

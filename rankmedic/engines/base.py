@@ -18,6 +18,19 @@ class Submission:
     resources: Resources
 
 
+@dataclass(frozen=True, slots=True)
+class JobRequest:
+    """What each job asks a cluster for."""
+
+    cpus: float
+    memory_gb: float | None
+    """For each CPU."""
+    memory_option: Callable[[float], str]
+    minutes: float | None = None
+    """Only where a shorter limit lets a job start sooner."""
+    ranks_in_a_row: int = 1
+
+
 class Engine(ABC):
     name: ClassVar[str]
     outlives_supervisor: ClassVar[bool] = False
@@ -25,6 +38,8 @@ class Engine(ABC):
     """No rank may start before those below it have succeeded or been given up."""
     capacity: int
     """The most attempts that may be submitted and not yet ended."""
+    ranks_per_job: int = 1
+    request: JobRequest | None = None
 
     @abstractmethod
     def submit(self, submissions: Sequence[Submission]) -> None:

@@ -31,6 +31,7 @@ class RunLog:
     set_aside: list[events.SetAside] = field(default_factory=list)
     redo_requests: set[str | None] = field(default_factory=set)
     waiting: events.Waiting | None = None
+    advice: str | None = None
     posted: events.Posted | None = None
     last_summary: str | None = None
     """That its latest invocation set out to send."""
@@ -137,6 +138,8 @@ class Ledger:
                 self.runs[run].waiting = event if event.reason else None
             case events.Posted():
                 self.runs[run].posted = event
+            case events.Advised():
+                self.runs[run].advice = event.text
             case events.Found():
                 self.runs[run].findings.append(event.text)
             case events.Pinned():

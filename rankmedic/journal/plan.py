@@ -2,6 +2,7 @@
 
 import posixpath
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from rankmedic.journal.files import load
 from rankmedic.model.layout import PLAN
@@ -60,8 +61,13 @@ def read_plan(folder: Folder) -> StoredPlan | None:
 def location_from(origin: Folder, other: Folder) -> str:
     """Return a relative path where possible, so that a night's folders can be moved together, or else a sealed URL."""
     stores = [(each.fs.protocol, "" if each.is_local else each.root.partition("/")[0]) for each in (origin, other)]
-    relative = seal(f"./{posixpath.relpath(f'/{other.root}', f'/{origin.root}')}")
+    relative = seal(_relative(other.root, origin.root))
     return relative if stores[0] == stores[1] and not is_masked(relative) else seal(other.url)
+
+
+@lru_cache(maxsize=4096)  # a script's plan is made anew at each of its launches
+def _relative(path: str, start: str) -> str:
+    return f"./{posixpath.relpath(f'/{path}', f'/{start}')}"
 
 
 def planned_folders(origin: Folder, plan: StoredPlan, lookup: FileLookup) -> dict[int, Folder]:

@@ -253,6 +253,13 @@ class Found(Event):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Advised(Event):
+    """How the next night could be faster or cheaper."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class InputDropped(Event):
     url: str
     """Redacted."""
@@ -368,6 +375,7 @@ EVENTS: dict[str, type[Event]] = {
     "input_dropped": InputDropped,
     "input_restored": InputRestored,
     "found": Found,
+    "advised": Advised,
     "posted": Posted,
     "sending": Sending,
     "sent": Sent,

@@ -11,6 +11,9 @@ from rankmedic.model.messages import StepStatus
 from rankmedic.model.receipts import Documents, Dropped
 from rankmedic.model.verdict import Verdict
 
+ENDED_AT_FAILURE = "The script ended at a stage that failed, and the rest of it has not run."
+WITHOUT_DOCUMENTS = "To finish without such documents, run again with --skip-bad-documents N."
+
 
 class Outcome(StrEnum):
     COMPLETE = "complete"
@@ -130,6 +133,8 @@ class StageReport:
     rank_decisions: tuple[RankDecision, ...] = ()
     findings: tuple[str, ...] = ()
     """What the failures have in common."""
+    advice: str | None = None
+    """How the next night could be much faster or cheaper."""
     steps: tuple[StepRow, ...] = ()
     skipped: tuple[Culprit, ...] = ()
     documents: Documents = Documents()
@@ -192,6 +197,8 @@ class Report:
     stopped_because: str | None = None
     warnings: tuple[str, ...] = ()
     seconds: float | None = None
+    seconds_remaining: float | None = None
+    """Of the stages that are running."""
     command: str | None = None
     """The command that resumes the run."""
     link: str | None = None

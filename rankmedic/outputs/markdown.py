@@ -27,9 +27,10 @@ def _stage(stage: StageReport, report: Report) -> Iterator[str]:
         yield f"#### {_text(phrasing.group_title(group))}"
         yield _text(f"{group.reason} {phrasing.outlook(group)}")
         yield _code(group.excerpt)
-        yield from map(_text, phrasing.inputs_and_commands(group))
+        yield from map(_text, phrasing.failed_inputs(group))
         if group.solution:
-            yield f"**For {phrasing.owner(group)}:** {_text(group.solution)}"
+            yield f"**For {phrasing.owner(group)}:** {_text(phrasing.solution(group))}"
+        yield from map(_text, phrasing.commands(group))
         yield from map(_code, filter(None, [group.spec_entry]))
     if rest := stage.groups[MAX_GROUPS:]:
         yield f"{len(rest):,} smaller groups are left out."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rankmedic.model.alerts import AlertKind
 from rankmedic.model.kinds import ExitType, Reaction
-from rankmedic.model.report import Group, Outcome, RankState, Recovery, Report, StageReport
+from rankmedic.model.report import WITHOUT_DOCUMENTS, Group, Outcome, RankState, Recovery, Report, StageReport
 from rankmedic.text.ranges import name_ranks
 from rankmedic.text.words import change, count, dropped_line, duration, ordinal, shared_folder, some
 
@@ -95,7 +95,8 @@ def headline(report: Report) -> str:
     if report.outcome is Outcome.STOPPED:
         return f"{lead} stopped {report.stopped_because}, {facts}. Action needed."
     if report.outcome is Outcome.RUNNING:
-        return f"{lead} still running, {facts}."
+        left = f", about {duration(report.seconds_remaining)} to go" if report.seconds_remaining else ""
+        return f"{lead} still running, {facts}{left}."
     if report.did_what_was_asked:
         return f"{lead} the ranks that --ranks named are done, {facts}. Run without --ranks to finish the rest."
     if report.script_error:
@@ -196,8 +197,12 @@ def failed_inputs(group: Group, limit: int = 5) -> Iterator[str]:
         yield f"Inputs: {', '.join(group.input_files[: 2 * limit])}{'' if is_all else ' and more'}"
 
 
-def inputs_and_commands(group: Group, limit: int = 5) -> Iterator[str]:
-    yield from failed_inputs(group, limit)
+def solution(group: Group) -> str:
+    """Return the advice, without the part that one of the group's commands spells out."""
+    return group.solution.replace(WITHOUT_DOCUMENTS, "").strip() if group.leave_out else group.solution
+
+
+def commands(group: Group) -> Iterator[str]:
     if group.replay:
         yield f"To replay it: {group.replay}"
     if group.leave_out:
@@ -225,7 +230,7 @@ def outlook(group: Group) -> str:
 def _rerun(group: Group) -> str:
     if group.needs:
         return f"A rerun needs more {group.needs.replace('_', ' ').replace('gpu', 'GPU')}."
-    if group.reaction is Reaction.NEVER_RETRY:
+    if group.reaction is Reaction.NEVER_RETRY and group.type is not ExitType.USER_STOP:
         return "A rerun will fail in the same way."
     return "A rerun may work." if group.reaction is Reaction.RETRY_TO_MAX else "A rerun should work."
 
@@ -255,4 +260,5 @@ def notes(stage: StageReport, report: Report, limit: int | None = 20) -> Iterato
     yield from (("Pattern", text) for text in stage.findings)
     yield from (("Recovered", recovery_line(recovery, limit)) for recovery in stage.recoveries)
     yield from (("Decided", text) for text in stage.decisions)
+    yield from (("For next time", text) for text in filter(None, [stage.advice]))
     yield from (("Warning", text) for text in warnings_of(stage, report))

@@ -56,9 +56,10 @@ def group_lines(group: Group, title: str | None = None) -> Iterator[Text]:
     yield line(title or phrasing.group_title(group), "bold red")
     yield line(f"  {group.reason} {phrasing.outlook(group)}")
     yield from excerpt_lines(group.excerpt)
-    yield from (line(f"  {text}") for text in phrasing.inputs_and_commands(group))
+    yield from (line(f"  {text}") for text in phrasing.failed_inputs(group))
     if group.solution:
-        yield line(f"  For {phrasing.owner(group)}: ", "bold") + line(group.solution)
+        yield line(f"  For {phrasing.owner(group)}: ", "bold") + line(phrasing.solution(group))
+    yield from (line(f"  {text}") for text in phrasing.commands(group))
     yield from entry_lines(group)
 
 

@@ -132,13 +132,15 @@ class ServerClient(WatcherClient):
     """Has a fork server of its own, in a fresh interpreter."""
 
     def __init__(self, job: Job, on_news: Callable[[], object] = bool) -> None:
-        variables = {**os.environ, "DATATROVE_COLORIZE_LOGS": "0", "PYTHONIOENCODING": "utf-8", **job.environment}
+        self.surroundings = variables, folder, path = _surroundings(job)
+        self.idle_list: list[ServerClient] | None = None
+        """Where it goes when its stage is over, if another may use it."""
         self._process, connection = start_python(
             "rankmedic.runner.server",
-            job.search_path,
+            path,
             ["-u"],
-            env=without_unset(variables),
-            cwd=job.working_folder if os.path.isdir(job.working_folder or "") else None,
+            env=variables,
+            cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
         )
@@ -146,8 +148,38 @@ class ServerClient(WatcherClient):
         self.send(job)
 
     def close(self) -> None:
+        if self.idle_list == [] and self.alive and not self._running:
+            self.idle_list.append(self)
+            return
         if self._running:
             self.stop()
         self._process.kill()
         self._process.wait()
         super().close()
+
+
+class Servers:
+    """Keeps the last fork server for the next stage, since importing the libraries takes longer than a small stage."""
+
+    def __init__(self, on_news: Callable[[], object]) -> None:
+        self._on_news, self._idle = on_news, list[ServerClient]()
+
+    def take(self, job: Job) -> ServerClient:
+        if job.forks and self._idle and self._idle[0].alive and self._idle[0].surroundings == _surroundings(job):
+            (server := self._idle.pop()).send(job)
+            return server
+        self.close()
+        server = ServerClient(job, self._on_news)
+        server.idle_list = self._idle if job.forks else None
+        return server
+
+    def close(self) -> None:
+        while self._idle:
+            (server := self._idle.pop()).idle_list = None
+            server.close()
+
+
+def _surroundings(job: Job) -> tuple[dict[str, str], str | None, Sequence[str]]:
+    variables = {**os.environ, "DATATROVE_COLORIZE_LOGS": "0", "PYTHONIOENCODING": "utf-8", **job.environment}
+    folder = job.working_folder if os.path.isdir(job.working_folder or "") else None
+    return without_unset(variables), folder, job.search_path

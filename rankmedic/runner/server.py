@@ -1,6 +1,7 @@
 """The fork server, which runs each attempt in a fork of itself. It has one thread and no storage client of its own."""
 
 import gc
+import importlib
 import os
 import signal
 import sys
@@ -50,11 +51,24 @@ class ForkServer(Watcher):
             os._exit(code & 0xFF)
 
 
-def main() -> None:
-    """The connection is named in the arguments, and first brings the `Job`."""
-    client: Connection[object, object] = Connection(int(sys.argv[1]))
-    job = client.recv()
-    assert isinstance(job, Job)
+class _FreshServer(ForkServer):
+    """Has imported nothing of the user's, so it can serve one stage after another."""
+
+    def __init__(self, client: "Connection[object, object]", job: Job) -> None:
+        super().__init__(client, job, lambda start, meter: entry_of(self.job).run(self.job, start, meter))
+
+    def handle(self, request: object) -> None:
+        if isinstance(request, Job):
+            with suppress(OSError):  # the script may have made the folder anew
+                os.chdir(request.working_folder or ".")
+            importlib.invalidate_caches()
+            _preload(request)
+            self.job = request
+        else:
+            super().handle(request)
+
+
+def _preload(job: Job) -> None:
     remember_secrets(job.secrets)
     gc.disable()
     with suppress(Exception):  # each rank will meet the same error, and report it
@@ -62,7 +76,12 @@ def main() -> None:
     # Ranks then neither scan these objects when they collect garbage, nor copy the pages that hold them.
     gc.freeze()
     gc.enable()
-    if job.forks:
-        ForkServer(client, job, lambda start, meter: entry_of(job).run(job, start, meter)).serve()
-    else:
-        ThreadServer(client, job).serve()
+
+
+def main() -> None:
+    """The connection is named in the arguments, and first brings the `Job`."""
+    client: Connection[object, object] = Connection(int(sys.argv[1]))
+    job = client.recv()
+    assert isinstance(job, Job)
+    _preload(job)
+    (_FreshServer if job.forks else ThreadServer)(client, job).serve()

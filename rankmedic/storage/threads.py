@@ -13,6 +13,9 @@ U = TypeVar("U")
 
 def concurrently(work: Callable[[T], U], items: Iterable[T], width: int = CONCURRENT_READS) -> Iterator[U]:
     """`map` on threads, in order, with a bounded number of results in hand."""
+    if width == 1:
+        yield from map(work, items)
+        return
     pending: deque[Future[U]] = deque()
     pool = ThreadPoolExecutor(width)
     try:

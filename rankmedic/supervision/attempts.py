@@ -8,6 +8,7 @@ from rankmedic.audit.records import StageRecords
 from rankmedic.engines.base import Engine, Submission
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import is_old_marker
+from rankmedic.journal.sizes import input_bytes
 from rankmedic.journal.skips import suspects_of
 from rankmedic.journal.store import read_heartbeats, stored_evidence
 from rankmedic.model.events import Result, Started
@@ -28,6 +29,7 @@ from rankmedic.supervision.run_skips import allowance, skipped_by_rank
 from rankmedic.supervision.skipping import since_last_skip, spans_to_try
 from rankmedic.supervision.stage import Stage
 from rankmedic.supervision.state import RunState
+from rankmedic.supervision.tuning import starting_order
 from rankmedic.text.clean import clean
 from rankmedic.text.redact import redact
 from rankmedic.text.sealing import shown
@@ -44,10 +46,13 @@ def take_over(stage: Stage, engine: Engine, lookup: FileLookup) -> None:
     for ended in _exits_found(stage, [each for each in left_open if each.started.rank not in adopted]):
         _tell_exit(stage, ended, together=engine.capacity)
     _settle(stage, [rank for rank in stage.to_do if rank in stage.ledger.attempts and rank not in adopted], lookup)
+    sizes, workers = input_bytes(stage.pins(), stage.world_size), engine.capacity // engine.ranks_per_job
+    stage.input_bytes = sizes
     stage.tell(
         Prepared(
             stage=stage,
             capacity=engine.capacity,
+            order=starting_order(stage.to_do, sizes, workers, engine.ranks_per_job) if sizes else None,
             keeps_order=engine.keeps_order,
             outlives_supervisor=engine.outlives_supervisor,
             adopted=adopted,

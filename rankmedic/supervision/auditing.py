@@ -9,7 +9,7 @@ from rankmedic.audit.leftovers import Disposal
 from rankmedic.journal import outcomes
 from rankmedic.journal.files import encode
 from rankmedic.model.alerts import AlertKind
-from rankmedic.model.events import Decided, Declared, Found, OutputTaken
+from rankmedic.model.events import Advised, Decided, Declared, Found, OutputTaken
 from rankmedic.model.layout import FAILED_INPUTS, OUTCOMES, SUFFIX
 from rankmedic.model.ranks import RankSet
 from rankmedic.model.receipts import Documents
@@ -20,11 +20,15 @@ from rankmedic.supervision.graph import Snapshot, StageGraph
 from rankmedic.supervision.pinning import Pinner
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
+from rankmedic.supervision.tuning import advice
+from rankmedic.text.clean import printable
 from rankmedic.text.redact import redact
 from rankmedic.text.sealing import seal
+from rankmedic.workloads.base import overlaps
 
 
 def close(stage: Stage, graph: StageGraph) -> None:
+    engine = stage.engine
     stage.close_engine()
     if stage.lease and not stage.lease.lost and not (stage.blocked and stage.to_do):
         stage.open_journal()
@@ -34,6 +38,10 @@ def close(stage: Stage, graph: StageGraph) -> None:
         _merge_stats(stage)
         if stage.workload.follows_its_input and stage.queue:
             _list_failed_inputs(stage)
+        if engine and stage.queue and stage.queue.usage.ranks == stage.world_size:
+            has_tasks = stage.workload.shards_by_file
+            if text := advice(stage.queue.usage, stage.pins(), engine.capacity, engine.request, has_tasks=has_tasks):
+                stage.record(Advised(text=redact(printable(text))))
         stage.record()
 
 
@@ -113,6 +121,7 @@ def _settle_and_audit(stage: Stage, graph: StageGraph, settings: Settings) -> Fi
             stage.record(*events)
         findings = replace(findings, manifest=manifest_url(records) if records.is_complete else None)
     graph.settle(stage, snapshot)
+    graph.just_audited = {stage: snapshot.audit.absent_output(records, inventory)} if graph.is_scripted else {}
     if stage.journal is None:
         return findings
     stage.receipts.bundle(stage.folder)
@@ -132,6 +141,8 @@ def _settle_and_audit(stage: Stage, graph: StageGraph, settings: Settings) -> Fi
 def _note_consumed(command: Stage, graph: StageGraph, snapshot: Snapshot) -> None:
     """No receipt shows what a command removes. The earlier stages' output was whole when it started."""
     for stage in command.ancestors():
-        if keys := snapshot.audit.absent_output(snapshot[stage]):
+        is_read = stage in command.depends or overlaps(stage.workload.output_folders, command.workload.source_folders)
+        is_touched = is_read or not all(folder.info(name) for folder, name in snapshot.sample(stage))
+        if is_touched and (keys := snapshot.audit.absent_output(snapshot[stage])):
             text = f"Output was removed or changed while {command.folder.url} ran, presumably by that command."
             stage.record(OutputTaken(keys=tuple(keys)), Decided(text=redact(text)))

@@ -1,6 +1,6 @@
 """What can happen to a run. `model.events` has the records that some of these leave in the journal."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from rankmedic.audit.check import Findings
@@ -45,6 +45,8 @@ class Prepared:
 
     stage: StageState
     capacity: int
+    order: Collection[int] | None = None
+    """That in which to start the ranks, if it is not their own."""
     keeps_order: bool = False
     outlives_supervisor: bool = False
     adopted: Set[int] = frozenset()

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from rankmedic.audit.check import Audit
+from rankmedic.audit.outputs import checkable
 from rankmedic.audit.plans import link
 from rankmedic.audit.records import StageRecords
 from rankmedic.journal.files import encode, load_if_whole
@@ -18,6 +20,9 @@ from rankmedic.supervision.state import RunState
 from rankmedic.text.sealing import digest
 from rankmedic.workloads.launches import Launch, ScriptEnd
 
+MAX_STAGES = 1000
+_SAMPLED_FOLDERS = 4
+
 
 class Snapshot:
     """All stages at one moment, ready to be audited."""
@@ -29,6 +34,14 @@ class Snapshot:
     def __getitem__(self, stage: Stage) -> StageRecords:
         return self._records[stage]
 
+    def sample(self, stage: Stage) -> list[tuple[Folder, str]]:
+        """Return a few output files, by which a removal shows without a listing."""
+        names: dict[str, str] = {}
+        for claims in checkable(self[stage]):
+            if len(names) < _SAMPLED_FOLDERS:
+                names.setdefault(claims[0][1].file.folder, claims[0][1].file.name)
+        return [(folder, name) for sealed, name in names.items() if (folder := self.lookup.folder(sealed))]
+
 
 class StageGraph:
     """Iterating gives the stages whose logging folders are still theirs, parents first."""
@@ -36,12 +49,15 @@ class StageGraph:
     def __init__(self, run: RunState, first: Launch) -> None:
         self.stages: list[Stage] = []
         self.is_scripted = first.is_scripted
+        self.just_audited: dict[Stage, list[str]] = {}
+        """The stage of the latest audit, with the output that it found absent."""
         self._run, self._keeps_later_stages = run, first.ends_at_named_stage
         self._home: Stage | None = None
         self._stored: dict[Stage, StoredPlan | None] = {}
         self._settled: dict[Stage, StageRecords] = {}
         self._foreseen: dict[str, StageRecords] = {}
         self._lookup: FileLookup | None = None
+        self._location = lru_cache(MAX_STAGES)(lambda origin, stage: location_from(origin.folder, stage.folder))
 
     def __iter__(self) -> Iterator[Stage]:
         return (stage for stage in self.stages if not stage.is_retired)
@@ -123,7 +139,7 @@ class StageGraph:
         places = {stage: place for place, stage in enumerate(self)}
         own = tuple(
             PlannedStage(
-                location_from(origin.folder, stage.folder),
+                self._location(origin, stage),
                 stage.world_size,
                 tuple(places[parent] for parent in stage.parents if parent in places),
                 tuple(sorted(map(digest, stage.workload.source_folders))),

@@ -35,8 +35,7 @@ def verdict_on(evidence: Evidence, attempts: Sequence[Attempt], spec: Spec, read
         return verdict
     if _is_of_another_file(verdict.line, last, readers) and (other := spec.find("DAMAGED_FILE")):
         return as_kind(verdict, other)
-    has_no_input = last.failed_inputs == (f"rank {last.rank}",)
-    return replace(verdict, solution="Replace the file, and run again.") if has_no_input else verdict
+    return verdict
 
 
 def _is_of_another_file(line: str, ended: Ended, readers: Container[int]) -> bool:

@@ -23,7 +23,7 @@ def take_up(run: RunState, event: on.Prepared, now: Moment) -> Iterator[Action]:
     to_do = stage.to_do - event.adopted
     phases = {rank: phase_of(ledger.of_run(rank, stage.run)) for rank in to_do if rank in ledger.attempts}
     begun = {rank for rank, phase in phases.items() if phase is not Phase.NEW}
-    fresh = (rank for rank in to_do if rank not in begun)
+    fresh = (rank for rank in event.order or to_do if rank not in begun and rank not in event.adopted)
     schedule = Schedule(fresh, event.capacity, policy.backoff, in_order=event.keeps_order)
     queue = stage.queue = RankQueue(schedule, Breaker(0), event.outlives_supervisor)
     stage.phase = StagePhase.RUNNING
@@ -110,6 +110,8 @@ def note_exit(event: on.Exited, now: Moment) -> Iterator[Action]:
     elif result is Result.FAILED:
         queue.unjudged.append(rank)
     else:
+        if ended.progress:
+            queue.usage.add(rank, ended.progress)
         yield from _note_success(stage, queue, rank, now)
 
 

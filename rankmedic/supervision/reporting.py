@@ -7,9 +7,9 @@ from typing import cast
 
 from rankmedic.audit.check import Findings
 from rankmedic.diagnosis.build import build_stage
-from rankmedic.diagnosis.commands import failed_on_doubt, with_command, with_group_commands
-from rankmedic.diagnosis.state import RankStatus, rank_status
-from rankmedic.diagnosis.view import StageView
+from rankmedic.diagnosis.commands import failed_on_doubt, with_command, with_group_commands, without_echo
+from rankmedic.diagnosis.state import RankStatus, rank_status, unselected_status
+from rankmedic.diagnosis.view import StageView, tempo
 from rankmedic.errors import StorageError
 from rankmedic.journal.files import encode, load_if_whole
 from rankmedic.journal.outcomes import Outcomes, outcomes_of
@@ -35,7 +35,7 @@ def view_of(stage: Stage, *, live: bool = False) -> StageView:
         if rank not in stage.workload.ranks:
             return RankState.ELSEWHERE
         if rank not in stage.selected:
-            return RankState.NOT_SELECTED
+            return unselected_status(rank, stage.ledger)
         attempts = stage.ledger.of_run(rank, stage.run)
         supervised = live and bool(attempts or not halted)
         return rank_status(attempts, supervised=supervised, queued=rank not in heartbeats, outlives=outlives)
@@ -45,7 +45,8 @@ def view_of(stage: Stage, *, live: bool = False) -> StageView:
     report = build_stage(redact(stage.url), size, stage.completed, incomplete, stage.ledger, runs, heartbeats)
     if stage.blocked and stage.to_do:
         report = replace(report, decisions=tuple(dict.fromkeys((*report.decisions, stage.blocked))))
-    return StageView((stage.findings or Findings()).add_to(report), stage.ledger, runs, stage.markers, heartbeats)
+    report = (stage.findings or Findings()).add_to(report)
+    return StageView(report, stage.ledger, runs, stage.markers, heartbeats, input_bytes=stage.input_bytes)
 
 
 def report_of(run: RunState, *, live: bool = False) -> Report:
@@ -70,12 +71,15 @@ def report_of(run: RunState, *, live: bool = False) -> Report:
         warnings=tuple(filter(None, problems)),
         script_error=end.problem if end and end.is_own_error else None,
         seconds=round(time.monotonic() - run.began, 1),
+        seconds_remaining=max(
+            filter(None, (tempo(v, time.time()).seconds_remaining for v in views if live)), default=None
+        ),
         link=settings.link,
         night=settings.night,
     ).with_alerts(alert for stage in stages for alert in _alerts_of(stage))
     if settings.history:
         report = settings.history.annotate(report, views)
-    report = with_command(report, settings.command)
+    report = with_command(without_echo(report), settings.command)
     return failed_on_doubt(report) if settings.strict else report
 
 

@@ -4,19 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
-from rankmedic.audit.outputs import checkable
 from rankmedic.errors import StorageError
 from rankmedic.model.events import Decided, OutputTaken
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.threads import concurrently
 from rankmedic.supervision import auditing
 from rankmedic.supervision.events import Retired
-from rankmedic.supervision.graph import Snapshot, StageGraph
+from rankmedic.supervision.graph import StageGraph
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.sealing import digest
 from rankmedic.workloads.base import Input
 
-_SAMPLED_FOLDERS = 4
 _TAKEN = (
     "The script's own code moved, removed or changed output of this stage after its audit, so it is not checked again."
 )
@@ -41,13 +39,14 @@ class ScriptChanges:
         self._forget_retired()
         self._samples = {stage: samples for stage, samples in self._present().items() if samples}
         snapshot, ended = self._graph.snapshot(), (s for s in launched if are_over and s.findings and not s.is_retired)
-        self._latest = {stage: set(snapshot.audit.absent_output(snapshot[stage])) for stage in ended}
-        self._samples |= {stage: _sample(stage, snapshot) for stage in self._latest}
+        known, self._graph.just_audited = self._graph.just_audited, {}
+        self._latest = {s: set(known[s] if s in known else snapshot.audit.absent_output(snapshot[s])) for s in ended}
+        self._samples |= {stage: snapshot.sample(stage) for stage in self._latest}
 
     def after_code(self) -> None:
         """Record the output that was there before the script's code ran, and is not now."""
         stages = list(self._graph)
-        for stage, is_removed in zip(stages, list(concurrently(Stage.is_removed, stages, width=16)), strict=True):
+        for stage, is_removed in zip(stages, list(concurrently(Stage.is_removed, stages, self._width)), strict=True):
             if is_removed:
                 stage.tell(Retired(stage))
                 stage.release()
@@ -79,6 +78,10 @@ class ScriptChanges:
 
         auditing.recheck([stage for stage in self._graph if stage.findings and is_in_doubt(stage)], self._graph)
 
+    @property
+    def _width(self) -> int:
+        return 1 if self._graph.home.folder.is_local else 16
+
     def _forget_retired(self) -> None:
         self._samples = {stage: samples for stage, samples in self._samples.items() if not stage.is_retired}
 
@@ -88,15 +91,9 @@ class ScriptChanges:
                 return [(folder, name) for folder, name in samples if folder.info(name)]
             return samples
 
-        return dict(zip(self._samples, concurrently(still_there, list(self._samples.values()), width=16), strict=True))
-
-
-def _sample(stage: Stage, snapshot: Snapshot) -> list[tuple[Folder, str]]:
-    names: dict[str, str] = {}
-    for claims in checkable(snapshot[stage]):
-        if len(names) < _SAMPLED_FOLDERS:
-            names.setdefault(claims[0][1].file.folder, claims[0][1].file.name)
-    return [(folder, name) for sealed, name in names.items() if (folder := snapshot.lookup.folder(sealed))]
+        return dict(
+            zip(self._samples, concurrently(still_there, list(self._samples.values()), self._width), strict=True)
+        )
 
 
 def _listing_of(source: Input) -> str | None:

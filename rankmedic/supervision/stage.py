@@ -12,6 +12,7 @@ from rankmedic.errors import PipelineError, StorageError
 from rankmedic.journal.files import encode
 from rankmedic.journal.launch import last_launch
 from rankmedic.journal.lease import Lease
+from rankmedic.journal.pins import read_pin
 from rankmedic.journal.receipts import ReceiptStore
 from rankmedic.journal.store import Heartbeats, Journal, heartbeats_name, read_ledger
 from rankmedic.model.culprits import Place
@@ -62,6 +63,7 @@ class Stage(StageState):
         self.journal: Journal | None = None
         self.engine: Engine | None = None
         self.items_of: Callable[[int], tuple[Item, ...]] = lambda rank: ()
+        self.input_bytes: Sequence[int] = ()
         self.inherited_skips: tuple[Place, ...] = ()
         self._damaged = [EXECUTOR] if launch and launch.is_rebuilt else []
         self._is_removed = self._wrote_heartbeats = False
@@ -158,6 +160,9 @@ class Stage(StageState):
         completed = RankSet(rank for rank in self.completed if rank in self.markers)
         known = (self.receipts, sources, self.setup.outputs)
         return StageRecords(self.folder, self.world_size, ledger, self.markers, completed, *known)
+
+    def pins(self) -> list[Pin]:
+        return [pin for key in self.ledger.pins if (pin := read_pin(self.folder, key))]
 
     def heartbeats(self) -> list[Heartbeat]:
         engine = self.engine

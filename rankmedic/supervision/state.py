@@ -16,6 +16,7 @@ from rankmedic.supervision.outages import OutageWatch
 from rankmedic.supervision.schedule import Schedule
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stop import Stop
+from rankmedic.supervision.tuning import Usage
 from rankmedic.workloads.base import Workload
 from rankmedic.workloads.launches import Launch, ScriptEnd
 
@@ -46,6 +47,7 @@ class RankQueue:
     outlives_supervisor: bool
     hosts: Hosts = field(default_factory=Hosts)
     outages: OutageWatch = field(default_factory=OutageWatch)
+    usage: Usage = field(default_factory=Usage)
     passed_since: float = 0
     """The latest start of an attempt that has succeeded."""
     unjudged: list[int] = field(default_factory=list)

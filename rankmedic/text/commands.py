@@ -1,5 +1,6 @@
 """Adds options to a command line that a report shows."""
 
+import re
 import shlex
 
 
@@ -11,3 +12,9 @@ def with_options(command: str, *options: str) -> str:
         return f"{command} {shlex.join(options)}".rstrip()
     place = words.index("--") if "--" in words else len(words)
     return shlex.join([*words[:place], *options, *words[place:]])
+
+
+def without_option(command: str, option: str) -> str:
+    """Take an option out, with its values. The script's own arguments stay."""
+    own, dashes, rest = command.partition(" -- ")
+    return re.sub(rf" {re.escape(option)} \S+", "", own) + dashes + rest

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from rankmedic.text.secrets import is_secret, secrets_among, spellings
 
 MASK = "[redacted]"
+_SHORT = 300
 
 _NAME = (
     r"(?:secret(?:[_-]?(?:access[_-]?)?key)?|passw(?:or)?d|passphrase|pwd|[_-]pass|[_-]pw|token|credentials?"
@@ -77,13 +78,20 @@ _compiled = cache(re.compile)  # on first use, because every process imports thi
 
 def redact(text: str) -> str:
     """Mask the secrets that this process knows, and what looks like one."""
-    for secret in spellings():
+    return (_remembered if len(text) <= _SHORT else _redacted)(text, spellings())
+
+
+def _redacted(text: str, secrets: tuple[str, ...]) -> str:
+    for secret in secrets:
         text = text.replace(secret, MASK)
     lower = text.lower()
     for words, pattern in _PATTERNS:
         if not words or any(word in lower for word in words):
             text = _compiled(pattern).sub(_mask, text)
     return text
+
+
+_remembered = lru_cache(maxsize=2048)(_redacted)  # the same folders are named again and again
 
 
 def _mask(match: re.Match[str]) -> str:

@@ -107,7 +107,7 @@ def healed(night, result):
 from datatrove.executor import LocalPipelineExecutor as E
 from datatrove.pipeline.readers import JsonlReader as R
 from datatrove.pipeline.writers import JsonlWriter as W
-E([R("{night.root}/in"), W("{night.root}/plain")], tasks={result.stage["world_size"]}, workers=1, logging_dir="plain").run()
+E([R("{night.root}/in"), W("{night.root}/plain")], {result.stage["world_size"]}, 1, "plain").run()
 """
     subprocess.run([sys.executable, "-c", plain], check=True, capture_output=True, cwd=night.home)
     assert ours == {path[-14:]: gzip.decompress(night.fs.cat_file(path)) for path in night.fs.find(night.path("plain"))}
@@ -146,13 +146,19 @@ def test_a_command_whose_child_was_killed_for_memory_commits_nothing(each, bucke
     assert each.remote(f"{bucket}/out") == {"0": b"whole\n"}
 
 
+SHOUT = b"""
+import sys, time, helper
+if "b" in (text := open(sys.argv[1]).read()):
+    open("/tmp/large", "w").write("x" * 60_000_000)
+    time.sleep(99)
+print(helper.shout(text))
+"""
+
+
 def test_a_script_travels_with_its_command_and_a_full_disk_is_named(each, bucket, space):
     space.template({"resources": {"requests": {"cpu": "100m"}, "limits": {"ephemeral-storage": "30Mi"}}})
     each.add("helper.py", b"def shout(text): return text.upper()")
-    each.add(
-        "shout.py",
-        b"import sys, time, helper\nif 'b' in (text := open(sys.argv[1]).read()):\n open('/tmp/x', 'w').write('x' * 60_000_000); time.sleep(99)\nprint(helper.shout(text))",
-    )
+    each.add("shout.py", SHOUT)
     each.remote(f"{bucket}/in", {"a": b"a", "b": b"b"})
     places = f"--inputs={bucket}/in/*", "--fetch", f"--output={bucket}/out/{{name}}", "--stdout"
     result = each(*places, "--", "python3", "shout.py", "{input}")

@@ -59,7 +59,7 @@ def test_arguments_stats_and_the_code_between_stages(script, slack):
     assert script.notes() == ["x y 2026-01-05 40"]
     assert script.ids() == script.ids("in")
     assert result.out.startswith("a line of the script's\npipeline: 4 of 4 ranks complete, 1 recovered")
-    assert "Running without Prefect" in result.err
+    assert "Prefect" not in result.err
     assert len(slack.messages) == 1
     assert script.verify().status == 0
 

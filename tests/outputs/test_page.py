@@ -1,12 +1,13 @@
 """The HTML pages, in headless Chromium."""
 
+import os
 import shlex
 
 import pytest
 
 from tests.diagnosis.test_diagnose import files_of, make
 from tests.support.browser import check_page, page_at, violations
-from tests.support.night import finish, rankmedic
+from tests.support.night import finish, paste, rankmedic
 
 pytestmark = pytest.mark.system
 HOSTILE = "</script><img src=x onerror=\"document.title='owned'\"><!-- {{ 7*7 }}"
@@ -23,14 +24,17 @@ def test_a_morning_with_two_causes(night, tmp_path):
         assert all(words in actions for words in ("CODE_BUG", "fewer workers", "--no-prefect"))
         assert not any(words in page.inner_text("main") for words in ("`", "mem_per_cpu_gb"))
         assert page.locator(".map .cell").all_inner_texts() == ["", "↻", "", "", "A", "B"]
-        assert ("Bottleneck" in page.inner_text("main"), page.locator(".slowest a").count()) == (True, 4)
+        assert ("Bottleneck" in page.inner_text("main"), page.locator(".slowest a").count()) == (True, 5)
 
         page.click(".map [data-rank='1']")
         attempts = ["Attempt 3: succeeded", "Attempt 2: CONNECTION_FAILED", "Attempt 1: KILLED"]
         assert page.locator(".detail h4").all_inner_texts() == attempts
         page.fill(".panel input", "6")
         assert "There is no rank 6" in page.inner_text(".detail")
-        page.fill(".panel input", "1")
+        page.click(".map [data-rank='0']")
+        page.click(".panel input")
+        page.keyboard.type("1")
+        assert page.inner_text(".detail h3").startswith("Rank 1")
         for key in ("Tab", "Tab", "Enter"):  # to "Next problem"
             page.keyboard.press(key)
         assert "KeyError: 'language'" in page.inner_text(".detail")
@@ -43,12 +47,41 @@ def test_a_morning_with_two_causes(night, tmp_path):
 
     with page_at(link, viewport=PHONE) as page:
         assert page.inner_text(".detail h3").startswith("Rank 4")
+        page.click(".cause a.rank >> nth=0")
+        page.evaluate("scrollTo(0, 0)")
+        page.locator(".cause a.rank").first.dispatch_event("click")
+        assert abs(page.locator(".panel").bounding_box()["y"]) < 2
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
     again = rankmedic(*shlex.split(rerun)[1:], "--json", cwd=tmp_path)
     assert (again.stage["completed"], again.alerts, "00004" in again.warnings) == (5, {}, False)
     with page_at(f"file://{again.json['page']}") as page:
         assert "OUT_OF_MEMORY" in page.inner_text("#actions")
+        assert "1 failed" in page.inner_text("h1")
+
+
+def test_every_path_of_a_commands_page_exists_and_its_commands_do_what_it_says(each):
+    script = 'case "${1##*/}$RANKMEDIC_ATTEMPT" in b1) kill -9 $$;; [cde]*) gzip -t "$1";; *) cat "$1";; esac'
+    for name in "abcde":
+        each.add(f"in/{name}")
+    words = "--inputs", "in/*", "--output", "out/{name}", "--stdout", "--", "sh", "-c", script, "-", "{input}"
+    result = each(*words)
+    (each.home / "out/a").unlink()
+    each.other("diagnose", "logs", "--html", "page.html")
+    with page_at(f"file://{each.home}/page.html") as page:
+        shown = []
+        for rank in range(5):
+            page.fill(".panel input", str(rank))
+            shown += page.locator(".detail .command code").all_inner_texts()
+    paths, commands = ([text for text in shown if text.startswith(start)] for start in ("/", "rankmedic "))
+    assert (len(paths), all(map(os.path.exists, paths))) == (5, True)
+    assert paste(commands[0]).status == 0
+    again = rankmedic(commands[1].split()[1], "--json", *shlex.split(commands[1])[2:])
+    assert (again.groups, again.stage["completed"]) == ({"CORRUPT_INPUT": [2, 3, 4]}, 2)
+    assert "a" not in each.files()
+    assert paste(result.stage["groups"][0]["leave_out"]).status == 1
+    assert paste(each.other("diagnose", "logs", "--json").json["command"]).status == 0
+    assert each.files() == {"a": b"in/a", "b": b"in/b"}
 
 
 def test_a_chain_on_s3_shows_which_stage_failed_and_which_never_started(s3_night):
@@ -94,6 +127,10 @@ def test_the_page_of_many_nights_and_of_one_whose_supervisor_was_killed(make_nig
     with page_at(f"file://{tmp_path}/all.html") as page:
         assert page.locator("#nights .badge").all_inner_texts() == ["No report", "Incomplete", "Complete"]
         assert [plot.locator("rect").count() for plot in page.locator(".plot").all()] == [2, 2, 2]
+        assert "2 of 3 nights were bad, most recently wednesday" in page.inner_text("header")
+        assert "1 rank failed with CODE_BUG: KeyError" in page.inner_text("#nights tr >> nth=2")
+        assert page.locator(".plot a rect").count() == 6
+        assert "CONNECTION_FAILED, recovered" in page.locator(".legend").last.inner_text()
         assert violations(page) == []
         link = page.locator("#nights a").first.evaluate("link => link.href")
     with page_at(link) as page:

@@ -1,8 +1,8 @@
 """A real Kubernetes of two nodes on this machine. It needs root and cgroup v1.
 
 `python -m tests.support.kubernetes COMMAND...` starts it, runs the command on its network, and ends it. The control
-plane and each node have namespaces of their own, joined by a bridge that has no route out. The image holds only `sleep`,
-and the runtime mounts this machine's Python and libraries into every container.
+plane and each node have namespaces of their own, joined by a bridge that has no route out. The image holds only
+`sleep`, and the runtime mounts this machine's Python and libraries into every container.
 """
 
 import hashlib
@@ -202,7 +202,8 @@ class Cluster:
             ),
             "umount -R /sys && mount -t sysfs none /sys && mount -t tmpfs none /sys/fs/cgroup",
             *(
-                f"mount --mkdir -t cgroup -o {'none,' * ('=' in kind)}{kind} cgroup /sys/fs/cgroup/{kind.split('=')[-1]}"
+                f"mount --mkdir -t cgroup -o {'none,' * ('=' in kind)}{kind} cgroup "
+                f"/sys/fs/cgroup/{kind.removeprefix('name=')}"
                 for kind, _ in _hierarchies()
             ),
             *(

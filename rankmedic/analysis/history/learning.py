@@ -36,7 +36,7 @@ class Record:
 
     def describe(self) -> str:
         if not self.retried:
-            return f"was seen {count(self.failed, 'time')} before, and never retried"
+            return f"was seen {count(self.failed, 'time')} before"
         return f"recovered {self.recovered:,} of {count(self.retried, 'time')} before"
 
 

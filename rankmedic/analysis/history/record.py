@@ -99,6 +99,15 @@ class History:
             yield night, usual_documents(earlier[night.series])
             earlier[night.series].append(night.documents)
 
+    def unusual_nights(self) -> dict[str, list[str]]:
+        """Say how each logging folder's counts differ from those before it, whether or not its run was told."""
+        found, earlier = dict[str, list[str]](), defaultdict[str, list[Documents]](list)
+        for night in self.volumes:
+            alerts = check_night(night.documents, earlier[night.series], night.logging_dir)
+            found[night.logging_dir] = [alert.text for alert in alerts]
+            earlier[night.series].append(night.documents)
+        return found
+
     def _nights_before(self, view: StageView) -> list[Documents]:
         if (configured := view.ledger.configured) is None:
             return []

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from rankmedic.engines.base import Engine, Submission
+from rankmedic.engines.base import Engine, JobRequest, Submission
 from rankmedic.engines.jobs import Allowance, Backlog, exits_for, more_of
 from rankmedic.engines.kubernetes.anchor import Anchor
 from rankmedic.engines.kubernetes.api import Api, ApiError, Listing, PodWatch, list_pods
@@ -34,6 +34,7 @@ _QUOTA_SECONDS = 5
 _REVIEW_SECONDS = 1
 _SETTLE_SECONDS = 10
 """A kubelet may take a moment to see a new Secret."""
+_MEMORY_OPTION = "--mem-per-cpu-gb {:g}".format
 _CANNOT_START = "no pod can start until this is corrected"
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class _Pod:
     is_special: bool = False
     """It asks for more than the others do."""
     since: float = field(default_factory=time.monotonic)
-    """When it was put on a node, or began to be deleted."""
+    """When it was put on a node, stopped, or began to be deleted."""
     heartbeat: Heartbeat | None = None
     heard_at: float = 0
 
@@ -67,7 +68,7 @@ class KubernetesEngine(Engine):
     ) -> None:
         """`variables` gives the storage credentials as of now."""
         self._api, self._config, self._journal, self._policy = api, config, journal, policy
-        self.capacity = config.workers * config.ranks_per_job
+        self.capacity, self.ranks_per_job = config.workers * config.ranks_per_job, config.ranks_per_job
         share = f"rankmedic-{job.stage[:10]}-{journal.ledger.runs[journal.run].opened.first}"
         self._prefix, self._numbers = f"{share}-{journal.invocation[-6:].lower()}", count(1)
         self._exchange = exchange = Exchange(journal.folder, self._prefix, job, config.files)
@@ -75,6 +76,7 @@ class KubernetesEngine(Engine):
             api, share, self._prefix, config.image, policy, lambda: exchange.variables | dict(variables())
         )
         self._writer = PodWriter(config, self._anchor.owner, self._prefix, exchange.arguments)
+        self.request = JobRequest(self._writer.cpus, self._writer.asked.memory_gb, _MEMORY_OPTION)
         journal.record(Spooled(folder=f"kubernetes:{api.namespace}/{share}"))
         self._found, version = list_pods(api, selector := f"{STAGE}={share}")
         self._watch = PodWatch(api, selector, version)
@@ -84,7 +86,7 @@ class KubernetesEngine(Engine):
         self._to_delete: deque[str] = deque()
         self._nodes, self._excluded, self._spared = set[str](), set[str](), set[str]()
         self._request_at = self._create_at = self._review_at = self._events_at = 0.0
-        self._moved_at, self._has_begun = time.monotonic(), False
+        self._moved_at, self._has_begun, self._is_halted = time.monotonic(), False, False
         self._refusal: str | None = None
         self._waiting = Waiting(reason=None)
 
@@ -160,8 +162,8 @@ class KubernetesEngine(Engine):
         return [pod.heartbeat for _, pod in running if pod.heartbeat]
 
     def remedy(self, need: Need, attempts: Sequence[Attempt], *, last_try: bool) -> Resources | str:
-        asked, option = self._writer.asked, "--mem-per-cpu-gb {:g}".format
-        more = more_of(need, attempts, asked, Allowance(None, None), self._policy, option, last_try=last_try)
+        asked, most = self._writer.asked, Allowance(None, None)
+        more = more_of(need, attempts, asked, most, self._policy, _MEMORY_OPTION, last_try=last_try)
         return more or super().remedy(need, attempts, last_try=last_try)
 
     def can_avoid(self, host: str) -> bool:
@@ -176,7 +178,8 @@ class KubernetesEngine(Engine):
             for status in self._statuses_in(self._watch.news.get()):
                 if (pod := self._pods.get(status.name)) is None or status.name in over:
                     continue
-                if (status.node, status.is_deleted) != (pod.status.node, pod.status.is_deleted):
+                before = pod.status.node, pod.status.is_deleted, pod.status.has_stopped
+                if (status.node, status.is_deleted, status.has_stopped) != before:
                     pod.since = time.monotonic()
                 pod.status = status
                 self._nodes.update(filter(None, [status.node]))
@@ -207,10 +210,12 @@ class KubernetesEngine(Engine):
 
     def _reject(self, attempts: Sequence[AttemptId], why: str, *, halts: bool) -> None:
         """Fail one rank for it. If it `halts` the stage, take back every other rank that has not begun."""
-        (rank, number), *others = attempts
-        halt = _CANNOT_START if halts else None
-        self._exits.append(Exit(rank=rank, attempt=number, state=State.REJECTED, log=why, halts=halt))
+        others = list(attempts)
+        if not self._is_halted:
+            (rank, number), halt = others.pop(0), _CANNOT_START if halts else None
+            self._exits.append(Exit(rank=rank, attempt=number, state=State.REJECTED, log=why, halts=halt))
         if halts:
+            self._is_halted = True
             idle = [name for name, pod in self._pods.items() if pod.status.is_waiting or pod.status.can_never_start]
             self._exchange.forget(idle)
             self._to_delete += idle
@@ -231,6 +236,10 @@ class KubernetesEngine(Engine):
             raise RankmedicError(f"the Kubernetes API has not answered for {duration(now - trouble[0])}: {trouble[1]}")
         grace = self._config.template["spec"].get("terminationGracePeriodSeconds", 30) + CANCEL_SECONDS
         overdue = {name for name, pod in self._pods.items() if pod.status.is_deleted and now - pod.since > grace}
+        # A second container may keep the pod running for ever.
+        overdue |= {
+            name for name, pod in self._pods.items() if pod.status.has_stopped and now - pod.since > _SETTLE_SECONDS
+        }
         self._finish([name for name, pod in self._pods.items() if name in overdue or pod.status.is_over])
         self._has_begun |= any(pod.heartbeat for pod in self._pods.values())
         waiting = {name: pod for name, pod in self._pods.items() if pod.status.is_waiting}

@@ -41,7 +41,8 @@ class PodStatus:
 
     @property
     def is_over(self) -> bool:
-        return self.has_stopped or self.is_gone or self.phase in ("Succeeded", "Failed") or self.has_lost_its_node
+        """The pod's own reason, such as an eviction, may come only with its last phase, after the container's end."""
+        return self.is_gone or self.phase in ("Succeeded", "Failed") or self.has_lost_its_node
 
     @property
     def has_lost_its_node(self) -> bool:

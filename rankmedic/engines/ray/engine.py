@@ -14,7 +14,7 @@ import psutil
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from rankmedic.engines.base import Engine, Submission
+from rankmedic.engines.base import Engine, JobRequest, Submission
 from rankmedic.engines.bundle import runner_bundle
 from rankmedic.engines.jobs import Allowance, Backlog, memory_option_of, more_of
 from rankmedic.engines.ray import task
@@ -41,6 +41,8 @@ class RayEngine(Engine):
         self._config, self._job, self._policy, self._environment = config, job, policy, environment
         self._workers = config.workers
         self.capacity = config.workers * config.ranks_per_job
+        if config.ranks_per_job == 1 and "memory" not in config.remote_options:
+            self.request = JobRequest(config.cpus, config.memory_gb, memory_option_of(job))
         self._backlog = Backlog(config.ranks_per_job)
         self._jobs: list[RayJob] = []
         self._checked = 0.0

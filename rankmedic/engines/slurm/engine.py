@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rankmedic.engines.base import Engine, Submission
+from rankmedic.engines.base import Engine, JobRequest, Submission
 from rankmedic.engines.jobs import Allowance, Backlog, exits_for, memory_option_of, more_of
 from rankmedic.engines.slurm.commands import Answer, Commands, Partition, Refusal, Slurm, job_id, run_command
 from rankmedic.engines.slurm.options import JobOptions
@@ -58,7 +58,9 @@ class SlurmEngine(Engine):
         self._slurm = Slurm(self._world.run, clusters)
         self._array_size = self._batch_size = config.array_size
         self._workers = config.workers
-        self.capacity = self._workers * config.ranks_per_job
+        self.capacity, self.ranks_per_job = self._workers * config.ranks_per_job, config.ranks_per_job
+        cpus, asked = self._options.cpus, self._options.asked
+        self.request = JobRequest(cpus, asked.memory_gb, self._memory_option, asked.minutes, config.ranks_per_job)
         self._backlog, self._tracker = Backlog(config.ranks_per_job), Tracker(self._slurm)
         self._submitting, self._looking = Pace(self._world.now), Pace(self._world.now)
         self._exits: list[Exit] = []

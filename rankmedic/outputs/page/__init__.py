@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rankmedic.diagnosis import steps
-from rankmedic.diagnosis.build import with_earlier_failures
 from rankmedic.diagnosis.view import StageView
 from rankmedic.model.report import Report
 from rankmedic.outputs import phrasing
@@ -18,10 +17,7 @@ FIRST_CAUSES = 5
 
 
 def render(report: Report, views: Sequence[StageView]) -> str:
-    shown = [
-        replace(view, report=with_earlier_failures(stage, view.ledger))
-        for stage, view in zip(report.stages, views, strict=True)
-    ]
+    shown = [replace(view, report=stage) for stage, view in zip(report.stages, views, strict=True)]
     return fill(
         "page.html.j2",
         report=report,

@@ -1,5 +1,6 @@
 """What the page's script draws: each rank's kind, and the attempts. Pure."""
 
+import shlex
 from itertools import groupby
 from string import ascii_uppercase
 from typing import Any
@@ -57,6 +58,8 @@ def stage_data(view: StageView, rerun: str | None) -> dict[str, Any]:
     shown = [rank for rank in known if kind_of[rank] or len(known) <= MAX_CLEAN_RANKS]
     return {
         "folder": stage.logging_dir,
+        "logs": f"rankmedic logs {shlex.quote(stage.logging_dir)}",
+        "is_command": bool(view.ledger.runs) and not any(log.opened.steps for log in view.ledger.runs.values()),
         "rerun": rerun and rerun.split(RANK_FIELD, 1),
         "kinds": legend,
         "runs": [[kind, len(list(ranks))] for kind, ranks in groupby(kind_of)],

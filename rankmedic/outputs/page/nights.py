@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rankmedic.model.report import Group, Recovery, Report
+from rankmedic.outputs import phrasing
 from rankmedic.outputs.page.overview import Tone, verdict
 from rankmedic.outputs.page.templates import fill
-from rankmedic.text.words import duration
+from rankmedic.text.words import count, duration, some
 
 PLOTTED_CAUSES = 5
-_OTHER = "Other causes"
+_OTHER, _RECOVERED = "Other causes", ", recovered"
+_TONES: dict[str, str] = {"Complete": Tone.GOOD, "Needs a look": Tone.DOUBTFUL, "Bad": Tone.BAD}
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,10 +24,32 @@ class Row:
     seconds: float | None
     reports: Sequence[Report]
     """Those of all the night's runs."""
+    unusual: Sequence[str] = ()
+    """How its document counts differ from those of the nights before."""
 
     @property
     def verdict(self) -> tuple[Tone, str]:
-        return verdict(self.report) if self.report else (Tone.BAD, "No report")
+        found = verdict(self.report) if self.report else (Tone.BAD, "No report")
+        return (Tone.DOUBTFUL, "Complete, unusual") if self.unusual and found[0] is Tone.GOOD else found
+
+    @property
+    def reasons(self) -> list[str]:
+        """Say why the night was bad or unusual, and what it took."""
+        if (report := self.report) is None:
+            return ["It is still running, or its supervisor died."]
+        groups = [group for stage in report.stages for group in stage.groups]
+        found = [f"{count(len(g.ranks), 'rank')} failed with {g.phrase}: {g.line:.120}" for g in groups[:3]]
+        found += [f"{count(len(groups) - 3, 'more cause')}."] * (len(groups) > 3)
+        found += filter(None, [report.script_error, report.stopped_because and f"Stopped {report.stopped_because}."])
+        found += dict.fromkeys([*(alert.text for alert in report.alerts), *self.unusual])
+        found += [line for stage in report.unverified if (line := phrasing.unverified_line(stage))][:1]
+        if not (found or report.ok):
+            found = [*report.warnings, *(line for stage in report.stages for line in phrasing.state_lines(stage, 5))]
+        if len(self.reports) > 1 and not all(each.ok for each in self.reports[:-1]):
+            earlier = (g.phrase for each in self.reports[:-1] for stage in each.stages for g in stage.groups)
+            causes = f", after {names}" if (names := some(dict.fromkeys(earlier), 3)) else ""
+            found.append(f"It {'needed' if report.ok else 'has had'} {len(self.reports)} runs{causes}.")
+        return found
 
     @property
     def documents(self) -> int | None:
@@ -34,13 +58,22 @@ class Row:
         return next((n for each in counts for n in (each.written, each.read) if n is not None), None)
 
     @property
-    def failures(self) -> Counter[str]:
-        """Count the ranks that failed by cause, with those that recovered."""
+    def failed(self) -> Counter[str]:
+        """Count the ranks that are still failed, by cause."""
+        groups = (group for stage in (self.report.stages if self.report else ()) for group in stage.groups)
+        return sum((Counter({group.phrase: len(group.ranks)}) for group in groups), Counter[str]())
+
+    @property
+    def recovered(self) -> Counter[str]:
+        """Count the ranks that failed and then completed, by themselves or in a later run."""
+        still = {
+            (s.logging_dir, r) for each in self.reports[-1:] for s in each.stages for g in s.groups for r in g.ranks
+        }
         found: set[tuple[str, str, int]] = set()
         for stage in (stage for report in self.reports for stage in report.stages):
             causes: list[Group | Recovery] = [*stage.groups, *stage.recoveries]
             found |= {(each.phrase, stage.logging_dir, rank) for each in causes for rank in each.ranks}
-        return Counter(sorted(phrase for phrase, _, _ in found))
+        return Counter(sorted(phrase for phrase, folder, rank in found if (folder, rank) not in still))
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,22 +96,33 @@ class Plot:
 
 
 def render(name: str, rows: Sequence[Row], missing: Sequence[str] = ()) -> str:
-    totals = sum((row.failures for row in rows), Counter[str]())
+    totals = sum((row.failed + row.recovered for row in rows), Counter[str]())
     causes = [phrase for phrase, _ in totals.most_common(PLOTTED_CAUSES)] + [_OTHER] * (len(totals) > PLOTTED_CAUSES)
     styles = {phrase: f"cause{number}" for number, phrase in enumerate(causes)}
+    styles |= {phrase + _RECOVERED: f"{style} faint" for phrase, style in styles.items()}
 
     def by_cause(row: Row) -> dict[str, float]:
         found = Counter[str]()
-        for phrase, ranks in row.failures.items():
-            found[phrase if phrase in styles else _OTHER] += ranks
-        return {phrase: found[phrase] for phrase in causes}
+        for ending, counted in (("", row.failed), (_RECOVERED, row.recovered)):
+            for phrase, ranks in counted.items():
+                found[(phrase if phrase in causes else _OTHER) + ending] += ranks
+        return {label: found[label] for label in styles}
 
     plots = [
         _plot("Documents", rows, lambda row: {"": row.documents or 0}, "{:,.0f}".format),
         _plot("Duration", rows, lambda row: {"": row.seconds or 0}, duration),
-        _plot("Ranks that failed, with those that recovered", rows, by_cause, "{:,.0f}".format, styles),
+        _plot("Ranks that failed", rows, by_cause, "{:,.0f}".format, styles),
     ]
-    return fill("nights.html.j2", name=name, rows=rows, missing=missing, plots=[plot for plot in plots if plot.bars])
+    shown = [plot for plot in plots if plot.bars]
+    return fill("nights.html.j2", name=name, rows=rows, missing=missing, plots=shown, summary=summary(rows))
+
+
+def summary(rows: Sequence[Row]) -> str:
+    bad = [row for row in rows if row.verdict[0] is Tone.BAD]
+    doubtful = sum(row.verdict[0] is Tone.DOUBTFUL for row in rows)
+    said = f"{len(bad):,} of {count(len(rows), 'night')} {'was' if len(bad) == 1 else 'were'} bad"
+    latest = f", most recently {bad[-1].name}" if bad else ""
+    return f"{said}{latest}." + f" {doubtful:,} more {'needs' if doubtful == 1 else 'need'} a look." * bool(doubtful)
 
 
 def _plot(
@@ -96,4 +140,5 @@ def _plot(
             style = styles[name] if styles else row.verdict[0]
             bars.append(Bar(place, bottom / top, value / top, style, f"{row.name}: {spell(value)} {name}".rstrip()))
             bottom += value
-    return Plot(title, spell(top), bars, styles or {})
+    used = {bar.style for bar in bars}
+    return Plot(title, spell(top), bars, {label: style for label, style in (styles or _TONES).items() if style in used})

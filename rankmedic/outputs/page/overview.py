@@ -1,19 +1,18 @@
 """What the page says of a run and of its stages, beyond the sentences that all outputs share. Pure."""
 
 import heapq
-import re
+from collections.abc import Sequence
 from enum import StrEnum
 
 from rankmedic.diagnosis.view import StageView, Straggler
-from rankmedic.model.events import Result
-from rankmedic.model.report import Group, Outcome, Report, StageReport
-from rankmedic.text.commands import with_options
+from rankmedic.journal.attempts import Attempt
+from rankmedic.model.messages import Progress
+from rankmedic.model.report import Outcome, Report, StageReport
+from rankmedic.text.commands import with_options, without_option
 
 SLOWEST = 5
 RANK_FIELD = "RANK_NUMBER"
 """Stands for the rank in a command, until the page's script fills it in."""
-
-_FOR_CLUSTERS = re.compile(r"On (?:Slurm|a cluster)\b.*?\.(?: |$)")
 
 
 class Tone(StrEnum):
@@ -48,25 +47,25 @@ def stage_verdict(stage: StageReport, report: Report) -> tuple[Tone, str]:
     return verdict(Report(name="", outcome=outcome, stages=(stage,), alerts=alerts))
 
 
-def solution(group: Group, view: StageView) -> str:
-    """Return the advice, without what holds only on a cluster if the stage ran on one machine."""
-    is_local = bool(view.ledger.runs) and not any(log.opened.queues for log in view.ledger.runs.values())
-    return _FOR_CLUSTERS.sub("", group.solution).strip() if is_local else group.solution
-
-
 def rerun_command(report: Report, view: StageView) -> str | None:
-    """Return the command that runs one rank of this stage, with `RANK_FIELD` in place of the rank."""
+    """Return the command that runs one rank of this stage and repairs nothing, with `RANK_FIELD` for the rank."""
+    stage, earlier = view.report, report.stages[: report.stages.index(view.report)]
+    wrong = {alert.logging_dir for alert in report.alerts if alert.certain}
+    if any(not each.is_done or each.logging_dir in wrong for each in earlier) and not stage.groups:
+        return None  # it would not start
     if not (report.command and report.command.startswith("rankmedic ")):
         return None
-    stage = f"{view.report.logging_dir}:" if len(report.stages) > 1 else ""
-    return with_options(report.command, "--ranks", f"{stage}{RANK_FIELD}")
+    name = f"{stage.logging_dir}:" if len(report.stages) > 1 else ""
+    return with_options(without_option(report.command, "--redo"), "--ranks", f"{name}{RANK_FIELD}")
 
 
 def slowest_ranks(view: StageView) -> list[Straggler]:
-    ends = ((rank, attempts[-1].ended) for rank, attempts in view.ledger.attempts.items())
-    ranks = (
-        Straggler(rank, end.progress.seconds, end.progress.host, end.progress.input_file)
-        for rank, end in ends
-        if end and end.progress and end.result is Result.SUCCEEDED
-    )
+    """Go by each rank's longest attempt, also if that failed."""
+
+    def longest(attempts: Sequence[Attempt]) -> Progress | None:
+        own = (each.ended.progress for each in attempts if each.ended and each.run == attempts[-1].run)
+        return max(filter(None, own), key=lambda each: each.seconds, default=None)
+
+    found = ((rank, longest(attempts)) for rank, attempts in view.ledger.attempts.items())
+    ranks = (Straggler(rank, each.seconds, each.host, each.input_file) for rank, each in found if each)
     return heapq.nlargest(SLOWEST, ranks, key=lambda each: each.seconds)

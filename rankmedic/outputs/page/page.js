@@ -52,8 +52,15 @@ function drawDetail(panel, data, rank, kind, link) {
   const addExcerpt = lines => lines?.length && add(panel, "pre", {}, lines.map(place => data.texts[place]).join("\n"));
   panel.replaceChildren();
   add(add(panel, "h3", {}, `Rank ${rank}: ${label} `), "a", { href: link }, "Link");
-  if (attempts.length || style !== "open") {
-    addCopyable(panel, "Its log", `${data.folder}/logs/task_${String(rank).padStart(5, "0")}.log`);
+  // The journal keeps the log of every failed attempt. A command that succeeded in silence, or was stopped, has no file.
+  const padded = String(rank).padStart(5, "0"), last = attempts[0];
+  const evidenceOf = each => `${data.folder}/rankmedic/evidence/${padded}.${each.number}.log`;
+  if (last?.result === "failed") {
+    addCopyable(panel, "Its log", evidenceOf(last));
+  } else if (style !== "open" && style !== "running" && (!data.is_command || last?.number > 1)) {
+    addCopyable(panel, "Its log", `${data.folder}/logs/task_${padded}.log`);
+  } else if (last) {
+    addCopyable(panel, "To read its log", `${data.logs} ${rank}`);
   }
   if (data.rerun && !["complete", "recovered", "running"].includes(style)) {
     addCopyable(panel, "To run only this rank again", data.rerun.join(rank));
@@ -67,6 +74,7 @@ function drawDetail(panel, data, rank, kind, link) {
     add(panel, "p", { class: "hint" }, facts.filter(Boolean).join(" · "));
     addExcerpt(each.excerpt);
     if (each.decision) add(panel, "p", {}, each.decision);
+    if (each !== last && each.result === "failed") addCopyable(panel, "The log of this attempt", evidenceOf(each));
   }
 }
 
@@ -187,6 +195,7 @@ function setUpStage(section, data, number) {
     input.scrollIntoView({ block: "nearest" });
   });
   input.addEventListener("input", () => choose(input.value));
+  for (const event of ["focus", "click"]) input.addEventListener(event, () => input.select());
   for (const button of section.querySelectorAll("[data-step]")) button.hidden = !troubled.length;
   const firstFailed = troubled.find(rank => data.kinds[kindOf[rank]][1].startsWith("failed"));
   input.value = firstFailed ?? troubled[0] ?? 0;
@@ -210,4 +219,6 @@ function followLink() {
   if (fields.has("rank")) openers[(fields.get("stage") ?? 1) - 1]?.(fields.get("rank"));
 }
 addEventListener("hashchange", followLink);
+// A link to the address that the page already has raises no hashchange.
+addEventListener("click", ({ target }) => target.closest("a")?.href === location.href && followLink());
 followLink();

@@ -59,6 +59,7 @@ def render(report: Report, mention: Sequence[str] = (), remark: Remark | None = 
     }
     counts["Dropped"] = [_of(report, stage, dropped_line(each)) for stage in report.stages for each in stage.dropped]
     counts["Not verified"] = [_of(report, s, line) for s in report.stages if (line := phrasing.unverified_line(s))]
+    counts["For next time"] = [_of(report, stage, stage.advice) for stage in report.stages if stage.advice][:1]
     if is_clean(report):
         for title in filter(counts.get, counts):  # a good night stays one block
             head[0]["text"]["text"] += f"\n{title}: {escape(_cut('; '.join(counts[title]), 1000))}"
@@ -142,11 +143,12 @@ def _first_line(report: Report, mention: Sequence[str], remark: Remark | None) -
 
 def _cause(group: Group, stage: StageReport | None) -> Block:
     where = f"\nIn {_cut(stage.logging_dir, 150)}" if stage else ""
-    inputs = "".join(f"\n{_cut(text, 600)}" for text in phrasing.inputs_and_commands(group, 3))
+    inputs = "".join(f"\n{_cut(text, 600)}" for text in phrasing.failed_inputs(group, 3))
     lines = [_cut(line, 220) for line in group.excerpt.split("\n")]
     while len(lines) > 12 or len("\n".join(lines)) > 1200:
         lines[len(lines) // 2 - 1 : len(lines) // 2 + 1] = ["…"]
-    fix = _section(_text(f"For {phrasing.owner(group)}: ", bold=True), _text(_cut(group.solution, 400)))
+    steps = "\n".join([_cut(phrasing.solution(group), 400), *(_cut(text, 600) for text in phrasing.commands(group))])
+    fix = _section(_text(f"For {phrasing.owner(group)}: ", bold=True), _text(steps))
     return _rich(
         _section(
             _text(phrasing.group_title(group, _RANGES), bold=True),

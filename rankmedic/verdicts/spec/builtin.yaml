@@ -716,6 +716,8 @@ entries:
       - exception: [InsufficientAccountPermissions, AccountIsDisabled]
       - http_status: [401, 403, 451]
       - {exception: [PermissionError, OSError], message: '^(?:Access Denied|Forbidden)|is not authorized to perform|gated repo'}
+      - {exception: PermissionError, message: '\b(?:s3|gs|az|abfss?)://'}
+      - {errno: EACCES, message: '\b(?:s3|gs|az|abfss?)://'}
       - message: 'not valid for the object''s (?:storage class|access tier)'
 
   # --- The network, shared disks and GPUs
@@ -1133,7 +1135,7 @@ entries:
     reaction: NEVER_RETRY
     reason: The rank may not read or write a path.
     repro: Write to a read-only folder.
-    solution: Correct the owner or mode of the path, or write elsewhere.
+    solution: Give the user or the credentials that run the ranks access to the path that the excerpt names.
     pattern:
       - exception: PermissionError
       - errno: [EACCES, EROFS, EPERM]
@@ -1292,7 +1294,7 @@ entries:
     reaction: NEVER_RETRY
     reason: The code raised a programming error, and the log shows no transient failure that could have caused it.
     repro: Read a metadata key that one document lacks.
-    solution: Fix the line in the excerpt, then run the pipeline again. Only the incomplete ranks will run.
+    solution: Fix the line in the excerpt, and resume the run.
     pattern:
       - exception: [TypeError, KeyError, ValueError, AttributeError, AssertionError, IndexError, NameError, UnboundLocalError]
       - exception: [ZeroDivisionError, OverflowError, FloatingPointError, RecursionError, NotImplementedError, LookupError]

@@ -16,7 +16,7 @@ from typing import Any
 
 from rankmedic.errors import PipelineError, describe
 from rankmedic.model.messages import EndScript, Job
-from rankmedic.runner.client import WatcherClient, start_python
+from rankmedic.runner.client import Servers, WatcherClient, start_python
 from rankmedic.text.words import exit_words
 from rankmedic.workloads.launches import Answer, ForkRequest, Launch, Pipeline, Refusal, ScriptEnd
 
@@ -48,6 +48,7 @@ class Launches:
     def __init__(self) -> None:
         self.news = threading.Event()
         """Is set whenever there is something for the supervisor to take, from here or from an engine."""
+        self.servers = Servers(self.news.set)
         self.address, self.key = f"\0rankmedic-{secrets.token_hex(8)}", secrets.token_bytes(16)
         self.keeper: WatcherClient | None = None
         self._listener = Listener(self.address, "AF_UNIX", 128, self.key)
@@ -100,6 +101,7 @@ class Launches:
             self._hang_up()
 
     def close(self) -> None:
+        self.servers.close()
         if self.keeper:
             self.keeper.close()
             self._process.wait()

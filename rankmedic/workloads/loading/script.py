@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from rankmedic.errors import PipelineError, RankmedicError, StageFailed, describe
+from rankmedic.model.report import ENDED_AT_FAILURE
 from rankmedic.text.clean import printable
 from rankmedic.text.redact import redact
 from rankmedic.workloads.launches import Answer, Launch, LaunchResult, ScriptEnd
@@ -34,10 +35,8 @@ class Script:
         try:
             intercept_launches(self.on_launch)
             self.main()
-        except StageFailed as error:
-            line = self.where(error).removeprefix(str(error))
-            ending = f"The script ended at the run() of a stage that failed{line}, and no later code ran."
-            return ScriptEnd(ending if line else "The stages after the one that failed were not started.")
+        except StageFailed:
+            return ScriptEnd(ENDED_AT_FAILURE)
         except BaseException as error:
             if not isinstance(error, SystemExit) or error.code not in (None, 0):
                 return self._raised(error)
