@@ -16,9 +16,8 @@ def main():
         exits, server = simulate(folder, ranks=options.ranks, pods=options.pods)
     assert all(each.succeeded for each in exits)
     minutes, megabytes = server.now / 60, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(
-        f"{minutes:.0f} simulated minutes, {server.requests.total() / minutes:,.0f} requests a minute, {megabytes:.0f} MB"
-    )
+    pace = server.requests.total() / minutes
+    print(f"{minutes:.0f} simulated minutes, {pace:,.0f} requests a minute, {megabytes:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import make_contact, read_markers
 from rankmedic.supervision.choices import Selection
 from rankmedic.supervision.events import Retired, RunEvent, Surveyed
-from rankmedic.supervision.graph import MAX_STAGES, StageGraph
+from rankmedic.supervision.graph import StageGraph
 from rankmedic.supervision.new_files import NewFiles
 from rankmedic.supervision.pinning import Pinner
 from rankmedic.supervision.repairs import Repairs, Revision

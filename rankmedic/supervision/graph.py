@@ -12,6 +12,7 @@ from rankmedic.journal.files import encode, load_if_whole
 from rankmedic.journal.plan import PlannedStage, ScriptState, StoredPlan, location_from, planned_folders
 from rankmedic.journal.store import read_ledger
 from rankmedic.model.layout import PLAN
+from rankmedic.model.limits import MAX_STAGES
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import read_markers
 from rankmedic.storage.lookup import FileLookup
@@ -20,7 +21,6 @@ from rankmedic.supervision.state import RunState
 from rankmedic.text.sealing import digest
 from rankmedic.workloads.launches import Launch, ScriptEnd
 
-MAX_STAGES = 1000
 _SAMPLED_FOLDERS = 4
 
 
