@@ -168,17 +168,18 @@ def test_a_script_travels_with_its_command_and_a_full_disk_is_named(each, bucket
 @pytest.mark.parametrize(
     ("container", "spec", "words"),
     [
-        ({"image": "localhost/none:1", "imagePullPolicy": "Never"}, {}, "localhost/none:1"),
+        ({"image": "localhost/none:1"}, {}, "localhost/none:1"),
         ({"envFrom": [{"secretRef": {"name": "absent"}}]}, {}, 'secret "absent" not found'),
         ({"command": [f"{(ROOT / '.tools/python').resolve()}/bin/python"]}, {}, "the image has Python 3.14"),
         ({"env": [{"name": "AWS_SECRET_ACCESS_KEY", "value": "wrong-key"}]}, {}, "cannot read the logging folder"),
         ({}, {"tolerashuns": []}, "unknown field"),
+        ({"resources": {"requests": {"cpu": "64"}}}, {}, "Insufficient cpu"),
     ],
-    ids=["image", "secret", "python", "storage", "typo"],
+    ids=["image", "secret", "python", "storage", "typo", "room"],
 )
-def test_what_no_pod_can_start_with_fails_the_stage_once(each, night, space, container, spec, words):
+def test_what_no_pod_can_start_with_fails_the_stage_once(night, space, container, spec, words):
     space.template(container, **spec)
-    result = night.script(5).run()
+    result = night.script(5).run("--scheduler-patience=15")
     assert (result.status, result.stage["completed"], len(result.stage["never_started"])) == (1, 0, 4), result.err
     (group,) = result.stage["groups"]
     assert (group["phrase"], words in group["excerpt"]) == ("SUBMISSION_REJECTED", True), group["excerpt"]

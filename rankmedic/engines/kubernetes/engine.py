@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import count
 
 from rankmedic.engines.base import Engine, JobRequest, Submission
@@ -15,6 +15,7 @@ from rankmedic.engines.kubernetes.api import Api, ApiError, Listing, PodWatch, l
 from rankmedic.engines.kubernetes.exchange import Exchange
 from rankmedic.engines.kubernetes.pods import AttemptId, PodStatus, exits_of_pod
 from rankmedic.engines.kubernetes.spec import STAGE, PodWriter
+from rankmedic.engines.kubernetes.tracking import SETTLE_SECONDS, TrackedPod
 from rankmedic.errors import RankmedicError, StorageError
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import failed_on
@@ -27,30 +28,15 @@ from rankmedic.model.policy import Policy
 from rankmedic.text.words import duration
 
 REQUESTS_PER_SECOND = 20
-"""To create and delete pods, which is the default of Kubernetes's own controllers."""
+"""For creating and deleting pods. It is the default of Kubernetes's own controllers."""
 HEARTBEATS_PER_LOOK = 200
 CANCEL_SECONDS = 30
 _QUOTA_SECONDS = 5
 _REVIEW_SECONDS = 1
-_SETTLE_SECONDS = 10
-"""A kubelet may take a moment to see a new Secret."""
 _MEMORY_OPTION = "--mem-per-cpu-gb {:g}".format
 _CANNOT_START = "no pod can start until this is corrected"
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class _Pod:
-    attempts: Sequence[AttemptId]
-    status: PodStatus
-    created: float
-    is_special: bool = False
-    """It asks for more than the others do."""
-    since: float = field(default_factory=time.monotonic)
-    """When it was put on a node, stopped, or began to be deleted."""
-    heartbeat: Heartbeat | None = None
-    heard_at: float = 0
 
 
 class KubernetesEngine(Engine):
@@ -80,7 +66,7 @@ class KubernetesEngine(Engine):
         journal.record(Spooled(folder=f"kubernetes:{api.namespace}/{share}"))
         self._found, version = list_pods(api, selector := f"{STAGE}={share}")
         self._watch = PodWatch(api, selector, version)
-        self._backlog, self._pods, self._exits = Backlog(config.ranks_per_job), dict[str, _Pod](), list[Exit]()
+        self._backlog, self._pods, self._exits = Backlog(config.ranks_per_job), dict[str, TrackedPod](), list[Exit]()
         self._unconfirmed: tuple[str, list[Submission]] | None = None
         """A pod whose creation has not succeeded yet. It is asked for again by the same name."""
         self._to_delete: deque[str] = deque()
@@ -138,7 +124,7 @@ class KubernetesEngine(Engine):
         for name, status in sorted(self._found.pods.items(), key=lambda item: item[1].is_deleted):
             if own := [each for each in status.attempts if each in wanted]:
                 wanted -= set(own)
-                self._pods[name] = _Pod(own, status, 0)
+                self._pods[name] = TrackedPod(own, status, 0, time.monotonic())
             elif left_out.isdisjoint(status.attempts):
                 self._exchange.forget([name])
                 self._to_delete.append(name)
@@ -178,10 +164,7 @@ class KubernetesEngine(Engine):
             for status in self._statuses_in(self._watch.news.get()):
                 if (pod := self._pods.get(status.name)) is None or status.name in over:
                     continue
-                before = pod.status.node, pod.status.is_deleted, pod.status.has_stopped
-                if (status.node, status.is_deleted, status.has_stopped) != before:
-                    pod.since = time.monotonic()
-                pod.status = status
+                pod.update(status, time.monotonic())
                 self._nodes.update(filter(None, [status.node]))
                 if status.is_over or status.can_never_start:
                     over[status.name] = None
@@ -235,45 +218,29 @@ class KubernetesEngine(Engine):
         if (trouble := self._watch.trouble) and now - trouble[0] > patience:
             raise RankmedicError(f"the Kubernetes API has not answered for {duration(now - trouble[0])}: {trouble[1]}")
         grace = self._config.template["spec"].get("terminationGracePeriodSeconds", 30) + CANCEL_SECONDS
-        overdue = {name for name, pod in self._pods.items() if pod.status.is_deleted and now - pod.since > grace}
-        # A second container may keep the pod running for ever.
-        overdue |= {
-            name for name, pod in self._pods.items() if pod.status.has_stopped and now - pod.since > _SETTLE_SECONDS
-        }
-        self._finish([name for name, pod in self._pods.items() if name in overdue or pod.status.is_over])
+        self._finish([name for name, pod in self._pods.items() if pod.is_over(now, grace)])
         self._has_begun |= any(pod.heartbeat for pod in self._pods.values())
         waiting = {name: pod for name, pod in self._pods.items() if pod.status.is_waiting}
         if len(waiting) < len(self._pods) or not (waiting or self._refusal):
             self._moved_at = now
         for name, pod in waiting.items():
-            if name in self._pods and (why := self._why_it_is_hopeless(name, pod, now)):
+            if name in self._pods and (
+                why := pod.why_it_is_hopeless(now, self._moved_at, self._policy) or self._missing_volume(pod, now)
+            ):
                 self._give_up(name, why)
         if self._refusal and self._unconfirmed and now - self._moved_at > patience:
             self._reject_unconfirmed(f"{self._refusal}\nIt was refused for {duration(now - self._moved_at)}.")
         stuck = (p.status for p in waiting.values() if p.status.message and p.status.name in self._pods)
         self._tell_of_wait(self._refusal or next((each.describe() for each in stuck), None), now > self._moved_at)
 
-    def _why_it_is_hopeless(self, name: str, pod: _Pod, now: float) -> str | None:
-        status, waited, policy = pod.status, now - pod.since, self._policy
-        limit = policy.scheduler_patience
-        if status.node is None:  # there may be room once a running pod has ended, or a node has been added
-            waited = min(waited, now - self._moved_at)
-        elif status.reason == "CreateContainerConfigError":
-            limit = min(limit, _SETTLE_SECONDS)
-        elif status.reason in ("ErrImagePull", "ImagePullBackOff"):
-            limit = min(limit, max(_SETTLE_SECONDS, 10 * policy.backoff))
-        elif waited > _SETTLE_SECONDS and now >= self._events_at:
-            self._events_at = now + _SETTLE_SECONDS
-            return self._missing_volume(name) or (
-                f"The pod did not start. {status.describe()}" if waited > limit else None
-            )
-        return f"{status.describe()}\nThe pod waited for {duration(waited)}." if waited > limit else None
-
-    def _missing_volume(self, pod: str) -> str | None:
+    def _missing_volume(self, pod: TrackedPod, now: float) -> str | None:
         """Only an event says that a Secret or a ConfigMap which the pod mounts is not there."""
+        if not pod.is_slow_to_mount(now) or now < self._events_at:
+            return None
+        self._events_at, selector = now + SETTLE_SECONDS, f"involvedObject.name={pod.status.name},reason=FailedMount"
         with suppress(ApiError):
-            events = self._api.call("GET", "events", fieldSelector=f"involvedObject.name={pod},reason=FailedMount")
-            return next((str(each["message"]) for each in events["items"] if "not found" in each["message"]), None)
+            events = self._api.call("GET", "events", fieldSelector=selector)["items"]
+            return next((str(each["message"]) for each in events if "not found" in each["message"]), None)
         return None
 
     def _tell_of_wait(self, reason: str | None, is_stuck: bool) -> None:
@@ -334,7 +301,8 @@ class KubernetesEngine(Engine):
                 self._reject_unconfirmed(str(error))
                 return True
         self._unconfirmed = self._refusal = None
-        self._pods[name] = _Pod(_ids(submissions), PodStatus(name=name), time.monotonic(), _is_special(submissions))
+        now = time.monotonic()
+        self._pods[name] = TrackedPod(_ids(submissions), PodStatus(name=name), now, now, _is_special(submissions))
         return True
 
     def _reject_unconfirmed(self, why: str) -> None:
