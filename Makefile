@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c requirements.lock
 export PATH := $(CURDIR)/.tools/minio/bin:$(PATH)
 
-.PHONY: demo test test-system test-clusters test-kubernetes test-versions lint docs lock
+.PHONY: demo test test-system test-clusters test-slurm-and-ray test-kubernetes test-versions lint docs lock
 
 demo: .venv/.installed
 	$(BIN)/rankmedic demo
@@ -14,8 +14,11 @@ test: .venv/.installed
 test-system: .venv/.installed .venv-airflow/.installed
 	$(BIN)/pytest -q -m system -n 2 --dist loadfile
 
-test-clusters: test-kubernetes .venv/.ray
-	$(BIN)/pytest -q -m cluster -n 2 --dist loadfile
+test-clusters: test-slurm-and-ray test-kubernetes
+
+# Slurm's ports are fixed, so all its tests share one worker.
+test-slurm-and-ray: .venv/.ray
+	$(BIN)/pytest -q -m cluster -n 2 --dist loadgroup
 
 test-kubernetes: .venv/.installed
 	$(BIN)/python -m tests.support.kubernetes $(BIN)/pytest -q -m kubernetes

@@ -12,7 +12,7 @@ from tests.support.each import Each
 from tests.support.night import finish
 from tests.support.servers import until
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("slurm")]
 
 STYLES = {
     "a line of a list": """

@@ -13,7 +13,7 @@ from tests.support.each import CommandContract
 from tests.support.night import finish
 from tests.support.servers import is_gone, until
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("ray")]
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from tests.support.guide import SLURM, follow
 from tests.support.night import documents_of, finish, rankmedic
 from tests.support.servers import ROOT, until
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("slurm")]
 
 
 @pytest.fixture

@@ -68,7 +68,7 @@ def test_arguments_stats_and_the_code_between_stages(script, slack):
 def test_a_failed_stage_ends_the_script_and_ranks_can_name_a_stage(script):
     result = script.add_input().write(TWO).bug().as_main("--", "--token", "s3cr3t-v4lue")
     assert (result.status, result.groups, script.notes()) == (1, {"CODE_BUG": [1]}, [])
-    assert "no later code ran" in result.json["warnings"][0]
+    assert result.json["warnings"] == []
     assert result.json["command"].endswith("-- --token '[redacted]'")
     mended = script.bug(False).as_main("--ranks", "z-first:1", as_json=False)
     assert "the ranks that --ranks named are done, 2 of 4" in mended.out

@@ -18,7 +18,9 @@ def test_names_that_differ_by_attempt_survive_the_supervisors_death_and_any_numb
     at = 6 if on_s3 else 550
     script.write(f'first = stage(JsonlReader(f"{{ROOT}}/in"), tag, trouble(at={at}, how="hang"), {writer})\n{CHILD}')
     process = script.start()
-    until((script.home / "struck").exists)
+    until(
+        lambda: (script.home / "struck").exists() and script.files("logs/completions")
+    )  # the other rank has committed
     process.kill()
     finish(process)
     result = script.run()

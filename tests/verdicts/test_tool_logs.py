@@ -16,6 +16,7 @@ LOGS = [
     for folder in ("tool-logs", "other-tool-logs")
     for label in map(json.loads, (DATA / folder / "labels.jsonl").open())
 ]
+LIBRARY_LABELS = list(map(json.loads, (DATA / "library-logs/labels.jsonl").open()))
 BARE_KILLS = ("nextflow-137.log", "mpirun-killed.log")
 HANDLED = "\nDuring handling of the above exception, another exception occurred:\n\n"
 
@@ -27,7 +28,7 @@ def test_labelled_logs(path, label):
     assert re.search(label.get("key") or re.escape(label["key_line"]), found.excerpt)
 
 
-@pytest.mark.parametrize("label", map(json.loads, (DATA / "library-logs/labels.jsonl").open()), ids=lambda e: e["file"])
+@pytest.mark.parametrize("label", LIBRARY_LABELS, ids=lambda e: e["file"])
 def test_a_log_of_a_library_gets_its_class_or_is_called_unknown(label):
     found = verdict((DATA / "library-logs" / label["file"]).read_text(), exit_code=label["exit_code"])
     is_of_a_dead_worker = found.phrase == "WORKER_DIED"

@@ -186,6 +186,8 @@ class _Attempt:
         executor.pipeline = meter.wrap(watched, on_start)
         self._patches.set(executor, "skip_completed", False)  # the supervisor has decided that this rank runs
         self._patches.set(executor, "mark_rank_as_completed", on_finished)
+        # On Slurm this starts `scontrol`, which must not pass for a program of the user's that may write unseen.
+        self._patches.set(executor, "get_distributed_env", untracked()(executor.get_distributed_env))
         try:
             private.run_for_rank(executor, start.rank, start.node_rank)
         except Exception:
