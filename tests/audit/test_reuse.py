@@ -111,7 +111,7 @@ import rankmedic
 first = copy("in", "model", 1)
 first.run()
 for number, depends in ((2, first), (3, None)):
-    noting = ["sh", "-c", f"echo {{number}} >> notes; touch $0", "{{output}}"]
+    noting = ["sh", "-c", f"echo {{number}} >> notes; touch $0", "{{output}}", "{{input}}"]
     folders = {{"logging_dir": f"logs{{number}}", "inputs": f"{{ROOT}}/in/*", "output": f"out{{number}}/x"}}
     rankmedic.Command(noting, depends=depends, **folders).run()
 """)

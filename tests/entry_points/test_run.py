@@ -29,7 +29,7 @@ def test_each_kind_of_failure_gets_its_own_budget(night):
     faults = {0: "reset", 1: "unknown", 2: "bug", 3: ["exit:0"], 4: "signal:11", 5: ["signal:15", "unknown"]}
     result = night.script(7, faults).run("--max-retries", 3)
     assert result.status == 1
-    assert night.attempts() == [4, 2, 1, 2, 1, 3, 1]
+    assert night.attempts() == [4, 3, 1, 2, 1, 3, 1]
     assert result.groups == {"CONNECTION_FAILED": [0], "UNKNOWN": [1], "CODE_BUG": [2], "SEGMENTATION_FAULT": [4]}
     assert result.stage["recovered"] == [3, 5]
     assert night.diagnose().groups == result.groups

@@ -94,7 +94,7 @@ def test_a_chain_on_s3_shows_which_stage_failed_and_which_never_started(s3_night
 
 
 def test_the_page_of_a_command(each):
-    check_page(each.other("each", "logs", "--json", "--tasks", 2, "--", "sh", "-c", "exit {rank}"))
+    check_page(each.other("each", "logs", "--json", "--backoff=0", "--tasks", 2, "--", "sh", "-c", "exit {rank}"))
 
 
 def test_ten_thousand_ranks_whose_logs_hold_markup(tmp_path):
