@@ -42,10 +42,11 @@ def test_a_reader_that_polls_never_sees_a_file_of_a_failed_attempt(script, on_s3
     """)
     seen, process = set(), script.start()
     while process.poll() is None:
-        seen.update(script.files("out"))
+        # s3fs gives the folder itself if the first file appears between two of its requests.
+        seen.update(path for path in script.files("out") if not path.endswith("/out"))
     result = finish(process)
     assert (result.status, result.alerts, result.stage["recovered"]) == (0, {}, [0, 1, 2]), result.err
-    assert (seen <= set(script.files("out")), script.ids()) == (True, script.ids("in"))
+    assert (seen - set(script.files("out")), script.ids()) == (set(), script.ids("in"))
     assert script.files("logs/set_aside") == script.files("logs/rankmedic/drafts") == []
 
 
