@@ -93,9 +93,7 @@ def test_a_cancelled_array_stays_cancelled(slurm, each):
     )
     until((each.home / "began1").exists)
     slurm("scancel", "--name=cancelled")
-    result = finish(process)
-    assert (result.status, list(result.groups)) == (1, ["STOPPED_BY_USER"])
-    assert sorted(result.groups["STOPPED_BY_USER"] + result.stage["never_started"]) == [0, 1, 2, 3], result.stage
+    assert finish(process).groups == {"STOPPED_BY_USER": [0, 1, 2, 3]}
     assert [path.name for path in each.home.glob("began*")] == ["began1"]
 
 

@@ -49,6 +49,8 @@ class _Array:
     """The node of each task that has been seen to run, and since when."""
     hopeless_since: dict[int, float] = field(default_factory=dict)
     ended_by_us: dict[int, tuple[State, str]] = field(default_factory=dict)
+    is_cancelled: bool = False
+    """A person has cancelled some task of it."""
 
 
 class ArrayEngine(Engine):
@@ -253,6 +255,12 @@ class ArrayEngine(Engine):
         number = str(array.submitted.array)
         is_forgotten = any((number, task) not in listed for task in array.tasks)
         accounts = self._slurm.accounts([number], latest=True) if is_forgotten else {}
+        known = (
+            each.get((number, task))
+            for each in (listed, accounts)
+            for task in array.tasks.keys() - array.ended_by_us.keys()
+        )
+        array.is_cancelled |= any(job and job.state == "CANCELLED" for job in known)
         for task in list(array.tasks):
             job = listed.get((number, task))
             if job and not job.has_ended:
@@ -279,6 +287,8 @@ class ArrayEngine(Engine):
         """Return None while a network disk may still be hiding its log."""
         start = array.tasks[task]
         ended = Exit(rank=start.rank, attempt=start.attempt)
+        if job is None and array.is_cancelled and task not in array.running:
+            return replace(ended, state=State.CANCELLED)  # Slurm keeps no record of the tasks that were still waiting
         if job is None:
             return replace(ended, state=State.LOST, log="Slurm no longer knows this task, so its end is not known.")
         if job.state == "CANCELLED" and task in array.ended_by_us:
