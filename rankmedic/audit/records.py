@@ -55,7 +55,7 @@ class StageRecords:
 
     @property
     def is_command(self) -> bool:
-        return bool(self.ledger.runs) and not any(log.opened.steps for log in self.ledger.runs.values())
+        return self.ledger.is_command
 
     @property
     def setup(self) -> Setup:

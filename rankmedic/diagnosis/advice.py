@@ -22,7 +22,7 @@ def with_advice(group: Group, completed: int, ledger: Ledger) -> Group:
     solution, opened = group.solution, [log.opened for log in ledger.runs.values()]
     if opened and not any(each.queues for each in opened):
         solution = _FOR_CLUSTERS.sub("", solution).strip()
-    if ledger.configured and not any(each.steps for each in opened):
+    if ledger.configured and ledger.is_command:
         solution = _for_a_command(solution, group, is_array=ledger.configured.setup.is_array)
     is_theirs = group.causer in ("CODE", "DATA", "UNKNOWN") and len(group.culprits) == len(group.ranks) <= completed
     if not is_theirs or group.phrase in ("MISSING_INPUT", "DAMAGED_FILE"):

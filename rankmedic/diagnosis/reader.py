@@ -15,7 +15,7 @@ from rankmedic.errors import StorageError
 from rankmedic.journal.launch import last_launch
 from rankmedic.journal.lease import Holder, live_holders
 from rankmedic.journal.ledger import Ledger
-from rankmedic.journal.pins import read_pin
+from rankmedic.journal.pins import read_pins
 from rankmedic.journal.plan import StoredPlan, read_plan
 from rankmedic.journal.receipts import ReceiptStore
 from rankmedic.journal.sizes import input_bytes
@@ -101,7 +101,7 @@ class StageReader:
             steps = self._stats.steps(completed, StepStatus.RUNNING if stage.running else StepStatus.SUCCESS)
             stage = replace(stage, steps=steps, warnings=(*stage.warnings, WHAT_IS_MISSING))
         if self._in_detail and holders and self._sized_pins != ledger.pins:
-            pins = filter(None, (read_pin(folder, key) for key in ledger.pins))
+            pins = read_pins(folder, ledger.pins)
             self._sized_pins, self._input_bytes = ledger.pins, input_bytes(pins, size)
         times = RankTimes((rank, self._markers[rank]) for rank in completed)
         return StageView(stage, ledger, runs, times, heartbeats, excerpts, self._launch.at, self._input_bytes)

@@ -155,6 +155,10 @@ class Ledger:
         return bool(self.spools or self.submissions)
 
     @property
+    def is_command(self) -> bool:
+        return bool(self.runs) and not any(log.opened.steps for log in self.runs.values())
+
+    @property
     def dropped(self) -> set[str]:
         """The redacted URLs of the dropped files."""
         return {drop.url for drop in self.drops.values()}

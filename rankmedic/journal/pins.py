@@ -1,5 +1,7 @@
 """Reads a stage's pins."""
 
+from collections.abc import Iterable
+
 from rankmedic.journal.files import load, stems
 from rankmedic.model.layout import PINS, pin_name
 from rankmedic.model.pins import Pin
@@ -16,5 +18,6 @@ def read_pin(folder: Folder, key: str) -> Pin | None:
     return load(folder, pin_name(key), Pin, _WAY_OUT)
 
 
-def read_pins(folder: Folder) -> list[Pin]:
-    return [pin for key in pin_keys(folder) if (pin := read_pin(folder, key))]
+def read_pins(folder: Folder, keys: Iterable[str] | None = None) -> list[Pin]:
+    """Return the pins with these keys, or all."""
+    return [pin for key in (pin_keys(folder) if keys is None else keys) if (pin := read_pin(folder, key))]

@@ -12,7 +12,7 @@ from rankmedic.errors import PipelineError, StorageError
 from rankmedic.journal.files import encode
 from rankmedic.journal.launch import last_launch
 from rankmedic.journal.lease import Lease
-from rankmedic.journal.pins import read_pin
+from rankmedic.journal.pins import read_pins
 from rankmedic.journal.receipts import ReceiptStore
 from rankmedic.journal.store import Heartbeats, Journal, heartbeats_name, read_ledger
 from rankmedic.model.culprits import Place
@@ -162,7 +162,7 @@ class Stage(StageState):
         return StageRecords(self.folder, self.world_size, ledger, self.markers, completed, *known)
 
     def pins(self) -> list[Pin]:
-        return [pin for key in self.ledger.pins if (pin := read_pin(self.folder, key))]
+        return read_pins(self.folder, self.ledger.pins)
 
     def heartbeats(self) -> list[Heartbeat]:
         engine = self.engine

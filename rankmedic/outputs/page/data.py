@@ -59,7 +59,7 @@ def stage_data(view: StageView, rerun: str | None) -> dict[str, Any]:
     return {
         "folder": stage.logging_dir,
         "logs": f"rankmedic logs {shlex.quote(stage.logging_dir)}",
-        "is_command": bool(view.ledger.runs) and not any(log.opened.steps for log in view.ledger.runs.values()),
+        "is_command": view.ledger.is_command,
         "rerun": rerun and rerun.split(RANK_FIELD, 1),
         "kinds": legend,
         "runs": [[kind, len(list(ranks))] for kind, ranks in groupby(kind_of)],
