@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rankmedic.diagnosis.arrays import Records, TaskRecord, array_files, diagnose_arrays
-from rankmedic.engines.slurm.commands import Slurm, run_command
+from rankmedic.engines.slurm.commands import UNSTARTED, Slurm, run_command
 from rankmedic.model.report import Report
 from rankmedic.storage.folder import Folder
 from rankmedic.verdicts.spec.load import load_spec
@@ -19,6 +19,7 @@ def array_report(url: str, spec: Any = None, storage_options: Mapping[str, Any] 
 def _ask_slurm(arrays: set[str]) -> Records:
     slurm = Slurm(run_command)
     queue = slurm.queue()
-    queued = {(job.array, job.index): job for job in queue if job.array in arrays} if isinstance(queue, list) else {}
+    listed = queue if isinstance(queue, list) else []
+    queued = {(job.array, job.index): job for job in listed if job.array in arrays and job.index != UNSTARTED}
     names, jobs = slurm.job_names(arrays), queued | slurm.accounts(arrays, latest=True)
     return {key: TaskRecord(job.state, job.exit_code, names.get(job.array, "")) for key, job in jobs.items()}

@@ -87,14 +87,15 @@ def test_a_retry_gets_more_memory_its_own_task_id_and_the_whole_arrays_size(slur
     assert each.other("logs", "logs", 8).out.startswith("8 of 2, 200")
 
 
-def test_a_cancelled_array_stays_cancelled(slurm, each):
-    process = job(each, "#SBATCH --array=1-4%1 -J cancelled\ntouch began$SLURM_ARRAY_TASK_ID; sleep 60", slurm).start(
-        "--sbatch", "job.sh"
-    )
-    until((each.home / "began1").exists)
+@pytest.mark.parametrize(("option", "began"), [("", ["began1"]), ("--begin=now+1hour", [])])
+def test_a_cancelled_array_stays_cancelled(slurm, each, option, began):
+    """A first task that ignores SIGTERM is still ending when the others are gone."""
+    body = f"#SBATCH --array=1-4%1 -J cancelled {option}\ntrap '' TERM; touch began$SLURM_ARRAY_TASK_ID; sleep 8"
+    process = job(each, body, slurm).start("--sbatch", "job.sh")
+    until((each.home / "began1").exists if began else slurm.queue)
     slurm("scancel", "--name=cancelled")
     assert finish(process).groups == {"STOPPED_BY_USER": [0, 1, 2, 3]}
-    assert [path.name for path in each.home.glob("began*")] == ["began1"]
+    assert [path.name for path in each.home.glob("began*")] == began
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])

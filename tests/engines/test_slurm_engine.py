@@ -98,6 +98,13 @@ def test_preemption_is_retried_and_a_persons_scancel_is_not(disk, slurm):
     assert result.stage["groups"][0]["type"] == "USER_STOP"
 
 
+def test_jobs_that_a_person_cancels_while_they_wait_are_not_retried(disk, slurm):
+    process = disk.script(3, sbatch_args={"begin": "now+1hour"}).start()
+    until(slurm.queue)
+    slurm("scancel", "--user", os.getuid())
+    assert finish(process).groups == {"STOPPED_BY_USER": [0, 1, 2]}
+
+
 def test_a_requeue_signal_ends_the_attempt_and_spares_the_rest_of_its_job(disk, slurm):
     process = disk.script(2, {0: ["hang"]}, tasks_per_job=2).start()
     disk.await_attempt(0)

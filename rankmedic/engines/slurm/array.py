@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rankmedic.engines.base import Engine, Submission
 from rankmedic.engines.jobs import Allowance, Backlog, exits_for, more_of
-from rankmedic.engines.slurm.commands import Answer, Commands, Listed, Refusal, Slurm, job_id
+from rankmedic.engines.slurm.commands import UNSTARTED, Answer, Commands, Listed, Refusal, Slurm, job_id
 from rankmedic.engines.slurm.engine import CANCEL_SECONDS
 from rankmedic.engines.slurm.options import allowance_in, flags
 from rankmedic.engines.slurm.pace import Pace
@@ -49,8 +49,6 @@ class _Array:
     """The node of each task that has been seen to run, and since when."""
     hopeless_since: dict[int, float] = field(default_factory=dict)
     ended_by_us: dict[int, tuple[State, str]] = field(default_factory=dict)
-    is_cancelled: bool = False
-    """A person has cancelled some task of it."""
 
 
 class ArrayEngine(Engine):
@@ -255,17 +253,14 @@ class ArrayEngine(Engine):
         number = str(array.submitted.array)
         is_forgotten = any((number, task) not in listed for task in array.tasks)
         accounts = self._slurm.accounts([number], latest=True) if is_forgotten else {}
-        known = (
-            each.get((number, task))
-            for each in (listed, accounts)
-            for task in array.tasks.keys() - array.ended_by_us.keys()
-        )
-        array.is_cancelled |= any(job and job.state == "CANCELLED" for job in known)
         for task in list(array.tasks):
-            job = listed.get((number, task))
+            job, unstarted = (
+                listed.get((number, task)),
+                None if task in array.running else listed.get((number, UNSTARTED)),
+            )
             if job and not job.has_ended:
                 self._watch(array, job, now)
-            elif ended := self._exit_of(array, task, job or accounts.get((number, task))):
+            elif ended := self._exit_of(array, task, job or accounts.get((number, task)) or unstarted):
                 self._exits.append(ended)
                 del array.tasks[task]
                 array.running.pop(task, None)
@@ -287,8 +282,6 @@ class ArrayEngine(Engine):
         """Return None while a network disk may still be hiding its log."""
         start = array.tasks[task]
         ended = Exit(rank=start.rank, attempt=start.attempt)
-        if job is None and array.is_cancelled and task not in array.running:
-            return replace(ended, state=State.CANCELLED)  # Slurm keeps no record of the tasks that were still waiting
         if job is None:
             return replace(ended, state=State.LOST, log="Slurm no longer knows this task, so its end is not known.")
         if job.state == "CANCELLED" and task in array.ended_by_us:

@@ -15,6 +15,8 @@ from rankmedic.text.resources import parse_minutes
 
 COMMAND_SECONDS = 60
 SHARED_QUEUE_SECONDS = 5
+UNSTARTED = -1
+"""The index of Slurm's one record of all the tasks that were still waiting when their array was cancelled."""
 
 _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
 _QUEUE_FORMAT = "ArrayJobID:|,ArrayTaskID:|,State:|,NodeList:|,Reason:|,exit_code:|,RestartCnt:|,Command:"
@@ -157,8 +159,8 @@ class Slurm:
         for array, index, state, node, reason, status, restarts, command in _rows(answer.text, 8):
             script = re.sub(r"(/\d+\.sh) .*", r"\1", command)  # some releases add its arguments
             exit_code = _exit_code(status)
-            # An array whose waiting jobs were all cancelled is not expanded.
-            found += [Listed(array, i, state, node, reason, exit_code, int(restarts or 0), script) for i in _all(index)]
+            indexes = _all(index) or ([UNSTARTED] if state == "CANCELLED" else [])
+            found += [Listed(array, i, state, node, reason, exit_code, int(restarts or 0), script) for i in indexes]
         return found
 
     def has_jobs(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from rankmedic.engines.jobs import exits_for
-from rankmedic.engines.slurm.commands import Answer, Listed, Slurm
+from rankmedic.engines.slurm.commands import UNSTARTED, Answer, Listed, Slurm
 from rankmedic.engines.slurm.outcome import exits_of_job, with_other_nodes
 from rankmedic.engines.slurm.spool import Spool
 from rankmedic.errors import StorageError
@@ -93,6 +93,8 @@ class Tracker:
                 continue
             for index in batch.jobs:
                 job = listed.get((str(batch.array), index))
+                if job is None and (unstarted := listed.get((str(batch.array), UNSTARTED))):
+                    job = None if batch.spool.record(batch.number, index) else unstarted
                 self.any_began |= bool(job and job.node)
                 if job is None or job.has_ended:
                     if (job and job.state == "COMPLETED") or self._lasts(batch, index, "ended", SETTLE_SECONDS, now):
