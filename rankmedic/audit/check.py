@@ -86,9 +86,7 @@ class Audit:
     def inventory(self, stage: StageRecords) -> Inventory:
         """List the stage's output folders, and sort out what is in them."""
         earlier = EarlierFiles(stage, self._lookup, shortfalls(stage).keys())
-        folders = {
-            claims[0][1].file.folder for claims in stage.outputs.values() if claims[0][1].role is not Role.UPLOADED
-        }
+        folders = {folder for folder, roles in stage.checked.folders.items() if roles != {Role.UPLOADED}}
         # A folder is listed with all below it only if the stage wrote below it.
         nested = (
             top for top in stage.setup.outputs if top and any(shown(f).startswith(f"{shown(top)}/") for f in folders)

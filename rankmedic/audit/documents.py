@@ -17,11 +17,7 @@ NOTICEABLE_SHARE = 0.05
 
 def total_documents(stage: StageRecords) -> Documents:
     """Add up the completed ranks. A sum that would leave one of them out is not known."""
-    read = written = None
-    for counts in () if stage.unchecked else (receipt.documents for receipt in stage.checked.values()):
-        read = read if counts.read is None else (read or 0) + counts.read
-        written = written if counts.written is None else (written or 0) + counts.written
-    return Documents(read, written)
+    return Documents() if stage.unchecked else stage.checked.documents
 
 
 def total_files(stage: StageRecords) -> Documents:
@@ -126,7 +122,7 @@ def check_counts(stage: StageRecords, total: Documents) -> Iterator[Alert]:
         of_all = f" of the {total.read:,} that it read" if total.read else ""
         yield stage.alert(AlertKind.NOTHING_WRITTEN, f"The stage wrote no document{of_all}. Check its filters.")
         return
-    if total.read and (empty := [rank for rank, receipt in stage.checked.items() if _read_nothing(receipt)]):
+    if total.read and (empty := [rank for rank, receipt in stage.noteworthy.items() if _read_nothing(receipt)]):
         text = f"No document came from the input files of {name_ranks(empty)}, although they are not empty."
         yield stage.alert(AlertKind.RANK_OUTLIER, text, empty, redo=True)
     # Deduplication keeps the copy that the lowest rank has, so its ranks differ by design.
@@ -135,9 +131,9 @@ def check_counts(stage: StageRecords, total: Documents) -> Iterator[Alert]:
     # In one process, the user's own steps can pass what they have seen from rank to rank.
     if stage.setup.own_steps and stage.ledger.configured and stage.ledger.configured.shares_process:
         return
-    if odd := far_from_siblings(_counts(stage.checked.items())):
-        own = [counts[1:] for counts in _counts((rank, stage.checked[rank]) for rank in odd)]
-        read, written = map(sum, zip(*own, strict=True))
+    if odd := far_from_siblings(stage.checked.counts()):
+        own = [stage.checked[rank].documents for rank in odd]
+        read, written = sum(each.read or 0 for each in own), sum(each.written or 0 for each in own)
         others = f"{total.written - written:,} of {(total.read or 0) - read:,}"
         text = (
             f"In {name_ranks(odd)}, {written:,} of {read:,} documents were kept, against {others} in the other ranks."
@@ -151,10 +147,6 @@ def _ranks_by_sentence(stage: StageRecords, sentences_of: Callable[[Receipt], It
         for sentence in sentences_of(receipt):
             found[sentence].append(rank)
     return found
-
-
-def _counts(receipts: Iterable[tuple[int, Receipt]]) -> Iterator[tuple[int, int, int]]:
-    return ((rank, each.documents.read, each.documents.written or 0) for rank, each in receipts if each.documents.read)
 
 
 def _skipped(stage: StageRecords, rank: int) -> tuple[str, ...]:

@@ -35,10 +35,11 @@ def strangers(stage: StageRecords, contents: Contents) -> Iterator[tuple[str, Fo
     """Yield the files, with their keys, that no completed rank of the run has a receipt for."""
     stages = stage.run_stages or [stage]
     ours = tuple(f"{each.folder.url}/{name}" for each in stages for name in _OF_A_LOGGING_FOLDER)
-    for key, found in contents.files.items():
-        if key in stage.outputs or found.url.startswith(ours) or found.url.endswith(f"/{SUCCESS}"):
+    for key in contents.files:
+        if key in stage.outputs or (found := contents.files[key]).url.startswith(ours):
             continue
-        if not (is_journal_file(found.url) or any(key in each.outputs for each in stages)):
+        is_ours = found.url.endswith(f"/{SUCCESS}") or is_journal_file(found.url)
+        if not (is_ours or any(key in each.outputs for each in stages)):
             yield key, found
 
 
@@ -99,10 +100,7 @@ class Inventory:
         stage = self.stage
         if stage.unchecked:
             return f"{count(len(stage.unchecked), 'rank')} ran without rankmedic's receipts"
-        written = (claims[0][1] for claims in stage.outputs.values())
-        if unseen := next(
-            (each for each in written if each.role is Role.UPLOADED or not (each.finished or each.by_child)), None
-        ):
+        if unseen := stage.checked.unseen:
             is_uploaded = unseen.role is Role.UPLOADED
             return f"{shown(unseen.file)} {'cannot be listed' if is_uploaded else 'was still open when its rank ended'}"
         has_files, setup = any(True for _ in self.files()), stage.setup

@@ -91,8 +91,8 @@ def check_outputs(
 def check_sharing(stage: StageRecords) -> Iterator[Alert]:
     shared: list[Claim] = [
         claim
-        for claims in stage.outputs.values()
-        if len(claims) > 1 and all(written.role in (Role.DRAFT, Role.UPLOADED) for _, written in claims)
+        for claims in map(stage.outputs.__getitem__, stage.checked.shared_keys)
+        if all(written.role in (Role.DRAFT, Role.UPLOADED) for _, written in claims)
         for claim in claims
     ]
     if shared:

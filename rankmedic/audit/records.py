@@ -1,11 +1,10 @@
 """All that the audit knows of one stage, read when it is first needed."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from hashlib import sha256
 
+from rankmedic.audit.survey import Survey
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import Ledger
 from rankmedic.journal.manifest import Baseline, read_baseline
@@ -17,10 +16,8 @@ from rankmedic.model.messages import State
 from rankmedic.model.pins import Pin
 from rankmedic.model.ranks import RankSet
 from rankmedic.model.receipts import Reading, Receipt, Role, Written
-from rankmedic.storage.files import has_version
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.lookup import FileLookup
-from rankmedic.storage.spill import SpillMap
 from rankmedic.text.clean import printable
 from rankmedic.text.ranges import format_ranks, spans
 from rankmedic.text.redact import redact
@@ -99,66 +96,35 @@ class StageRecords:
         return self.store.read(self.folder, self.ledger)
 
     @cached_property
-    def checked(self) -> Mapping[int, Receipt]:
-        """The receipt of each completed rank that has one."""
-        attempts = ((rank, self.completing_attempt(rank)) for rank in RankSet(self.completed))
-        found = ((rank, self.receipts.get((rank, last.started.attempt))) for rank, last in attempts if last)
-        return SpillMap((rank, receipt) for rank, receipt in found if receipt and receipt.final)
+    def checked(self) -> Survey:
+        survey = Survey(self.receipts)
+        for rank in RankSet(self.completed):
+            survey.add(rank, self.completing_attempt(rank), self._checkpoints_of_earlier_attempts(rank))
+        return survey
 
     @cached_property
     def unchecked(self) -> Set[int]:
         return RankSet(self.completed) - RankSet(self.checked)
 
-    @cached_property
+    @property
     def noteworthy(self) -> Mapping[int, Receipt]:
-        """The few of those receipts that tell of more than files read and written."""
-        every = self.checked.items()
-        return SpillMap(
-            (rank, r)
-            for rank, r in every
-            if r.losses
-            or r.skipped
-            or r.sequences
-            or r.removed
-            or r.left_out
-            or r.own_listings
-            or r.doubts
-            or r.comparison
-            or r.dropped
-            or r.started_a_program
-            or r.deaths
-            or r.empty_outputs
-            or r.failed_inputs
-        )
+        return self.checked.noteworthy
 
-    @cached_property
+    @property
     def outputs(self) -> Mapping[str, list[tuple[int, Written]]]:
-        """The files of the completed ranks, by key."""
-        found = SpillMap[str, list[tuple[int, Written]]]()
-        for rank, receipt in self.checked.items():
-            for written in (*self._resumed_from(rank, receipt), *receipt.written):
-                claims = found.get(written.file.key, [])
-                claims.append((rank, written))
-                found[written.file.key] = claims
-        return found
+        return self.checked.outputs
 
-    @cached_property
-    def folders_written(self) -> frozenset[str]:
-        """The sealed folders that hold those files."""
-        return frozenset(written.file.folder for claims in self.outputs.values() for _, written in claims)
+    @property
+    def folders_written(self) -> Set[str]:
+        return self.checked.folders.keys()
 
     @cached_property
     def removed(self) -> set[str]:
         return {key for receipt in self.noteworthy.values() for key in receipt.removed}
 
-    @cached_property
+    @property
     def readings(self) -> Mapping[str, Mapping[int, Reading]]:
-        """What the completed ranks read, by pin and rank."""
-        found: dict[str, SpillMap[int, Reading]] = defaultdict(SpillMap)
-        for rank, receipt in self.checked.items():
-            for reading in receipt.readings:
-                found[reading.pin][rank] = reading
-        return dict(found)
+        return self.checked.readings
 
     @cached_property
     def pins(self) -> dict[str, Pin]:
@@ -168,15 +134,7 @@ class StageRecords:
     @cached_property
     def version(self) -> str:
         """A digest of the output files with their versions. Where those are not known, it takes the attempt's time."""
-        summed = sha256()
-        for rank in RankSet(self.completed):
-            written = self.checked.get(rank, Receipt()).written
-            if written and not self.hides_output and all(has_version(each.stamp) for each in written):
-                summed.update(repr(sorted((each.file.key, each.stamp) for each in written)).encode())
-            else:
-                attempt = self.completing_attempt(rank)
-                summed.update(f"{rank}:{attempt and attempt.started.at},".encode())
-        return summed.hexdigest()[:16]
+        return (self.checked.by_times if self.hides_output else self.checked.by_files).hexdigest()[:16]
 
     @property
     def manifest_version(self) -> str:
@@ -195,15 +153,12 @@ class StageRecords:
     def _is_blind(self, receipt: Receipt) -> bool:
         return receipt.started_a_program or (receipt.final and not receipt.written and bool(receipt.documents.read))
 
-    def _resumed_from(self, rank: int, last: Receipt) -> Iterable[Written]:
-        """Return the files of earlier attempts that a step which resumes from checkpoints did not write again."""
+    def _checkpoints_of_earlier_attempts(self, rank: int) -> Iterable[Written]:
+        """A step that resumes from checkpoints does not write their files again."""
         attempts = self.ledger.attempts.eventful.get(rank, ())[:-1]
         earlier = (self.receipts.get((rank, each.started.attempt)) for each in attempts)
         files = (each for receipt in filter(None, earlier) for each in receipt.written if each.role is Role.CHECKPOINT)
-        kept = {each.file.key: replace(each, finished=True, stamp="") for each in files}
-        for each in last.written if kept else ():
-            kept.pop(each.file.key, None)
-        return kept.values()
+        return {each.file.key: replace(each, finished=True, stamp="") for each in files}.values()
 
     def receipt_of(self, attempt: Attempt) -> Receipt:
         return self.store.of(self.folder, self.ledger, attempt)

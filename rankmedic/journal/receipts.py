@@ -52,9 +52,13 @@ class ReceiptStore:
         def unknown(rank: int) -> list[Attempt]:
             return [each for each in ledger.attempts.get(rank, ()) if (rank, each.started.attempt) not in known]
 
-        wanted = RankSet(filter(unknown, ledger.attempts if ranks is None else ranks))
+        def may_be_unknown(rank: int) -> bool:
+            """The only attempt of a clean rank is costly to unpack, and is nearly always number 1."""
+            return (rank, 1) not in known if rank in ledger.attempts.clean else bool(unknown(rank))
+
+        wanted = RankSet(filter(may_be_unknown, ledger.attempts if ranks is None else ranks))
         if (ranks is None or len(wanted) > _LISTED_APART) and wanted and self._read_bundles(folder):
-            wanted = RankSet(filter(unknown, wanted))
+            wanted = RankSet(filter(may_be_unknown, wanted))
         files, without_files = _files_by_rank(folder, wanted), cache(partial(upgrade.receipts_without_files, folder))
 
         def receipt(attempt: Attempt, names: list[str]) -> Receipt:

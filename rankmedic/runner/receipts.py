@@ -5,7 +5,6 @@ import os
 import pickle
 import time
 import traceback
-from dataclasses import asdict
 from itertools import count
 from typing import Any
 
@@ -36,8 +35,8 @@ class ReceiptWriter:
         self._unfenced_until = 0.0
 
     def save(self, receipt: Receipt) -> None:
-        fields = asdict(receipt, dict_factory=lambda items: {name: v for name, v in items if v not in ((), None, {})})
-        line = json.dumps({"version": VERSION, **fields}, separators=(",", ":")).encode() + b"\n"
+        fields = {"version": VERSION, **_fields_that_are_set(receipt)}
+        line = json.dumps(fields, separators=(",", ":"), default=_fields_that_are_set).encode() + b"\n"
         node, is_forked = max(0, self._start.node_rank), os.getpid() != self._pid
         # The final receipt cannot know what other nodes and forked children wrote, so their parts have other names.
         part = f"node{node}-{os.getpid()}" if is_forked or node else PART
@@ -75,3 +74,8 @@ class ReceiptWriter:
 
     def _name(self, part: str) -> str:
         return f"{self._path}/{receipt_name(self._start.rank, self._start.attempt, part)}"
+
+
+def _fields_that_are_set(record: Any) -> dict[str, Any]:
+    values = ((name, getattr(record, name)) for name in record.__dataclass_fields__)
+    return {name: value for name, value in values if value not in ((), None, {})}

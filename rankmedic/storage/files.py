@@ -123,6 +123,9 @@ def store_of(url: str) -> str:
 
 def read_whole(fs: Any, path: str) -> bytes:
     """Read a small file with one request. By default s3fs first asks for its size."""
+    if isinstance(fs, LocalFileSystem):  # fsspec's wrapping takes longer than the read
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
     return bytes(fs.cat_file(path, **{"max_concurrency": 1} if "s3" in fs.protocol else {}))
 
 

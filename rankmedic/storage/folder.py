@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
-from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential, wait_random
+from tenacity import Retrying, retry_if_exception, wait_exponential, wait_random
 
 from rankmedic.errors import StorageError, describe
 from rankmedic.storage.drafts import DiskDraft
@@ -178,20 +178,18 @@ class Folder:
     def patiently(self, task: str, request: Callable[[], T]) -> T:
         """Make any request of storage with this folder's patience. `task` completes the words "cannot ..."."""
         began = time.monotonic()
-
-        def announce(state: RetryCallState) -> None:
-            if state.attempt_number == 1 and state.outcome and (error := state.outcome.exception()):
+        try:
+            try:
+                return request()  # before tenacity is set up, which takes longer than a read from a disk
+            except Exception as error:
+                if _is_final(error) or not self.patience or self.give_up():
+                    raise
                 problem = StorageError(f"Cannot {task}: {describe(error)}")
                 log.warning("%s. Trying again for up to %s.", problem, duration(self.patience))
-
-        try:
-            if not self.patience:
-                return request()
             return Retrying(
                 retry=retry_if_exception(lambda error: isinstance(error, Exception) and not _is_final(error)),
                 stop=lambda _: time.monotonic() - began > self.patience or bool(self.give_up()),
                 wait=wait_exponential(0.5, max=5) + wait_random(0, 1),
-                before_sleep=announce,
                 reraise=True,
             )(request)
         except Exception as error:

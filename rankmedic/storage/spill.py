@@ -1,13 +1,13 @@
 """A mapping that moves to a temporary file once it is large, so that memory does not follow a run's size."""
 
 import marshal
-import pickle
 import sqlite3
 from collections.abc import ItemsView, Iterable, Iterator, MutableMapping, ValuesView
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from rankmedic.errors import StorageError
+from rankmedic.storage.packing import pack, unpack
 
 IN_MEMORY = 20_000
 """So many entries are kept as they are."""
@@ -17,19 +17,23 @@ V = TypeVar("V")
 
 
 class SpillMap(MutableMapping[K, V]):
-    """Values may be copies, so changing one in place has no effect. The order is that of insertion."""
+    """Values may be copies, so none may be changed in place. The order is that of insertion."""
 
     def __init__(self, items: Iterable[tuple[K, V]] = ()) -> None:
         self._near: dict[K, V] = {}
         self._database: sqlite3.Connection | None = None
+        self._latest: dict[K, V] = {}
+        """What was stored last, which is mostly what is asked for next."""
         for key, value in items:
             self[key] = value
 
     def __getitem__(self, key: K) -> V:
         if key in self._near or self._database is None:
             return self._near[key]
+        if key in self._latest:
+            return self._latest[key]
         for (data,) in self._query("select value from map where key = ?", key):
-            value: V = pickle.loads(data)
+            value: V = unpack(data)
             return value
         raise KeyError(key)
 
@@ -45,12 +49,14 @@ class SpillMap(MutableMapping[K, V]):
             self._database = sqlite3.connect("", isolation_level=None, check_same_thread=False)
             self._database.executescript("pragma journal_mode = off; create table map (key primary key, value); begin")
         upsert = "insert into map values (?, ?) on conflict do update set value = excluded.value"
-        self._query(upsert, key, pickle.dumps(value))
+        self._query(upsert, key, pack(value))
+        self._latest = {key: value}
 
     def __delitem__(self, key: K) -> None:
         if key not in self:
             raise KeyError(key)
         self._near.pop(key, None)
+        self._latest = {}
         self._query("delete from map where key = ?", key)
 
     def __iter__(self) -> Iterator[K]:
@@ -78,7 +84,7 @@ class SpillMap(MutableMapping[K, V]):
         """Yield all entries with one query, where a plain mapping's views would make one for each."""
         yield from self._near.items()
         for key, value in self._query("select key, value from map order by rowid"):
-            yield marshal.loads(key), pickle.loads(value)
+            yield marshal.loads(key), unpack(value)
 
     def _query(self, sql: str, *values: Any) -> Iterable[Any]:
         if self._database is None:

@@ -254,10 +254,8 @@ class ArrayEngine(Engine):
         is_forgotten = any((number, task) not in listed for task in array.tasks)
         accounts = self._slurm.accounts([number], latest=True) if is_forgotten else {}
         for task in list(array.tasks):
-            job, unstarted = (
-                listed.get((number, task)),
-                None if task in array.running else listed.get((number, UNSTARTED)),
-            )
+            job = listed.get((number, task))
+            unstarted = None if task in array.running else listed.get((number, UNSTARTED))
             if job and not job.has_ended:
                 self._watch(array, job, now)
             elif ended := self._exit_of(array, task, job or accounts.get((number, task)) or unstarted):
