@@ -75,11 +75,14 @@ def verify(
     return verification(diagnosis, diagnosis.read()[0], strict=strict)
 
 
-def manifest(url: str | PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> list[OutputFile]:
+def manifest(
+    url: str | PathLike[str], *, storage_options: Mapping[str, Any] | None = None, with_excluded: bool = False
+) -> list[OutputFile]:
     """Audit the stage of this logging folder, and return its output files, each with `url`, `size` and `rank`.
 
+    The files of filters' exclusion writers are left out, unless `with_excluded` is set.
     Raises `NotVerified` unless the stage is complete and verified, and `RankmedicError` if it cannot be read.
     """
     from rankmedic.app.verify import output_files
 
-    return output_files(str(url), storage_options)
+    return output_files(str(url), storage_options, with_excluded=with_excluded)

@@ -55,7 +55,7 @@ def _processed(night: Night, home: Folder, lookup: FileLookup) -> set[str]:
     if plan and launch and len(plan.stages) == 1:
         ledger = read_ledger(home)
         if any(ledger.attempts.unended()) and ledger.has_scheduler_jobs:
-            raise RankmedicError(f"Slurm may still be running ranks of {home.url}. Run the night again to end them")
+            raise RankmedicError(f"ranks of {home.url} may still be running. Run the night again to end them")
         completed = ledger.completed(read_markers(home, launch.world_size))
         shares = (pin.shares(launch.world_size) for pin in read_pins(home))
         return {name for share in shares for rank in completed for name in share(rank)}

@@ -62,7 +62,9 @@ def verification(diagnosis: Diagnosis, report: Report, *, strict: bool = False) 
     return failed_on_doubt(report) if strict else report
 
 
-def output_files(url: str, storage_options: Mapping[str, Any] | None = None) -> list[OutputFile]:
+def output_files(
+    url: str, storage_options: Mapping[str, Any] | None = None, *, with_excluded: bool = False
+) -> list[OutputFile]:
     """Audit one stage, and return its output files. Raises `NotVerified` unless all of them are there and right."""
     diagnosis = diagnosis_of(url, None, storage_options)
     if len(diagnosis.folders) > 1:
@@ -77,7 +79,8 @@ def output_files(url: str, storage_options: Mapping[str, Any] | None = None) -> 
     if not stage.verified:
         doubts = (each.text for each in report.alerts if each.logging_dir == where and each.puts_output_in_doubt)
         raise NotVerified(f"{where} is not verified: {next(doubts, stage.unverified_because or _NO_RECEIPT)}")
-    files = [(rank, written, found) for rank, written, found in diagnosis.inventories[where].files()]
+    inventory = diagnosis.inventories[where]
+    files = [each for each in inventory.files() if with_excluded or not inventory.stage.is_excluded(each[1])]
     if gone := [shown(w.file) for _, w, found in files if not (w.by_child or (found and _fits(w, found)))]:
         raise NotVerified(f"the pipeline itself has moved or changed output of {where}: {some(gone, 5)}")
     return sorted((OutputFile(found.url, found.size, rank) for rank, _, found in files if found), key=lambda f: f.url)

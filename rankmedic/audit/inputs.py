@@ -48,7 +48,8 @@ def added_to_list(pin: Pin, lookup: FileLookup) -> dict[str, str]:
 
 def dropped_warnings(ledger: Ledger) -> Iterator[str]:
     if dropped := sorted(ledger.dropped):
-        yield f"Left out with --drop-input: {some(dropped)}. Once a file is replaced, --redo all takes it in again."
+        cure = "a later night with --rewritten take" if ledger.claiming else "--redo all"
+        yield f"Left out with --drop-input: {some(dropped)}. Once a file is replaced, {cure} takes it in again."
 
 
 def check_own_listings(stage: StageRecords) -> Iterator[Alert]:

@@ -168,6 +168,11 @@ class StageRecords:
         folders = (*self.setup.outputs, *self.ledger.declared.output_dirs)
         return any(f"{shown(written.file.folder)}/".startswith(f"{shown(each)}/") for each in folders if each)
 
+    def is_excluded(self, written: Written) -> bool:
+        """Say whether the nearest output folder above the file holds only the documents that filters left out."""
+        above = (each for each in self.setup.outputs if f"{shown(written.file.folder)}/".startswith(f"{shown(each)}/"))
+        return max(above, key=lambda each: len(shown(each)), default=None) in self.setup.side_outputs
+
     def may_write(self, written: Written) -> bool:
         """Say whether the file lies where the stage writes now. The user's own code may write anywhere."""
         return self.is_named(written) or written.role is Role.OWN or self.is_command

@@ -143,7 +143,10 @@ def parser() -> argparse.ArgumentParser:
     diagnose.add_argument("--notify", action="store_true", help="also post the report to Slack")
     verify = command("verify", "diagnose:verify", "check a run's output against its receipts", "folder", "json")
     verify.add_argument("--strict", action="store_true", help="exit 1 on any alert, and if a stage is not verified")
-    command("manifest", "manifest:manifest", "print the URL of each output file of a verified stage", "folder", "json")
+    manifest = command(
+        "manifest", "manifest:manifest", "print the URL of each output file of a verified stage", "folder", "json"
+    )
+    manifest.add_argument("--with-excluded", action="store_true", help="also those of the filters' exclusion writers")
     for sub in (diagnose, verify):
         sub.add_argument("--history", metavar="ROOT", help=_HISTORY)
 
@@ -201,10 +204,11 @@ def _add_supervision_options(command: argparse.ArgumentParser, without: Sequence
     add("--dry-run", action="store_true", help="show what would run, and write nothing")
     add("--name", help="what the report calls the pipeline")
     add("--directory", metavar="DIR", help=_DIRECTORY)
+    always = ", and always for FILE.py:NAME" if command.prog.endswith(" run") else ""
     add(
         "--prefect",
         action=argparse.BooleanOptionalAction,
-        help="whether it is a Prefect flow run (default: if a server is configured, and always for FILE.py:NAME)",
+        help=f"whether it is a Prefect flow run (default: if a server is configured{always})",
     )
     add = command.add_argument_group("night after night").add_argument
     add(
@@ -266,7 +270,11 @@ def _add_job_options(add: Callable[..., object]) -> None:
     add("--cpus", type=int, metavar="N", help="for each job")
     add("--gpus", type=int, metavar="N", help="for each job")
     add("--mem-per-cpu-gb", type=float, metavar="GB", help="doubled for a rank that runs out")
-    add("--time", metavar="MINUTES", help="of each job, or H:M:S. Doubled for a rank that runs out")
+    add(
+        "--time",
+        metavar="MINUTES",
+        help="or H:M:S, for each Slurm job or Kubernetes rank. Doubled for a rank that runs out",
+    )
     add("--ranks-per-job", type=int, metavar="N", help="pack short ranks into one job")
     add("--image", help="for Kubernetes: an image with Python and the libraries")
     add("--namespace", metavar="NAME", help="for Kubernetes (default that of the context or the service account)")

@@ -12,7 +12,8 @@ from rankmedic.errors import NotVerified
 
 def manifest(arguments: Namespace) -> int:
     try:
-        files = output_files(arguments.logging_dir, storage_options(arguments.storage_block))
+        options = storage_options(arguments.storage_block)
+        files = output_files(arguments.logging_dir, options, with_excluded=arguments.with_excluded)
     except NotVerified as error:
         print(f"rankmedic: {error}", file=sys.stderr)
         return 1

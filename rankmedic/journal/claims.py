@@ -27,6 +27,8 @@ _FILES_PER_LINE = 10_000
 
 class Act(StrEnum):
     CLAIM = "claim"
+    REREAD = "reread"
+    """Gives the versions that the night read, of files that were replaced after it had claimed them."""
     FINISH = "finish"
     RELEASE = "release"
 
@@ -136,7 +138,7 @@ class Claims:
     def _take(self, entry: Entry, data: bytes) -> None:
         self._entries.append((entry, data))
         night = self.nights.setdefault(entry.night, Night(entry.night, entry))
-        night.state = entry.act
+        night.state = night.state if entry.act is Act.REREAD else entry.act
         if entry.act is Act.CLAIM:
             night.latest = entry
             night.files += sum(each.count for each in entry.inputs)

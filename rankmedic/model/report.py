@@ -193,7 +193,8 @@ class Report:
     """The scheduled date or, for a backfill, FROM..TO."""
     nights: tuple[NightResult, ...] = ()
     follows_a_bad_night: bool = False
-    """It is complete, and the run before it in the history was not."""
+    follows_a_bad_run: bool = False
+    """It is complete, and the run before it in the history was not: that of another night, or of this one."""
     stopped_because: str | None = None
     warnings: tuple[str, ...] = ()
     seconds: float | None = None

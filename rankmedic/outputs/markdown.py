@@ -18,6 +18,8 @@ def render(report: Report) -> str:
     blocks += [f"**Warning:** {_text(warning)}" for warning in report.warnings]
     if report.command and not report.ok:
         blocks += ["To resume:", _code(report.command)]
+    if advice := phrasing.resume_without_command(report):
+        blocks.append(_text(advice))
     return "\n\n".join(blocks) + "\n"
 
 

@@ -63,7 +63,7 @@ _ALERTS = {
     AlertKind.INPUT_REWRITTEN: "input of an earlier night was written over",
     AlertKind.NIGHT_OPEN: "an earlier night is still open",
     AlertKind.NOTHING_NEW: "no input arrived",
-    AlertKind.SETUP_CHANGED: "the pipeline changed mid-run",
+    AlertKind.SETUP_CHANGED: "the pipeline changed after ranks completed",
     AlertKind.NOTHING_WRITTEN: "nothing was written",
     AlertKind.RANK_OUTLIER: "a rank differs from the others",
     AlertKind.VOLUME: "the document count is unusual",
@@ -109,6 +109,7 @@ def headline(report: Report) -> str:
     closing = "The output was not checked." if any(s.checked for s in report.unverified) else "No action needed."
     closing = f"{count(warnings, 'warning')} to read." if warnings else closing
     took += ", the first good night after a bad one" * report.follows_a_bad_night
+    took += ", after an earlier run had failed" * report.follows_a_bad_run
     return f"{lead} {facts}{took}. {'Check the output.' if report.alerts else closing}"
 
 
@@ -195,6 +196,17 @@ def failed_inputs(group: Group, limit: int = 5) -> Iterator[str]:
     if len(group.input_files) > (3 if group.is_of_command else 1) and not group.culprits:
         is_all = len(group.input_files) <= 2 * limit
         yield f"Inputs: {', '.join(group.input_files[: 2 * limit])}{'' if is_all else ' and more'}"
+
+
+def resume_without_command(report: Report) -> str | None:
+    """Say how to follow the advice on a supervised run that was given an object, which no command can name."""
+    has_advice = any(stage.groups for stage in report.stages) or any(alert.redo for alert in report.alerts)
+    if report.command or not (report.page and has_advice):
+        return None
+    return (
+        "To resume, run the flow or program that started this run again. Give any option as a keyword of its call, "
+        'such as redo="all" for --redo all.'
+    )
 
 
 def solution(group: Group) -> str:

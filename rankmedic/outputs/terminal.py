@@ -50,6 +50,8 @@ def report_lines(report: Report) -> Iterator[Text]:
         yield line(f"\nFlow run: {report.link}")
     if report.command and not report.ok:
         yield line(f"\nTo resume: {report.command}")
+    if advice := phrasing.resume_without_command(report):
+        yield line(f"\n{advice}")
 
 
 def group_lines(group: Group, title: str | None = None) -> Iterator[Text]:

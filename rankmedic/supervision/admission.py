@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import chdir
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 
 from rankmedic.engines.base import EngineMaker
 from rankmedic.errors import PipelineError
 from rankmedic.journal.store import read_ledger
 from rankmedic.model.limits import MAX_STAGES
+from rankmedic.model.ranks import RankSet
 from rankmedic.model.report import Outcome
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import make_contact, read_markers
@@ -111,17 +112,17 @@ class Admission:
         return revision
 
     def choose_new_files(self, arriving: Sequence[Stage], *, claim: bool) -> None:
-        """Once a logging folder has taken only new files, it does so without being told."""
-        known = (stage.ledger.claiming.state for stage in arriving if stage.ledger.claiming)
-        state = next(filter(None, map(self._graph.lookup.real_url, known)), None)
-        if state and self._settings.only_new not in (None, state):
-            raise PipelineError(f"this night has claimed its files in {state}, and --only-new now names another folder")
-        if new_files := self._new_files(state):
+        if new_files := self._new_files(arriving):
             new_files.choose(arriving, self.run_id, claim=claim)
             if not self._graph.is_scripted:
                 self.refuse_unused_options()
 
-    def _new_files(self, state: str | None = None) -> NewFiles | None:
+    def _new_files(self, arriving: Sequence[Stage] = ()) -> NewFiles | None:
+        """Once a logging folder has taken only new files, it does so without being told."""
+        known = (stage.ledger.claiming.state for stage in arriving if stage.ledger.claiming)
+        state = next(filter(None, map(self._graph.lookup.real_url, known)), None) if arriving else None
+        if state and self._settings.only_new not in (None, state):
+            raise PipelineError(f"this night has claimed its files in {state}, and --only-new now names another folder")
         if self.new_files is None and (url := self._settings.only_new or state):
             self.new_files = NewFiles(make_contact(self._patient(Folder.open(url))), self._graph, self._settings)
         return self.new_files
@@ -211,6 +212,10 @@ class Admission:
         return next(each for each in ids if each not in used and each not in stage.ledger.runs)
 
     def _revise(self, revision: Revision, arriving: Sequence[Stage]) -> None:
+        if new_files := self._new_files(arriving):
+            for stage in arriving:
+                ranks = RankSet(chain(stage.to_do, revision.ranks_of(stage)))
+                new_files.refuse_retaken(stage, ranks, revision.dropped_among(self._graph))
         for reopening in revision.reopenings:
             reopening.carry_out()
             self._selection.apply_to_reopened(reopening.stage)

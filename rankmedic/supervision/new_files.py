@@ -1,7 +1,7 @@
 """`--only-new`: gives a night the outside input that no other night has claimed, and claims it."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -74,7 +74,7 @@ class NewFiles:
             stage.hold()
             stage.open_journal().record(Claiming(state=seal(self._claims.folder.url), night=self._night))
             for each in choices:
-                if each.stage is stage and each.rewritten and self._settings.rewritten is Rewritten.ALERT:
+                if each.stage is stage and each.rewritten and self._settings.rewritten is not Rewritten.IGNORE:
                     stage.open_journal().record(Alerted(alert=_rewritten_alert(each)))
 
     def finish(self, *, is_complete: bool) -> None:
@@ -82,8 +82,45 @@ class NewFiles:
         self._claims.refresh()
         home = self._graph.home
         home.record(*(Alerted(alert=replace(each, logging_dir=redact(home.url))) for each in self._alerts()))
+        while not self._note_versions_read():
+            pass
         while is_complete and self._claims.nights[self._night].state is Act.CLAIM:
             self._claims.append(Entry(act=Act.FINISH, night=self._night))
+
+    def refuse_retaken(self, stage: Stage, ranks: Set[int], dropped: Set[str]) -> None:
+        """Refuse to have these ranks read a file whose new content a later night has taken."""
+        ours = stage.ledger.claiming.night if stage.ledger.claiming else ""
+        is_released = ours in self._claims.nights and self._claims.nights[ours].state is Act.RELEASE  # refused later
+        for url, pin in self._claimed_pins(stage) if ours and ranks and not is_released else ():
+            share_of, held = pin.shares(stage.world_size), self._claims.holders(url, pin.files)[0]
+            names = (name for rank in ranks for name in share_of(rank) if digest(f"{url}/{name}") not in dropped)
+            if retaken := [name for name in names if held[name] not in (None, ours)]:
+                other = _name_of(self._claims.nights[str(held[retaken[0]])])
+                options = shlex.join(f"--drop-input={name}" for name in retaken[:20])
+                raise PipelineError(
+                    f"{some(retaken, 5)} in {pin.folder} would be processed twice, because {other} has taken "
+                    f"{'it' if len(retaken) == 1 else 'them'} since. Add `{options}`."
+                )
+
+    def _claimed_pins(self, stage: Stage) -> Iterator[tuple[str, Pin]]:
+        pins = (pin for pin in stage.pins() if pin.only_new)
+        return ((url, pin) for pin in pins if (url := self._graph.lookup.real_url(pin.sealed_folder)))
+
+    def _note_versions_read(self) -> bool:
+        """A file that was repaired for a retry must not look rewritten tomorrow. Return False after a lost race."""
+        snapshot, inputs, versions = self._graph.snapshot(), list[ClaimedInput](), list[dict[str, str]]()
+        for records in (snapshot[stage] for stage in self._graph if stage.claimed and not stage.is_removed()):
+            for key, readings in records.readings.items():
+                pin = records.pins.get(key)
+                if not (pin and pin.only_new and (url := self._graph.lookup.real_url(pin.sealed_folder))):
+                    continue
+                read = {name: stamp for each in readings.values() for name, stamp in each.files.items() if stamp}
+                held, changed = self._claims.holders(url, read)
+                if own := {name: read[name] for name in changed if held[name] == self._night}:
+                    inputs.append(ClaimedInput(key, seal(url), len(own)))
+                    versions.append(own)
+        entry = Entry(act=Act.REREAD, night=self._night, inputs=tuple(inputs))
+        return not inputs or self._claims.append(entry, versions)
 
     def _identity(self, run: str) -> str:
         """A night keeps its files when it is run again, even if it failed and its logging folder was then deleted."""
@@ -213,7 +250,7 @@ def _name_of(night: Night) -> str:
 def _rewritten_alert(choice: _Choice) -> Alert:
     text = (
         f"Written over since an earlier night took {'it' if len(choice.rewritten) == 1 else 'them'}, and left out, "
-        f"in {choice.pin.folder}: {some(choice.rewritten, 5)}. Add --rewritten take to process the new content too, "
-        "or --rewritten ignore."
+        f"in {choice.pin.folder}: {some(choice.rewritten, 5)}. To process the new content too, give the next night "
+        "--rewritten take. To leave it out without an alert, give it --rewritten ignore."
     )
     return Alert(kind=AlertKind.INPUT_REWRITTEN, logging_dir=redact(choice.stage.url), text=redact(text))

@@ -1,6 +1,6 @@
 """Works out what an invocation changes before a stage's ranks run, and refuses what would mix two pipelines' output."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from rankmedic.errors import RankmedicError
@@ -22,6 +22,12 @@ class Revision:
 
     def ranks_of(self, stage: Stage) -> Set[int]:
         return RankSet(rank for each in self.reopenings if each.stage is stage for rank in each.ranks)
+
+    def dropped_among(self, stages: Iterable[Stage]) -> set[str]:
+        """Return the keys of the files that are left out once it is carried out."""
+        is_dropped = {key: True for stage in stages for key in stage.ledger.drops}
+        is_dropped |= {change.key: isinstance(change, InputDropped) for _, change in self.drops}
+        return set(filter(is_dropped.get, is_dropped))
 
 
 class Repairs:

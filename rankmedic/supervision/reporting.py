@@ -92,6 +92,7 @@ def final_report(run: RunState, graph: StageGraph, run_id: str, *, is_resumed: b
     if is_idle and not is_repeat(run):
         nights = {each.opened.night for name, each in home.ledger.runs.items() if name != home.run}
         advice = "" if run.settings.night in nights else " Each night needs one of its own."
+        advice += " Files that have come since are left for the next night." if home.ledger.claiming else ""
         if not all(stage.workload.follows_its_input and stage.workload.inputs for stage in run.stages):
             home.warn(f"Nothing ran: this logging_dir was already complete.{advice}")
         else:

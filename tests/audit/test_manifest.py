@@ -27,6 +27,15 @@ executor = stage(JsonlReader(f"{{ROOT}}/in"), trouble(at=9), save, workers=1)
 """
 
 
+def test_the_documents_that_a_filter_rejected_are_handed_out_only_on_request(script):
+    script.add_input().write("""
+        odd = LambdaFilter(lambda each: int(each.id[-1]) % 2, exclusion_writer=JsonlWriter(f"{ROOT}/out/rejected"))
+        executor = stage(JsonlReader(f"{ROOT}/in"), odd, JsonlWriter(f"{ROOT}/out"), tasks=1, workers=1)
+    """).run()
+    assert script.manifest() == [script.url("out/00000.jsonl.gz")]
+    assert command("manifest", script.url("logs"), "--with-excluded").out.split() == script.files("out")
+
+
 def test_only_a_complete_and_verified_stage_hands_out_its_files(script):
     script.add_input().write(SIMPLE).bug().run("--success-file")
     refused = command("manifest", script.url("logs"))

@@ -111,3 +111,19 @@ def test_a_failure_is_new_or_known_by_its_error_and_the_first_good_night_says_so
     assert "1 failed (new)" in texts[3]
     assert "seen" not in json.dumps(slack.messages[3])
     assert "the first good night after a bad one" in texts[4]
+
+
+def test_nights_are_in_the_order_of_their_dates_and_one_that_a_person_mended_has_not_recovered(each):
+    def night(day, program):
+        return each.other("each", f"logs/{day}", "--tasks=1", "--history=logs", "--", "sh", "-c", program)
+
+    night("2026-01-04", "true"), night("2026-01-02", "true"), night("2026-01-01", "./mended")
+    each.add("mended", b"#!/bin/sh\n")
+    (each.home / "mended").chmod(0o755)
+    assert ", after an earlier run had failed" in night("2026-01-01", "./mended").out
+    listed = each.other("history", "logs", "--json", "--html=nights.html").json
+    assert ([row["logging_dir"][-1] for row in listed["results"]], listed["missing_dates"]) == (
+        list("124"),
+        ["2026-01-03"],
+    )
+    assert ", recovered" not in (each.home / "nights.html").read_text()

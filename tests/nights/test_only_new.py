@@ -48,6 +48,31 @@ def test_a_failed_night_keeps_its_files_until_it_is_finished_or_gives_them_back(
         assert "has given its files back" in nights.night(day(1)).refusal()
 
 
+@pytest.mark.parametrize("kind", BOTH)
+@pytest.mark.parametrize("redo", [(), ("--redo", "all")])
+def test_a_file_that_its_own_night_read_after_a_repair_is_not_offered_again(tmp_path, kind, redo):
+    nights = Nights(tmp_path, kind).arrive()
+    nights.flag(f"bug-{day(1)}", not redo)
+    nights.night(day(1))
+    nights.flag(f"bug-{day(1)}", False)
+    assert nights.arrive(name="in/000.jsonl").night(day(1), *redo).status == 0
+    assert (nights.night(day(2), "--rewritten=take").alerts, nights.ids()) == ({}, ["document 1"])
+
+
+@pytest.mark.parametrize("kind", BOTH)
+def test_a_night_does_not_redo_a_file_that_a_later_one_has_taken_again(tmp_path, kind):
+    nights = Nights(tmp_path, kind).arrive().arrive()
+    nights.flag(f"bug-{day(1)}")
+    nights.night(day(1))
+    nights.flag(f"bug-{day(1)}", False)
+    assert nights.night(day(1), "--drop-input=000.jsonl").status == 0
+    assert nights.arrive(name="in/000.jsonl").night(day(2), "--rewritten=take").status == 0
+    refusal = nights.night(day(1), "--redo", "all").refusal()
+    assert nights.verify(f"logs/{day(1)}").status == 0
+    assert nights.night(day(1), "--redo", "all", refusal.split("`")[1]).status == 0
+    assert nights.ids() == ["document 1", "document 2"]
+
+
 def test_a_file_that_was_written_over_is_taken_again_only_on_request(tmp_path):
     nights = Nights(tmp_path, "each").arrive()
     nights.night(day(1))

@@ -84,6 +84,37 @@ def test_every_path_of_a_commands_page_exists_and_its_commands_do_what_it_says(e
     assert each.files() == {"a": b"in/a", "b": b"in/b"}
 
 
+def test_every_path_of_a_pipelines_page_exists_and_its_commands_do_what_it_says(script):
+    script.add_input().bug().write("""
+        def keep(document):
+            return document.id != "in/part2/5" or not (HOME / "bug").exists() or document.metadata["language"]
+
+        steps = JsonlReader(f"{ROOT}/in"), trouble(1), LambdaFilter(keep), JsonlWriter(f"{ROOT}/out")
+        if __name__ == "__main__":
+            stage(*steps, tasks=4).run()
+    """)
+    script.fs.pipe_file(script.url("in/part3.jsonl.gz"), b"not gzip")
+    script.fs.rm(script.url("in/part3.jsonl"))
+    result = script.as_main()
+    with page_at(f"file://{result.json['page']}") as page:
+        shown = []
+        for rank in range(4):
+            page.fill(".panel input", str(rank))
+            shown += page.locator(".detail .command code").all_inner_texts()
+    paths = [text for text in shown if text.startswith("/")]
+    assert (len(paths) >= 4, all(map(os.path.exists, paths))) == (True, True)
+    bug, corrupt = sorted(result.stage["groups"], key=lambda group: group["ranks"])
+    assert "KeyError" in (replayed := paste(bug["replay"])).out + replayed.err
+    assert paste(corrupt["leave_out"]).status == 1
+    assert script.verify().groups == {"CODE_BUG": [2]}
+    script.bug(False)
+    os.remove(script.url("out/00000.jsonl.gz"))
+    assert paste(next(text for text in shown if text.endswith("--ranks 2"))).status == 1
+    assert (len(script.ids()), (damaged := script.verify()).alerts) == (20, {"output_missing": True})
+    assert paste(damaged.json["command"]).status == 0
+    assert (len(set(script.ids())), len(script.manifest())) == (30, 3)
+
+
 def test_a_chain_on_s3_shows_which_stage_failed_and_which_never_started(s3_night):
     result = s3_night.script(2, {0: "bug"}, then=({}, {})).run()
     path = s3_night.home / "page.html"

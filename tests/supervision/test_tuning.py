@@ -72,3 +72,21 @@ def test_the_time_remaining_follows_bytes():
     report = StageReport(logging_dir="logs", world_size=4, completed=2, running=(2,), waiting=(3,))
     view = StageView(report, ledger, set(), {0: 1010, 1: 1520}, input_bytes=[1000, 500, 20, 10])
     assert tempo(view, 1520).seconds_remaining == 50
+
+
+def test_small_stages_share_a_fork_server_until_the_script_changes_their_surroundings(script):
+    script.add_input().write("""
+        def parent(data, rank, world_size):
+            note(f"{os.getppid()} {os.environ.get('FLAVOUR')}")
+            yield from data
+
+        if __name__ == "__main__":
+            for number in range(3):
+                if number == 2:
+                    os.environ["FLAVOUR"] = "salty"
+                steps = JsonlReader(f"{ROOT}/in"), parent, JsonlWriter(f"{ROOT}/out/{number}")
+                stage(*steps, logs=f"logs/{number}").run()
+    """)
+    assert script.as_main().status == 0
+    first, second, third = script.notes()[::2]
+    assert (first == second, first.split()[0] == third.split()[0], third.split()[1]) == (True, False, "salty")

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from itertools import pairwise
@@ -62,7 +63,21 @@ def last_runs(stages: Iterable[Folder]) -> list[LastRun]:
             found[each.run] = each
     reported_in = {s.logging_dir: run for run, each in sorted(found.items()) if each.report for s in each.report.stages}
     nights = (each for run, each in found.items() if each.report or reported_in.get(each.logging_dir, "") < run)
-    return sorted(nights, key=lambda each: each.first_run)
+    started = sorted(nights, key=lambda each: each.first_run)
+    days = _days(started)
+    return [started[place] for place in sorted(range(len(days)), key=lambda p: str(days[p]))] if all(days) else started
+
+
+def _days(nights: Sequence[LastRun]) -> list[str | None]:
+    """Return the scheduled dates, or those in the folders' names if they tell more nights apart."""
+    named = [_date_in(each.logging_dir) for each in nights]
+    return max([each.date for each in nights], named, key=lambda days: len(set(days) - {None}))
+
+
+def _date_in(folder: str) -> str | None:
+    with suppress(IndexError, ValueError):
+        return str(date.fromisoformat(_DATE.findall(folder)[-1]))
+    return None
 
 
 def _last_run(folder: Folder) -> LastRun | None:
@@ -82,8 +97,8 @@ def _last_run(folder: Folder) -> LastRun | None:
     return LastRun(run, redact(folder.url), None if is_open else last, stored, day)
 
 
-def missing_dates(nights: Iterable[LastRun]) -> list[str]:
+def missing_dates(nights: Sequence[LastRun]) -> list[str]:
     """Return the dates between the first night and the last that have none, at the pace that the others keep."""
-    days = sorted({date.fromisoformat(each.date).toordinal() for each in nights if each.date})
+    days = sorted({date.fromisoformat(day).toordinal() for day in _days(nights) if day})
     pace = math.gcd(*(later - earlier for earlier, later in pairwise(days)))
     return [str(date.fromordinal(day)) for day in sorted({*range(days[0], days[-1], pace)} - {*days})] if pace else []

@@ -64,8 +64,10 @@ class History:
             stages.append(
                 replace(stage, groups=groups, recoveries=recoveries, usual_documents=usual_documents(earlier))
             )
-        is_relief = report.ok and bool(views) and self._last_outcome(views) not in (None, Outcome.COMPLETE)
-        return replace(report, stages=tuple(stages), follows_a_bad_night=is_relief).with_alerts(alerts)
+        bad = self._bad_run_before(views) if report.ok else None
+        is_own = any(bad in view.ledger.runs for view in views)
+        report = replace(report, follows_a_bad_night=bool(bad) and not is_own, follows_a_bad_run=is_own)
+        return replace(report, stages=tuple(stages)).with_alerts(alerts)
 
     def _with_record(self, group: Group, view: StageView) -> Group:
         """Match a failure by its error and its place, and not only by its kind."""
@@ -84,13 +86,13 @@ class History:
         history = _add_up(met).describe() if met else None
         return replace(group, history=history, is_new=bool(earlier) and not met, nights_in_a_row=streak + 1)
 
-    def _last_outcome(self, views: Sequence[StageView]) -> str | None:
-        """Return how the latest other run of the same pipeline ended."""
+    def _bad_run_before(self, views: Sequence[StageView]) -> str | None:
+        """Return the latest other run of the same pipeline, if it did not complete."""
         series = {view.ledger.configured.series for view in views if view.ledger.configured}
         own = {run for view in views for run in view.runs}
         runs = (pair for each in self._folders for pair in each.items() if pair[0] < min(own, default="~"))
         ended = {run: each.outcome for run, each in runs if each.outcome and each.series in series | {""}}
-        return ended[max(ended)] if ended else None
+        return max(ended) if views and ended and ended[max(ended)] != Outcome.COMPLETE else None
 
     def with_usual_documents(self) -> Iterator[tuple[Night, Documents]]:
         """Yield each night with what was usual before it."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from rankmedic.model.report import Group, Recovery, Report
+from rankmedic.model.report import Report
 from rankmedic.outputs import phrasing
 from rankmedic.outputs.page.overview import Tone, verdict
 from rankmedic.outputs.page.templates import fill
@@ -59,21 +59,19 @@ class Row:
 
     @property
     def failed(self) -> Counter[str]:
-        """Count the ranks that are still failed, by cause."""
-        groups = (group for stage in (self.report.stages if self.report else ()) for group in stage.groups)
-        return sum((Counter({group.phrase: len(group.ranks)}) for group in groups), Counter[str]())
+        """Count the ranks that a run of the night gave up, by their last cause."""
+        return Counter(self._given_up().values())
 
     @property
     def recovered(self) -> Counter[str]:
-        """Count the ranks that failed and then completed, by themselves or in a later run."""
-        still = {
-            (s.logging_dir, r) for each in self.reports[-1:] for s in each.stages for g in s.groups for r in g.ranks
-        }
-        found: set[tuple[str, str, int]] = set()
-        for stage in (stage for report in self.reports for stage in report.stages):
-            causes: list[Group | Recovery] = [*stage.groups, *stage.recoveries]
-            found |= {(each.phrase, stage.logging_dir, rank) for each in causes for rank in each.ranks}
-        return Counter(sorted(phrase for phrase, folder, rank in found if (folder, rank) not in still))
+        """Count the ranks that failed, and completed without anybody's help."""
+        stages, given_up = (stage for report in self.reports for stage in report.stages), self._given_up()
+        found = {(each.phrase, s.logging_dir, rank) for s in stages for each in s.recoveries for rank in each.ranks}
+        return Counter(sorted(phrase for phrase, folder, rank in found if (folder, rank) not in given_up))
+
+    def _given_up(self) -> dict[tuple[str, int], str]:
+        stages = (stage for report in self.reports for stage in report.stages)
+        return {(s.logging_dir, rank): group.phrase for s in stages for group in s.groups for rank in group.ranks}
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,15 +112,18 @@ def render(name: str, rows: Sequence[Row], missing: Sequence[str] = ()) -> str:
         _plot("Ranks that failed", rows, by_cause, "{:,.0f}".format, styles),
     ]
     shown = [plot for plot in plots if plot.bars]
-    return fill("nights.html.j2", name=name, rows=rows, missing=missing, plots=shown, summary=summary(rows))
+    tone = rows[-1].verdict[0] if rows else Tone.GOOD
+    tone = Tone.DOUBTFUL if tone is Tone.GOOD and any(row.verdict[0] is Tone.BAD for row in rows) else tone
+    return fill("nights.html.j2", name=name, tone=tone, rows=rows, missing=missing, plots=shown, summary=summary(rows))
 
 
 def summary(rows: Sequence[Row]) -> str:
     bad = [row for row in rows if row.verdict[0] is Tone.BAD]
     doubtful = sum(row.verdict[0] is Tone.DOUBTFUL for row in rows)
     said = f"{len(bad):,} of {count(len(rows), 'night')} {'was' if len(bad) == 1 else 'were'} bad"
-    latest = f", most recently {bad[-1].name}" if bad else ""
-    return f"{said}{latest}." + f" {doubtful:,} more {'needs' if doubtful == 1 else 'need'} a look." * bool(doubtful)
+    said += f", most recently {bad[-1].name}." if bad else "."
+    said += f" {doubtful:,} more {'needs' if doubtful == 1 else 'need'} a look." * bool(doubtful)
+    return f"{said} These are the results as each night ended, and rankmedic verify checks the output as it is now."
 
 
 def _plot(

@@ -202,6 +202,8 @@ def _tail(report: Report) -> Iterator[Block]:
         )
     elif report.command and not report.ok:
         yield _rich(_section(_text("To resume", bold=True)), _preformatted(_cut(report.command, 1500)))
+    elif advice := phrasing.resume_without_command(report):
+        yield _rich(_section(_text(advice)))
 
 
 def _rich(*elements: Block) -> Block:

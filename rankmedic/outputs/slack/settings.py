@@ -79,6 +79,6 @@ class SlackSettings:
         return bool(self.bot_token and self.channel)
 
     def wants(self, report: Report) -> bool:
-        if report.follows_a_bad_night:
+        if report.follows_a_bad_night or report.follows_a_bad_run:
             return True
         return {When.ALWAYS: True, When.TROUBLE: not is_clean(report), When.FAILURE: not report.ok}[self.when]
