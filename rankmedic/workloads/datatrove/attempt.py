@@ -31,7 +31,7 @@ from rankmedic.workloads.datatrove import guards, listing_hooks, private
 from rankmedic.workloads.datatrove.accounting import Accounts
 from rankmedic.workloads.datatrove.launches import hook_executors
 from rankmedic.workloads.datatrove.pinning import PinnedInputs
-from rankmedic.workloads.datatrove.preload import import_ahead
+from rankmedic.workloads.datatrove.preload import import_ahead, share_library_folders
 from rankmedic.workloads.datatrove.replay import try_singly
 from rankmedic.workloads.datatrove.steps import folder_url, is_builtin, keeps_checkpoints, runs_own_code
 from rankmedic.workloads.datatrove.suspects import Numbering, Watched, count_as_progress
@@ -66,6 +66,7 @@ def run_in_fork(executor: Any, job: Job, start: Start, meter: Meter, *, reads_un
 
 def run_in_script(executor: Any, steps: Any, job: Job, start: Start, meter: Meter, *, reads_unseen: bool) -> None:
     """As datatrove does, run a copy of the steps, and leave that copy in the executor."""
+    share_library_folders()
     executor.pipeline = copied = copy.deepcopy(steps)
     with launches_intercepted(None):  # a step may run an executor of its own
         _run(executor, job, start, meter, None, reads_unseen=reads_unseen)

@@ -24,21 +24,21 @@ def import_ahead(modules: Iterable[str], step_classes: Iterable[str]) -> None:
             # A step's `__new__` reads the metadata of every installed package, the first time.
             cls = pkgutil.resolve_name(name)
             cls.__new__(cls)
-    with suppress(Exception):
-        _share_library_folders()
+    share_library_folders()
     if "s3fs" in sys.modules:
         with suppress(Exception):
             _share_s3_model()
 
 
 @cache
-def _share_library_folders() -> None:
-    """loguru works these out for each sink, and a rank adds four."""
-    from loguru._better_exceptions import ExceptionFormatter
+def share_library_folders() -> None:
+    """loguru works these out for each sink, and a rank adds four. With another loguru, ranks only start later."""
+    with suppress(Exception):
+        from loguru._better_exceptions import ExceptionFormatter
 
-    formatter: Any = ExceptionFormatter
-    folders = formatter._get_lib_dirs()
-    formatter._get_lib_dirs = staticmethod(lambda: folders)
+        formatter: Any = ExceptionFormatter
+        folders = formatter._get_lib_dirs()
+        formatter._get_lib_dirs = staticmethod(lambda: folders)
 
 
 @cache
