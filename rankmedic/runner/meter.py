@@ -9,6 +9,7 @@ from typing import Any
 
 from rankmedic.model.culprits import Suspect
 from rankmedic.model.messages import StepCount, StepStatus
+from rankmedic.runner.processes import memory_file
 from rankmedic.runner.trail import Holding, Trail
 
 # The cells of one step. Calling a step and pulling from it are timed apart, because only the pulls happen inside the
@@ -23,7 +24,7 @@ class Meter:
     def __init__(self, steps: int, descriptor: int | None = None) -> None:
         """With the `descriptor` of another process's meter, this one shares its memory."""
         own = 8 * (1 + _CELLS * steps)
-        self.descriptor = os.memfd_create("rankmedic-meter") if descriptor is None else descriptor
+        self.descriptor = memory_file("rankmedic-meter") if descriptor is None else descriptor
         os.ftruncate(self.descriptor, size := own + Trail.size(steps))
         memory = memoryview(mmap.mmap(self.descriptor, size))
         self._ticks, cells = memory[:8].cast("q"), memory[8:own].cast("d")

@@ -17,6 +17,7 @@ KILL_SECONDS = 5
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _VARIABLE = "RANKMEDIC_PROCESS_OF"
 _MARK_DESCRIPTOR = 777
+_MFD_CLOEXEC = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,14 +89,22 @@ def marking_variable(stage: str, rank: int, attempt: int) -> dict[str, str]:
     return {_VARIABLE: f"{stage}:{rank}:{attempt}"}
 
 
+def memory_file(name: str) -> int:
+    """Return the descriptor of a new file in memory. conda's builds of Python have no `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(os.fsencode(name), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
 def mark_attempt(stage: str, rank: int, attempt: int) -> None:
     """Mark this process's descendants, for the case that the fork server is killed too and cannot end them.
 
     A program that is executed keeps the variable, and a child that is only forked keeps the descriptor.
     """
     os.environ.update(marking_variable(stage, rank, attempt))
-    with suppress(OSError, AttributeError):
-        os.dup2(os.memfd_create(f"{_VARIABLE}={os.environ[_VARIABLE]}"), _MARK_DESCRIPTOR, inheritable=False)
+    with suppress(OSError):
+        os.dup2(memory_file(f"{_VARIABLE}={os.environ[_VARIABLE]}"), _MARK_DESCRIPTOR, inheritable=False)
 
 
 def of_earlier_attempts(table: ProcessTable, stage: str, rank: int, attempt: int) -> Iterator[int]:
