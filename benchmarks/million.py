@@ -52,7 +52,7 @@ class SimulatedEngine(Engine):
         return []
 
     def close(self):
-        pass
+        SimulatedEngine.closed_at = time.monotonic()
 
     def _end(self, start):
         steps = tuple(StepCount(1000, self._luck.random(), StepStatus.SUCCESS) for _ in range(2))
@@ -94,16 +94,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
     program = (
-        "import json, sys; from benchmarks.million import supervise; report = supervise(sys.argv[1], int(sys.argv[2]));"
+        "import json, sys, time; from benchmarks.million import SimulatedEngine, supervise;"
+        "report = supervise(sys.argv[1], int(sys.argv[2]));"
         "print(json.dumps([report.ok, report.stages[0].checked, len(report.stages[0].recovered),"
-        "[*report.warnings, *(alert.text for alert in report.alerts)]]))"
+        "[*report.warnings, *(alert.text for alert in report.alerts)],"
+        "time.monotonic() - SimulatedEngine.closed_at]))"
     )
     for ranks in parser.parse_args().ranks:
         with tempfile.TemporaryDirectory() as root:
             run = measure(sys.executable, "-c", program, root, ranks)
-        ok, checked, recovered, problems = json.loads(run.out)
+        ok, checked, recovered, problems, closing = json.loads(run.out)
         assert (ok, checked) == (True, ranks), problems
-        print(f"{ranks:,} ranks, {recovered:,} retried: {run.megabytes:.0f} MB, {run.seconds:.0f} s", flush=True)
+        print(f"{ranks:,} ranks, {recovered:,} retried: {run.megabytes:.0f} MB, {run.seconds:.0f} s", end=", ")
+        print(f"of which {closing:.0f} s after the last rank, for the audit, the manifest and the report", flush=True)
 
 
 if __name__ == "__main__":
