@@ -90,7 +90,7 @@ def _from_journal(flow_run: FlowRun, reason: Stop, what: str) -> None:
         labels = client.read_flow_run(flow_run.id).labels
     given, link = flow_run.parameters, link_to(top_flow_run(flow_run))
     if FOLDER_LABEL not in labels:
-        send_one_line(given, f"{what} before it ran a rank", link)
+        send_one_line(given, f"{what} before it had told Prefect of its logging folder", link)
         return
     url, run = str(labels[FOLDER_LABEL]), str(labels[RUN_LABEL])
     options = s3_access(given["storage_block"]).storage_options() if given.get("storage_block") else None

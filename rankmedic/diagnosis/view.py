@@ -1,5 +1,6 @@
 """A stage's report with the attempts behind it, for `watch` and the HTML page. Pure."""
 
+import math
 import statistics
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
@@ -77,7 +78,7 @@ def tempo(view: StageView, now: float) -> Tempo:
     slow.sort(key=lambda heartbeat: -heartbeat.progress.seconds)
     return Tempo(
         ranks_per_minute=rate and round(rate * 60, 2),
-        seconds_remaining=round(remaining) if remaining and left else None,
+        seconds_remaining=math.ceil(remaining) if remaining and left else None,
         median_seconds=median,
         stragglers=tuple(
             Straggler(b.rank, b.progress.seconds, b.progress.host, b.progress.input_file) for b in slow[:MAX_STRAGGLERS]

@@ -80,6 +80,11 @@ def supervisor_of(rank):
     return next(each for each in psutil.Process(rank).parents() if "rankmedic.app.process" in " ".join(each.cmdline()))
 
 
+def await_label(prefect, run):
+    """The ranks do not wait for a busy server to store where their journal is."""
+    until(lambda: "rankmedic.run" in prefect.api(f"flow_runs/{run}")["labels"], 120, 0.5)
+
+
 def kill_with_its_supervisor(rank):
     """As when the flow's container is lost."""
     supervisor = supervisor_of(rank)
@@ -141,6 +146,7 @@ def test_a_pipeline_that_cannot_start_reaches_slack(prefect, worker, messages):
 def test_a_killed_flow_is_reported_from_the_journal(prefect, worker, messages, s3_night):
     run = start(prefect, s3_night.script(3, {0: "bug", 2: "hang"}, workers=1))
     rank = s3_night.await_attempt(2)[0]
+    await_label(prefect, run)
     kill_with_its_supervisor(rank)
     assert prefect.end_of(run) == "CRASHED"
     (message,) = until(lambda: messages, 120)
@@ -151,6 +157,7 @@ def test_a_killed_flow_is_reported_from_the_journal(prefect, worker, messages, s
 
 def test_the_supervisor_outlives_a_killed_flow_and_is_the_only_one_to_report(prefect, worker, messages, s3_night):
     run = start(prefect, s3_night.script(2, {1: "hang"}, workers=1))
+    await_label(prefect, run)
     supervisor_of(s3_night.await_attempt(1)[0]).parent().kill()
     assert prefect.end_of(run) == "CRASHED"
     until(lambda: messages and not psutil.Process(worker.pid).children(), 120)
@@ -177,6 +184,7 @@ def test_a_cancellation_stops_the_ranks_and_is_reported_once(prefect, worker, me
 def test_a_lost_worker_is_reported_by_the_automation(prefect, worker, messages, s3_night):
     run = start(prefect, s3_night.script(2, {1: "hang"}, workers=1))
     rank = s3_night.await_attempt(1)[0]
+    await_label(prefect, run)
     os.kill(worker.pid, signal.SIGKILL)
     kill_with_its_supervisor(rank)
     with prefect.worker():
@@ -202,6 +210,7 @@ def test_a_script_gets_its_date_and_is_reported_after_a_kill_without_being_run_a
     """)
     run = prefect.start(NIGHTLY, pipeline=str(script.file), params={}, args=["{scheduled_date}"])
     day, rank = until(lambda: script.notes()[1:] and script.notes(), 180)
+    await_label(prefect, run)
     kill_with_its_supervisor(int(rank))
     assert prefect.end_of(run) == "CRASHED"
     (message,) = until(lambda: messages, 120)

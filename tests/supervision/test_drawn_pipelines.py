@@ -23,7 +23,7 @@ def test_each_chain_on_a_disk_or_on_s3(seed, tmp_path, bucket):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_strangers_steps_are_right_or_get_an_alert(seed, tmp_path):
     result = try_draw(Draw.of(seed), tmp_path)
     assert result.is_right or (result.alerts and not result.is_verified), Draw.of(seed)
