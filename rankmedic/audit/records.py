@@ -166,11 +166,11 @@ class StageRecords:
     def is_named(self, written: Written) -> bool:
         """Say whether the file lies below a folder that a step or the user names as output."""
         folders = (*self.setup.outputs, *self.ledger.declared.output_dirs)
-        return any(f"{shown(written.file.folder)}/".startswith(f"{shown(each)}/") for each in folders if each)
+        return any(_lies_below(written, each) for each in folders if each)
 
     def is_excluded(self, written: Written) -> bool:
         """Say whether the nearest output folder above the file holds only the documents that filters left out."""
-        above = (each for each in self.setup.outputs if f"{shown(written.file.folder)}/".startswith(f"{shown(each)}/"))
+        above = (each for each in self.setup.outputs if _lies_below(written, each))
         return max(above, key=lambda each: len(shown(each)), default=None) in self.setup.side_outputs
 
     def may_write(self, written: Written) -> bool:
@@ -227,3 +227,7 @@ class StageRecords:
         return Alert(
             kind=kind, certain=certain, logging_dir=where, text=redact(printable(text)), ranks=named, redo=value
         )
+
+
+def _lies_below(written: Written, folder: str) -> bool:
+    return f"{shown(written.file.folder)}/".startswith(f"{shown(folder)}/")

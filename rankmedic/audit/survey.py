@@ -57,7 +57,9 @@ class Survey(Mapping[int, Receipt]):
     def add(self, rank: int, attempt: Attempt | None, inherited: Iterable[Written]) -> None:
         """Take the ranks in ascending order. `inherited` are files of earlier attempts that are part of its output."""
         if attempt and attempt.configured:
-            self.setups.setdefault(id(attempt.configured), (attempt.configured.setup, RankSet()))[1].add(rank)
+            if (key := id(attempt.configured)) not in self.setups:
+                self.setups[key] = attempt.configured.setup, RankSet()
+            self.setups[key][1].add(rank)
         receipt = self._receipts.get((rank, attempt.started.attempt)) if attempt else None
         files = receipt.written if receipt and receipt.final else ()
         time = f"{rank}:{attempt and attempt.started.at},".encode()
@@ -71,7 +73,9 @@ class Survey(Mapping[int, Receipt]):
         if _is_noteworthy(receipt):
             self.noteworthy[rank] = receipt
         for reading in receipt.readings:
-            self.readings.setdefault(reading.pin, SpillMap())[rank] = reading
+            if reading.pin not in self.readings:
+                self.readings[reading.pin] = SpillMap()
+            self.readings[reading.pin][rank] = reading
         self._count(rank, receipt.documents)
         own = {each.file.key for each in files}
         for written in (*(each for each in inherited if each.file.key not in own), *files):

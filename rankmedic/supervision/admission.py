@@ -213,9 +213,9 @@ class Admission:
 
     def _revise(self, revision: Revision, arriving: Sequence[Stage]) -> None:
         if new_files := self._new_files(arriving):
+            dropped = revision.dropped_among(self._graph)
             for stage in arriving:
-                ranks = RankSet(chain(stage.to_do, revision.ranks_of(stage)))
-                new_files.refuse_retaken(stage, ranks, revision.dropped_among(self._graph))
+                new_files.refuse_retaken(stage, RankSet(chain(stage.to_do, revision.ranks_of(stage))), dropped)
         for reopening in revision.reopenings:
             reopening.carry_out()
             self._selection.apply_to_reopened(reopening.stage)
