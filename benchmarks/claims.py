@@ -1,43 +1,54 @@
-"""How long `--only-new` takes to choose tonight's files, when very many are claimed already."""
+"""A whole night under `--only-new` after a thousand earlier ones, beside the same night after one."""
 
 import argparse
+import statistics
 import sys
 import tempfile
+from pathlib import Path
 
 from benchmarks.rig import measure
-from rankmedic.journal.claims import Act, ClaimedInput, Claims, Entry
+from rankmedic.journal.claims import Claims
+from rankmedic.journal.nights import Act, ClaimedInput, Entry
 from rankmedic.storage.folder import Folder
+from tests.support.servers import seal_environment
 
-URL, NIGHTS, NEW = "s3://bucket/raw", 365, 3000
-CHOOSE = """
-import sys, time
-from benchmarks.claims import URL, Claims, Folder, files
-listing = files(0, int(sys.argv[2]))
-began = time.monotonic()
-(claims := Claims(Folder.open(sys.argv[1]))).refresh()
-held, _ = claims.holders(URL, listing)
-print(sum(night is None for night in held.values()), time.monotonic() - began)
-"""
+ROUNDS, NEW_FILES = 5, 20
 
 
-def files(first, end):
-    return {f"{n // 1000:04d}/part-{n:07d}.jsonl.gz": f"{n}:{n * 7919:032x}" for n in range(first, end)}
+def fill(home, nights, files):
+    """The earlier nights' files have been archived, so that both peers list the same input."""
+    claims = Claims(Folder.open(f"{home}/state"))
+    for night in range(nights):
+        own = {f"{night:04d}/part-{n:05d}.jsonl.gz": f"{n}:{n * 7919:032x}" for n in range(files)}
+        taken = (ClaimedInput("pin", f"{home}/raw", files),)
+        claim = Entry(act=Act.CLAIM, night=str(night), date="2026-01-01", home=f"{home}/logs/old{night}", inputs=taken)
+        assert claims.append(claim, [own])
+        assert claims.append(Entry(act=Act.FINISH, night=str(night), views={}, verified=True))
+
+
+def night(home, number):
+    (folder := Path(home, "raw", f"new{number}")).mkdir(parents=True)
+    for file in range(NEW_FILES):
+        (folder / str(file)).write_text("words")
+    folders = [f"--only-new={home}/state", f"--inputs={home}/raw/**", f"--output={home}/out/{number}/{{name}}"]
+    words = ["each", f"{home}/logs/{number}", *folders, "--", "cp", "{input}", "{output}"]
+    return measure(sys.executable, "-m", "rankmedic", *words)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--files", type=int, default=1_000_000)
-    total = parser.parse_args().files
-    with tempfile.TemporaryDirectory() as state:
-        claims = Claims(Folder.open(state))
-        for night in range(NIGHTS):
-            own = files(total * night // NIGHTS, total * (night + 1) // NIGHTS)
-            entry = Entry(act=Act.CLAIM, night=str(night), inputs=(ClaimedInput("pin", URL, len(own)),))
-            assert claims.append(entry, [own])
-        run = measure(sys.executable, "-c", CHOOSE, state, total + NEW)
-    new, seconds = run.out.split()
-    assert int(new) == NEW
-    print(f"{float(seconds):.1f} s beyond the listing, and {run.megabytes:.0f} MB with it")
+    parser.add_argument("--nights", type=int, default=1000)
+    parser.add_argument("--files", type=int, default=1000, help="of each earlier night")
+    options = parser.parse_args()
+    seal_environment()
+    with tempfile.TemporaryDirectory() as few, tempfile.TemporaryDirectory() as many:
+        fill(few, 1, options.files)
+        fill(many, options.nights, options.files)
+        rounds = [(night(few, number), night(many, number)) for number in range(ROUNDS)]
+    one, all_nights = (statistics.median(run.seconds for run in own) for own in zip(*rounds, strict=True))
+    memory = [f"{run.megabytes:.0f} MB" for run in rounds[-1]]
+    print(f"after 1 night: {one:.2f} s, {memory[0]}; after {options.nights:,}: {all_nights:.2f} s, {memory[1]}")
+    print(f"{all_nights / one:.2f} times")
 
 
 if __name__ == "__main__":

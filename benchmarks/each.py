@@ -1,6 +1,7 @@
 """The cost of short commands: `rankmedic each` beside GNU parallel, HyperQueue and xargs, on two workers."""
 
 import argparse
+import shutil
 import statistics
 import sys
 import tempfile
@@ -59,7 +60,7 @@ def main():
         print(f"10,000: {small.seconds:.1f} s, {small.megabytes:.0f} MB. ", end="")
         print(f"100,000: {large.seconds:.1f} s, {large.megabytes:.0f} MB, {large.seconds / small.seconds:.1f} times")
         return
-    tools = [ours, parallel, xargs, *([hyperqueue] if find_spec("hyperqueue") else [])]
+    tools = [ours, xargs, *[parallel] * bool(shutil.which("parallel")), *[hyperqueue] * bool(find_spec("hyperqueue"))]
     rounds = [[once(tool, options.commands).seconds for tool in tools] for _ in range(options.repeats)]
     medians = list(map(statistics.median, zip(*rounds, strict=True)))
     for tool, seconds in zip(tools, medians, strict=True):

@@ -17,7 +17,7 @@ from rankmedic.model.policy import Policy
 from rankmedic.model.verdict import Evidence
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.threads import concurrently
-from rankmedic.supervision.policy import decide
+from rankmedic.supervision.rules.policy import decide
 from rankmedic.verdicts.classify.verdict import classify
 from rankmedic.verdicts.spec.load import load_spec
 
@@ -52,7 +52,7 @@ def night(luck, history, score):
                 completed.add(rank)
                 break
             score.wasted += number > 1
-            decision = decide(verdict, ledger.attempts[rank], policy, {}, chance, history)
+            decision = decide(verdict, ledger.attempts[rank], policy, None, chance, history)
             ledger.apply("run", "one", Judged(rank=rank, attempt=number, verdict=verdict, decision=decision))
             if not decision.retry:
                 break

@@ -20,7 +20,7 @@ from rankmedic.engines.base import Engine
 from rankmedic.model.messages import Exit, Progress, StepCount, StepStatus
 from rankmedic.model.policy import Policy
 from rankmedic.model.receipts import Documents, Receipt, Role, Written
-from rankmedic.runner.receipts import ReceiptWriter
+from rankmedic.runner.inside.receipts import ReceiptWriter
 from rankmedic.storage.files import local_stamp
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stop import StopRequest
@@ -64,9 +64,16 @@ class SimulatedEngine(Engine):
             file=locate(str(file)), role=Role.DRAFT, at=time.time(), finished=True, stamp=local_stamp(file)
         )
         receipt = Receipt(final=True, written=(written,), documents=Documents(1000, 1000))
-        ReceiptWriter(self._folder.fs, self._folder.root, start).save(receipt)
+        (receipts := ReceiptWriter(self._folder.fs, self._folder.root, start)).save(receipt)
         Path(self._folder.path(f"completions/{start.rank:05d}")).touch()
-        return Exit(rank=start.rank, attempt=start.attempt, succeeded=True, exit_code=0, progress=progress)
+        return Exit(
+            rank=start.rank,
+            attempt=start.attempt,
+            succeeded=True,
+            exit_code=0,
+            progress=progress,
+            receipt=receipts.copy,
+        )
 
 
 def build(root, tasks):
@@ -83,7 +90,7 @@ def supervise(root, tasks):
     supervisor = Supervisor(launches, launches.take(), settings, StopRequest())
     supervisor.open()
     supervisor.supervise()
-    supervisor.close(report := supervisor.conclude())
+    supervisor.close(report := supervisor.report())
     launches.close()
     return report
 

@@ -1,4 +1,4 @@
-"""Beside plain Python: ranks of uneven size that wait on a service, and a script of many small stages."""
+"""Beside plain Python: ranks of uneven size that wait on a service."""
 
 import argparse
 import json
@@ -28,13 +28,6 @@ if __name__ == "__main__":
     steps = [JsonlReader(sys.argv[1]), LambdaFilter(ask_the_service), JsonlWriter(f"{sys.argv[2]}/out")]
     LocalPipelineExecutor(steps, tasks=32, workers=8, logging_dir=f"{sys.argv[2]}/logs").run()
 """
-STAGES = """
-if __name__ == "__main__":
-    for number in range(100):
-        reader = JsonlReader(sys.argv[1], glob_pattern="00.jsonl", limit=10)
-        steps = [reader, JsonlWriter(f"{sys.argv[2]}/out/{number}")]
-        LocalPipelineExecutor(steps, logging_dir=f"{sys.argv[2]}/logs/{number}").run()
-"""
 
 
 def ratio(script, seed):
@@ -54,12 +47,9 @@ def ratio(script, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", choices=("uneven", "stages"))
-    options = parser.parse_args()
+    repeats = parser.parse_args().repeats
     seal_environment()
-    for name, script in {"uneven": UNEVEN, "stages": STAGES}.items():
-        if options.only in (None, name):
-            print(f"{name}: {statistics.median(ratio(script, seed) for seed in range(options.repeats)):.2f} times")
+    print(f"{statistics.median(ratio(UNEVEN, seed) for seed in range(repeats)):.2f} times")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 from rankmedic.model.verdict import Evidence
-from rankmedic.supervision import deciding
+from rankmedic.supervision.machine import deciding
 from rankmedic.verdicts.classify.verdict import classify
 from tests.support.world import SPEC, VERDICTS, World
 
@@ -51,7 +51,7 @@ def night(seed, policy, transient, permanent):
         return seconds[rank], "success"
 
     world = World([size], workers=workers, backoff=30, outage_patience=3600 * (policy == "rankmedic"))
-    by_log_alone = mock.patch.object(deciding, "_is_ours_to_weigh", return_value=False)
+    by_log_alone = mock.patch.object(deciding, "_is_unknown_with_default_budget", return_value=False)
     with nullcontext() if policy == "rankmedic" else by_log_alone:
         stage = world.play(fate)
     # No policy can spare a rank that the outage strikes at work, or the first attempt of a hopeless one.
@@ -70,7 +70,7 @@ def main():
     parser.add_argument("--nights", type=int, default=200)
     nights, transient, permanent = parser.parse_args().nights, verdicts("transient"), verdicts("permanent")
     print("| Policy | Ranks complete, of those that could be | Nights with all of them | Attempts wasted |")
-    for policy in ("rankmedic", "by each log alone", "blind"):
+    for policy in ("rankmedic", "blind"):
         total = sum((night(seed, policy, transient, permanent) for seed in range(nights)), Counter())
         print(
             f"| {policy} | {total['did'] / total['could']:.2%} | {total['whole']} of {nights} | {total['wasted']:,} |"

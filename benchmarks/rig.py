@@ -21,6 +21,7 @@ began = time.monotonic()
 _, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
 with open(sys.argv[1], "w") as file:
     print(os.waitstatus_to_exitcode(status), time.monotonic() - began, usage.ru_maxrss, file=file)
+    print(usage.ru_utime + usage.ru_stime, file=file)
 """
 
 
@@ -29,6 +30,7 @@ class Measured:
     seconds: float
     megabytes: float
     out: str
+    cpu_seconds: float
 
 
 @contextmanager
@@ -49,10 +51,14 @@ def store(url):
     return S3Store(BUCKET, endpoint=url, client_options={"allow_http": True}, **keys)
 
 
-def measure(*command, env=None, statuses=(0,)):
-    with tempfile.NamedTemporaryFile("r") as figures:
+def measure(*command, env=None, statuses=(0,), keeps_output=True):
+    with tempfile.NamedTemporaryFile("r") as figures, tempfile.TemporaryFile("w+") as out:
         words = [sys.executable, "-S", "-c", _LAUNCHER, figures.name, *map(str, command)]
-        done = subprocess.run(words, env=os.environ | (env or {}), capture_output=True, text=True, check=True)
-        status, seconds, kilobytes = map(float, figures.read().split())
+        done = subprocess.run(
+            words, env=os.environ | (env or {}), stdout=out, stderr=subprocess.PIPE, text=True, check=True
+        )
+        status, seconds, kilobytes, cpu_seconds = map(float, figures.read().split())
+        out.seek(0)
+        printed = out.read() if keeps_output else ""
     assert status in statuses, done.stderr[-3000:]
-    return Measured(seconds, kilobytes / 1024, done.stdout)
+    return Measured(seconds, kilobytes / 1024, printed, cpu_seconds)

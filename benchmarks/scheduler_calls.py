@@ -9,8 +9,9 @@ from collections import Counter
 from datatrove.executor import SlurmPipelineExecutor
 
 from rankmedic.engines.base import Submission
+from rankmedic.engines.slurm.base import World
 from rankmedic.engines.slurm.commands import Answer
-from rankmedic.engines.slurm.engine import SlurmEngine, World
+from rankmedic.engines.slurm.engine import SlurmEngine
 from rankmedic.journal.ledger import Ledger
 from rankmedic.journal.store import Journal
 from rankmedic.model.events import Resources

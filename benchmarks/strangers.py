@@ -14,13 +14,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=220)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--advised", action="store_true", help="add --output-dir where the report asks for it")
     parser.add_argument("options", nargs="*", help="for `rankmedic run`, after --")
     given = parser.parse_args()
     seal_environment()
 
     def one(seed):
         with tempfile.TemporaryDirectory() as home:
-            return seed, Draw.of(seed), try_draw(Draw.of(seed), Path(home), *given.options)
+            draw = Draw.of(seed)
+            return seed, draw, try_draw(draw, Path(home), *given.options, *draw.advised_options * given.advised)
 
     tally = Counter()
     with ThreadPoolExecutor(2) as pool:

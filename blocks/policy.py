@@ -4,7 +4,7 @@ from prefect.blocks.core import Block
 
 from rankmedic.blocks.lookup import read_block
 from rankmedic.model.policy import Policy, PolicyFields
-from rankmedic.supervision.policy import make_policy
+from rankmedic.supervision.rules.policy import make_policy
 
 
 class RetryPolicy(Block, PolicyFields):

@@ -7,7 +7,8 @@ from pydantic import ConfigDict, Field, SecretStr, ValidationError, model_valida
 
 from rankmedic.blocks.lookup import read_block
 from rankmedic.errors import RankmedicError
-from rankmedic.outputs.slack.settings import API_URL, SlackSettings, When
+from rankmedic.outputs.slack.settings import API_URL, SlackSettings
+from rankmedic.outputs.timing import When
 
 
 class SlackNotifier(Block):

@@ -2,7 +2,9 @@
 #   prefect deploy --prefect-file deployments/prefect.yaml --all --no-prompt
 # Prefect stores parameters in plain text, so secrets stay in the blocks that they name.
 name: rankmedic
-pull: []  # rankmedic is installed on the worker
+pull:  # rankmedic is installed on the worker. Prefect 3.7 would take an empty list for its default
+  - prefect.deployments.steps.set_working_directory:
+      directory: .
 
 definitions:
   pool: &pool
@@ -49,26 +51,32 @@ deployments:
 
   # No hook runs when a worker dies with its flow. Give this one a pool on another machine, if you have one.
   - name: watchdog
-    description: Reports a nightly run whose worker is lost, or that is still queued.
+    description: Reports a supervised run that has crashed, has lost its worker, or is still queued.
     entrypoint: rankmedic.flows.check_silent_run
     work_pool: *pool
     triggers:
       - name: rankmedic lost worker
         type: event
         posture: Proactive
-        match_related: &of_run_pipeline
-          prefect.resource.role: flow
-          prefect.resource.name: run-pipeline
         after: [prefect.flow-run.heartbeat]
         expect: [prefect.flow-run.*]
         for_each: [prefect.resource.id]
         within: 600  # Prefect's heartbeat comes every 180 s
         parameters: &silent_run
           flow_run_id: "{{ event.resource.id }}"
+      - name: rankmedic crashed flow
+        type: event
+        expect: [prefect.flow-run.Crashed]
+        match_related:  # or a watchdog that crashes would start another
+          prefect.resource.role: flow
+          prefect.resource.name: "!check-silent-run"
+        parameters: *silent_run
       - name: rankmedic still queued
         type: event
         posture: Proactive
-        match_related: *of_run_pipeline
+        match_related:
+          prefect.resource.role: flow
+          prefect.resource.name: run-pipeline
         after: [prefect.flow-run.Late, prefect.flow-run.AwaitingConcurrencySlot]
         expect: [prefect.flow-run.Running, prefect.flow-run.Cancelled, prefect.flow-run.Crashed]
         for_each: [prefect.resource.id]

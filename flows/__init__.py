@@ -8,6 +8,6 @@ os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "300")
 from rankmedic.app.notices import RanksIncomplete
 from rankmedic.flows.diagnosis import diagnose_run
 from rankmedic.flows.pipeline import run_pipeline
-from rankmedic.flows.silent_runs import check_silent_run
+from rankmedic.flows.silent_runs import after_crash, check_silent_run
 
-__all__ = ["RanksIncomplete", "check_silent_run", "diagnose_run", "run_pipeline"]
+__all__ = ["RanksIncomplete", "after_crash", "check_silent_run", "diagnose_run", "run_pipeline"]

@@ -21,6 +21,7 @@ def diagnose_run(
     storage_block: str | None = None,
     fail_if_incomplete: bool = False,
     timezone: str = "UTC",
+    notify_block: str | None = None,
 ) -> Report:
     """Diagnose an existing logging folder, post the summary, and leave the report as an artifact. Writes nothing.
 
@@ -30,7 +31,8 @@ def diagnose_run(
         slack_block: The name of a Slack block. Without one, the SLACK_* variables count.
         storage_block: The name of an S3 block. Without one, the AWS_* variables count.
         fail_if_incomplete: End Failed when some rank is incomplete.
-        timezone: That of the date.
+        timezone: The time zone of the date.
+        notify_block: The name of any of Prefect's notification blocks.
     """
     top = top_flow_run()
     day, link = date_of(top, timezone), link_to(top)
@@ -38,10 +40,11 @@ def diagnose_run(
     try:
         report = replace(diagnose(logging_dir, spec, storage_block), link=link)
     except RankmedicError as error:  # a night that left no folder is worth a message too
-        send_one_line({"name": logging_dir, "slack_block": slack_block}, "could not be diagnosed", link, str(error))
+        parameters = {"name": logging_dir, "slack_block": slack_block, "notify_block": notify_block}
+        send_one_line(parameters, "could not be diagnosed", link, str(error))
         raise
     publish(report)
-    notify(report, slack_block, storage_block)
+    notify(report, slack_block, storage_block, notify_block)
     if fail_if_incomplete and not report.ok:
         raise RanksIncomplete(report)
     return report

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import date
 from typing import Any
 
 from prefect import Flow, runtime
@@ -11,13 +10,14 @@ from prefect.states import Cancelled, Crashed
 
 from rankmedic.app.assignment import Assignment
 from rankmedic.app.notices import Ending, RanksIncomplete
-from rankmedic.app.order import refusal_posted
+from rankmedic.app.order import refusal_reported
 from rankmedic.errors import RankmedicError, describe
+from rankmedic.flows.parameters import with_run_parameters
 from rankmedic.flows.server import settle
-from rankmedic.flows.silent_runs import after_cancellation, after_crash, send_one_line
+from rankmedic.flows.silent_runs import RUN_PIPELINE, after_cancellation, after_crash, send_one_line
 from rankmedic.model.report import Outcome, Report
 from rankmedic.outputs import phrasing
-from rankmedic.outputs.slack.settings import SlackSettings
+from rankmedic.outputs.notify.recipients import recipients_from_environment
 from rankmedic.supervision.stop import Stop
 from rankmedic.tasks.flow_runs import date_of, link_to, top_flow_run
 from rankmedic.tasks.supervising import name_of, supervise
@@ -51,7 +51,7 @@ def _flow_run_name() -> str:
 def _as_flow(function: Callable[..., Report]) -> _RedactingFlow:
     return _RedactingFlow(
         function,
-        name="run-pipeline",
+        name=RUN_PIPELINE,
         flow_run_name=_flow_run_name,
         persist_result=False,
         on_crashed=[after_crash],
@@ -60,79 +60,10 @@ def _as_flow(function: Callable[..., Report]) -> _RedactingFlow:
 
 
 @_as_flow
-def run_pipeline(
-    pipeline: str | Any,
-    params: dict[str, Any] | None = None,
-    *,
-    args: list[str] | None = None,
-    backoff: float | None = None,
-    max_retries: int | None = None,
-    stall_timeout: float | None = None,
-    skip_bad_documents: int | None = None,
-    policy: dict[str, Any] | None = None,
-    spec: str | None = None,
-    ranks: str | None = None,
-    drop_inputs: list[str] | None = None,
-    redo: str | list[str] | None = None,
-    strict: bool = False,
-    output_dirs: list[str] | None = None,
-    leftovers: str | None = None,
-    success_file: bool = False,
-    history: str | None = None,
-    scheduled_date: date | str | None = None,
-    only_new: str | None = None,
-    rewritten: str | None = None,
-    wait_for_input: str | list[str] | None = None,
-    wait_timeout: float | None = None,
-    engine: str | None = None,
-    image: str | None = None,
-    namespace: str | None = None,
-    pod_template: str | None = None,
-    resources: dict[str, Any] | None = None,
-    timezone: str = "UTC",
-    name: str | None = None,
-    slack_block: str | None = None,
-    storage_block: str | None = None,
-    policy_block: str | None = None,
-) -> Report:
-    """Run a datatrove pipeline, retry the ranks that can recover, and report. Fails if the night did.
-
-    Args:
-        pipeline: SCRIPT.py or package.module, to run as a script. Or either followed by :NAME, where NAME is an
-            executor or a function that returns one. From Python, it may also be an executor or a Command.
-        params: Arguments for that function. Prefect stores them in plain text.
-        args: The script's arguments, in which {scheduled_date} is filled in. They too are stored in plain text.
-        backoff: Seconds before a rank's first retry.
-        max_retries: Retries of one rank after transient failures.
-        stall_timeout: Seconds without progress after which a rank is ended.
-        skip_bad_documents: How many documents may be left out because a step fails on them permanently.
-        policy: Any other fields of the retry policy.
-        spec: A spec file whose entries go before the built-in ones.
-        ranks: Run only these, as in 0-3,7 or, of the second stage, 2:0-3,7.
-        drop_inputs: Pinned input files to leave out from now on.
-        redo: Completed ranks to run again, as in 0-3,7, all or 2:all.
-        strict: Fail on any alert, not only on a certain one.
-        output_dirs: Folders that your own code writes to, for the audit to list. {scheduled_date} is filled in.
-        leftovers: For files that your own code wrote in a failed attempt: alert, keep or set-aside.
-        success_file: Write _SUCCESS into the output folder once the stage is verified.
-        history: A folder of earlier nights to report on and learn from.
-        scheduled_date: The date of the night, or FROM..TO for a backfill. By default, the flow run's scheduled date.
-        only_new: A folder of claims. The night takes only input files that no other night has claimed there.
-        rewritten: For a file that has changed since an earlier night took it: alert, take or ignore.
-        wait_for_input: Globs that must each match something before the pipeline is loaded.
-        wait_timeout: Seconds to wait for them.
-        engine: kubernetes runs the ranks of a LocalPipelineExecutor as pods.
-        image: That of the pods.
-        namespace: That of the pods.
-        pod_template: A file with a Pod, for its service account, tolerations, volumes and so on.
-        resources: Any of workers, cpus, gpus, mem_per_cpu_gb, time and ranks_per_job, for the pods.
-        timezone: That of the scheduled date.
-        name: What the report calls the pipeline.
-        slack_block: The name of a Slack block. Without one, the SLACK_* variables count.
-        storage_block: The name of an S3 block. Without one, the AWS_* variables count.
-        policy_block: The name of a retry policy block.
-    """
-    parameters = dict(locals())
+@with_run_parameters
+def run_pipeline(pipeline: Any, params: dict[str, Any] | None = None, **options: Any) -> Report:
+    """Run a datatrove pipeline, retry the ranks that can recover, and report. Fails if the night did."""
+    parameters = {"pipeline": pipeline, "params": params, **options}
     try:
         assignment = _assignment(parameters)
     except RankmedicError as error:
@@ -163,6 +94,6 @@ def as_flow_run(assignment: Assignment) -> Ending:
         if assignment.ending:
             log.warning("Prefect did not record the end of the run: %s", redact(problem))
     if assignment.ending is None:
-        with refusal_posted(assignment.request, SlackSettings.from_environment, None):
+        with refusal_reported(assignment.request, recipients_from_environment, None):
             raise RankmedicError(f"Prefect could not run the flow ({problem}); try --no-prefect")
     return assignment.ending

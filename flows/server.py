@@ -61,7 +61,15 @@ def prefect_server() -> Iterator[None]:
                 watched = process
         if error := starting.exception():
             raise RankmedicError(f"Prefect's temporary server did not start ({describe(error)}); try --no-prefect")
+        # Prefect would go on sending logs and events at exit, and retry for a minute because the server is gone.
+        stack.callback(_drain)
         yield
+
+
+def _drain() -> None:
+    with suppress(Exception):
+        EventsWorker.drain_all(timeout=SETTLE_SECONDS)
+        APILogWorker.drain_all(timeout=SETTLE_SECONDS)
 
 
 def settle(flow_run: UUID) -> None:
@@ -70,8 +78,7 @@ def settle(flow_run: UUID) -> None:
         return
     deadline = time.monotonic() + SETTLE_SECONDS
     with suppress(Exception), get_client(sync_client=True) as client:
-        EventsWorker.drain_all(timeout=SETTLE_SECONDS)
-        APILogWorker.drain_all(timeout=SETTLE_SECONDS)
+        _drain()
         own = FlowRunFilter(id=FlowRunFilterId(any_=[flow_run]))
         while time.monotonic() < deadline:
             last = client.read_task_runs(flow_run_filter=own, sort=TaskRunSort.EXPECTED_START_TIME_DESC, limit=1)

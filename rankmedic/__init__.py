@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import Mapping
 from importlib import import_module
@@ -80,9 +81,16 @@ def manifest(
 ) -> list[OutputFile]:
     """Audit the stage of this logging folder, and return its output files, each with `url`, `size` and `rank`.
 
+    Given the `STATE` of `only_new`, return those of all verified nights in their order, each also with its `night`.
     The files of filters' exclusion writers are left out, unless `with_excluded` is set.
-    Raises `NotVerified` unless the stage is complete and verified, and `RankmedicError` if it cannot be read.
+    Raises `NotVerified` if the stage is not verified, or if a night that was in the dataset is out of date or being
+    redone. Raises `RankmedicError` if the folder cannot be read.
     """
-    from rankmedic.app.verify import output_files
+    from rankmedic.app.manifests import read_manifest
 
-    return output_files(str(url), storage_options, with_excluded=with_excluded)
+    found = read_manifest(str(url), storage_options, with_excluded=with_excluded)
+    for text in found.notes:
+        logging.getLogger(__name__).warning("%s", text)
+    if found.gaps:
+        raise NotVerified(" ".join(found.gaps))
+    return found.files

@@ -1,20 +1,22 @@
 """The flow run that a task belongs to, as far as it matters to a run."""
 
+import math
+import threading
+import time
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from prefect.client.orchestration import get_client
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId, FlowRunFilterState, FlowRunFilterStateType
+from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.settings import PREFECT_API_URL
 from prefect.utilities.urls import url_for
 
 from rankmedic.errors import RankmedicError
-
-FOLDER_LABEL, RUN_LABEL = "rankmedic.logging_dir", "rankmedic.run"
-"""Where a flow run's journal is. A hook cannot find it by loading the pipeline, since that would run a script."""
 
 
 def own_flow_run() -> FlowRun | None:
@@ -46,11 +48,39 @@ def link_to(flow_run: FlowRun | None) -> str | None:
     return url_for(flow_run) if flow_run and PREFECT_API_URL.value() else None
 
 
-def is_cancelled(*flow_runs: FlowRun | None) -> bool:
-    with suppress(Exception), get_client(sync_client=True) as client:  # Prefect being down stops no rank
-        states = (client.read_flow_run(each).state for each in {each.id for each in flow_runs if each})
-        return any(state and (state.is_cancelling() or state.is_cancelled()) for state in states)
-    return False
+class _Cancellations:
+    """One request answers for all the flow runs that this process supervises in."""
+
+    def __init__(self) -> None:
+        self._lock, self._asked_at = threading.Lock(), -math.inf
+        self._watched: dict[UUID, float] = {}
+        """When each was last asked about."""
+        self._cancelled: set[UUID] = set()
+
+    def any_of(self, flow_runs: Iterable[FlowRun | None], max_age: float = 0) -> bool:
+        """The answer may be `max_age` seconds old."""
+        ids, now = {each.id for each in flow_runs if each}, time.monotonic()
+        with self._lock:
+            self._watched = {each: at for each, at in self._watched.items() if now - at < 120} | dict.fromkeys(ids, now)
+            if ids and self._asked_at <= now - max_age:
+                with suppress(Exception):  # Prefect being down stops no rank
+                    self._cancelled = self._ask()
+                self._asked_at = time.monotonic()
+            return not ids.isdisjoint(self._cancelled)
+
+    def _ask(self) -> set[UUID]:
+        types = FlowRunFilterStateType(any_=[StateType.CANCELLING, StateType.CANCELLED])
+        own = FlowRunFilter(id=FlowRunFilterId(any_=list(self._watched)), state=FlowRunFilterState(type=types))
+        with get_client(sync_client=True) as client:
+            return {each.id for each in client.read_flow_runs(flow_run_filter=own)}
+
+
+_cancellations = _Cancellations()
+
+
+def is_cancelled(flow_runs: Iterable[FlowRun | None], max_age: float = 0) -> bool:
+    """A plain function, because `serve` pickles a flow with all that its tasks name, and a lock cannot be pickled."""
+    return _cancellations.any_of(flow_runs, max_age)
 
 
 def is_task_abandoned() -> bool:
@@ -58,8 +88,3 @@ def is_task_abandoned() -> bool:
     flow, task = FlowRunContext.get(), TaskRunContext.get()
     event = getattr(flow.task_runner, "_cancel_events", {}).get(task.task_run.id) if flow and task else None
     return bool(event and event.is_set())
-
-
-def label(flow_run: UUID, labels: dict[str, str]) -> None:
-    with suppress(Exception), get_client(sync_client=True) as client:
-        client.update_flow_run_labels(flow_run, dict(labels))

@@ -14,7 +14,7 @@ from prefect.events import emit_event
 from rankmedic.app.notices import Begun, Diagnosed, Failure, Logged, Notice, Progressed, Recovered
 from rankmedic.model.report import Report
 from rankmedic.tasks.artifacts import artifact_key
-from rankmedic.tasks.flow_runs import FOLDER_LABEL, RUN_LABEL, label, own_flow_run
+from rankmedic.tasks.pacing import interval, pace
 from rankmedic.text.ranges import format_ranks
 
 # Prefect Cloud's rate limits are those of the whole account, so a stage that fails everywhere must not use them up.
@@ -42,7 +42,8 @@ class Progress:
         self._name, self._logger = "", get_run_logger()
         self._counts: Counter[str] = Counter()
         self._failures: list[Failure] = []
-        self._round_at = 0.0
+        self._round_at = self._shown_at = 0.0
+        self._began = time.monotonic()
         self._artifact: UUID | None = None
         self._latest: Progressed | None = None
         self._shown: Progressed | None = None
@@ -53,8 +54,6 @@ class Progress:
                 self._log(notice)
             case Begun():
                 self._name = notice.name
-                if flow_run := own_flow_run():
-                    label(flow_run.id, {FOLDER_LABEL: notice.logging_dir, RUN_LABEL: notice.run})
             case Progressed():
                 self._latest = notice
             case Diagnosed(failures):
@@ -81,9 +80,15 @@ class Progress:
                 if retried := [each for each in failures if each.is_retried]:
                     show_retries(_ranks(retried), url)
 
-    def show_bar(self) -> None:
+    def show_bar(self, *, is_last: bool = False) -> None:
+        now = time.monotonic()
         if (latest := self._latest) is None or latest == self._shown:
             return
+        if is_last:
+            pace.wait()
+        elif now - self._shown_at < interval(now - self._began) or not pace.has_spare():
+            return
+        self._shown_at = now
         with suppress(Exception):
             share, words = (
                 100 * latest.completed / latest.ranks if latest.ranks else 100,

@@ -8,12 +8,12 @@ from prefect.cache_policies import NO_CACHE
 
 from rankmedic.app.notices import RanksIncomplete
 from rankmedic.app.verify import diagnosis_of, verification
-from rankmedic.blocks.slack import slack_settings
+from rankmedic.blocks.notification import recipients
 from rankmedic.blocks.storage import s3_access
 from rankmedic.errors import RankmedicError
 from rankmedic.model.report import Report
 from rankmedic.outputs import phrasing
-from rankmedic.outputs.slack.notifier import Notifier
+from rankmedic.outputs.notify.notifier import Notifier
 from rankmedic.storage.folder import Folder
 from rankmedic.tasks.artifacts import publish
 
@@ -41,17 +41,19 @@ def verify(logging_dir: str, strict: bool = False, storage_block: str | None = N
 
 
 @task(name="notify", cache_policy=NO_CACHE, persist_result=False)
-def notify(report: Report, slack_block: str | None = None, storage_block: str | None = None) -> bool:
-    """Post a report to Slack, and return whether it was delivered. A failure is logged, and never fails the flow."""
+def notify(
+    report: Report, slack_block: str | None = None, storage_block: str | None = None, notify_block: str | None = None
+) -> bool:
+    """Send a report, and return whether it was delivered. A failure is logged, and never fails the flow."""
     try:
-        settings = slack_settings(slack_block)
-        if settings is None or not settings.wants(report):
+        found = recipients(slack_block, notify_block)
+        if found is None or not found.timing.wants(report):
             return False
-        problem = Notifier(settings).send(report, folders=_folders(report, storage_block))
+        problem = Notifier(found).send(report, folders=_folders(report, storage_block))
     except RankmedicError as error:
-        problem = str(error)
+        problem = f"The summary was not sent: {error}"
     if problem:
-        get_run_logger().error("Slack did not get the summary: %s", problem)
+        get_run_logger().error("%s", problem)
     return problem is None
 
 

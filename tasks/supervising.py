@@ -3,10 +3,12 @@
 import asyncio
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import copy_context
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 from types import ModuleType
 from typing import Any
@@ -19,20 +21,22 @@ from prefect.exceptions import CancelledRun
 from prefect.transactions import CommitMode, transaction
 
 from rankmedic.app.assignment import Assignment
-from rankmedic.app.notices import Ending, Notice, RanksEnded, RanksIncomplete, Reported
-from rankmedic.app.order import Orchestration, order_of, refusal_posted
+from rankmedic.app.notices import Begun, Ending, Notice, RanksEnded, RanksIncomplete, Reported
+from rankmedic.app.order import Orchestration, order_of, refusal_reported
 from rankmedic.app.process import SupervisorProcess, reason_for
 from rankmedic.app.request import Request
 from rankmedic.blocks import settings as blocks
 from rankmedic.model.report import Report
 from rankmedic.model.targets import split_target
 from rankmedic.supervision.stop import Stop, signals_noted
+from rankmedic.tasks import labels
 from rankmedic.tasks.artifacts import publish
 from rankmedic.tasks.flow_runs import date_of, is_cancelled, is_task_abandoned, link_to, own_flow_run, top_flow_run
+from rankmedic.tasks.pacing import interval
 from rankmedic.tasks.progress import Progress
 from rankmedic.text.redact import redact
 
-POLL_SECONDS = 3
+POLL_SECONDS = 1
 
 
 def name_of(work: Any, name: str | None = None) -> str:
@@ -56,32 +60,36 @@ def _task_run_name() -> str:
 # Not cached: whether a night is done is for its logging folder to say.
 @task(name="supervise", task_run_name=_task_run_name, cache_policy=NO_CACHE)
 def supervise(work: Any, **options: Any) -> Report:
-    """Run the work, retry the ranks that can recover, audit the output, tell Slack, and return the report.
+    """Run the work, retry the ranks that can recover, audit the output, send the summary, and return the report.
 
     `work` is an executor, a `rankmedic.Command`, a script or `FILE.py:NAME`. The options are those of `run_pipeline`.
     A night that failed raises `RanksIncomplete`, and a retry of the task resumes it.
     """
     own, top = own_flow_run(), top_flow_run()
-    if is_cancelled(own, top):
+    if is_cancelled([own, top], max_age=1):
         raise CancelledRun("The flow run was cancelled.")
-    with refusal_posted(
-        Request(pipeline=name_of(work)), lambda: blocks.slack_settings(options.get("slack_block")), link_to(top)
-    ):
+    find_recipients = partial(blocks.recipients, options.get("slack_block"), options.get("notify_block"))
+    with refusal_reported(Request(pipeline=name_of(work)), find_recipients, link_to(top)):
         assignment = Assignment.of(work, options, _flow_module())
         request = assignment.request
         request = replace(request, scheduled_date=request.scheduled_date or date_of(top, request.timezone))
     orchestration = Orchestration(
         flow_run=str(top.id) if top else None,
+        is_retry=runtime.task_run.run_count > 1 or any(each and each.run_count > 1 for each in (own, top)),
         link=link_to(top),
         is_deployed=bool(top and top.deployment_id),
         has_hooks=assignment.has_hooks,
     )
-    progress = Progress()
+    progress, label = Progress(), _labeller(assignment, own, top)
+    label()
 
     def on_notice(notice: Notice) -> None:
         assignment.on_notice(notice)
         progress.on_notice(notice)
-        if isinstance(notice, Ending):
+        if isinstance(notice, Begun):
+            label(logging_dir=notice.logging_dir, run=notice.run)
+        elif isinstance(notice, Ending):
+            label(has_ended=True)
             assignment.ending = notice
             if notice.report:
                 progress.finished(notice.report)
@@ -117,6 +125,18 @@ def _notify(wait: Callable[[], Ending]) -> None:
     wait()
 
 
+def _labeller(assignment: Assignment, *flow_runs: FlowRun | None) -> Callable[..., None]:
+    """Return a function that notes how far this task has come, for whoever must report its death."""
+    request, task_run = assignment.request, str(runtime.task_run.id)
+    settings = {name: getattr(request, name) for name in ("spec", "slack_block", "notify_block", "storage_block")}
+
+    def label(**state: Any) -> None:
+        for flow_run in filter(None, flow_runs):
+            labels.note(flow_run.id, task_run, labels.Supervision(name=name_of(assignment), **settings, **state))
+
+    return label
+
+
 def _flow_module() -> ModuleType | None:
     context = FlowRunContext.get()
     return sys.modules.get(context.flow.fn.__module__) if context and context.flow else None
@@ -124,7 +144,7 @@ def _flow_module() -> ModuleType | None:
 
 def _stop_for(error: BaseException, *flow_runs: FlowRun | None) -> Stop:
     """A worker cancels by SIGTERM, which must not be taken for a machine that is shutting down."""
-    if is_cancelled(*flow_runs):
+    if is_cancelled(flow_runs):
         return Stop.CANCELLED
     # Prefect ends a task or a flow that is over its `timeout_seconds` by raising this in it.
     return Stop.TIME_LIMIT if isinstance(error, asyncio.CancelledError | TimeoutError) else reason_for(error)
@@ -133,14 +153,16 @@ def _stop_for(error: BaseException, *flow_runs: FlowRun | None) -> Stop:
 @contextmanager
 def _watched(supervisor: SupervisorProcess, progress: Progress, *flow_runs: FlowRun | None) -> Iterator[None]:
     """Pass on a cancellation, which nothing else does without a worker, or in a task that has a thread of its own."""
-    over = threading.Event()
+    over, began = threading.Event(), time.monotonic()
 
     def watch() -> None:
         while not over.wait(POLL_SECONDS):
-            if is_cancelled(*flow_runs):
+            if is_task_abandoned():
+                supervisor.stop(Stop.CANCELLED if is_cancelled(flow_runs, max_age=1) else Stop.SIGNAL)
+                return
+            labels.send_noted()
+            if is_cancelled(flow_runs, max_age=interval(time.monotonic() - began)):
                 supervisor.stop(Stop.CANCELLED)
-            elif is_task_abandoned():
-                supervisor.stop(Stop.SIGNAL)
             progress.show_bar()
 
     watcher = threading.Thread(target=copy_context().run, args=(watch,), name="rankmedic-prefect", daemon=True)
@@ -149,6 +171,7 @@ def _watched(supervisor: SupervisorProcess, progress: Progress, *flow_runs: Flow
         yield
     finally:
         over.set()
-        watcher.join(POLL_SECONDS)
+        watcher.join(3)
         if not watcher.is_alive():
-            progress.show_bar()
+            progress.show_bar(is_last=True)
+            labels.send_noted()

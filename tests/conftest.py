@@ -8,9 +8,11 @@ from hypothesis import HealthCheck, settings
 
 from rankmedic.demo.proxy import FaultyProxy
 from rankmedic.demo.receiver import SlackReceiver
+from tests.support.amazon import AmazonDates
 from tests.support.clusters import HAS_SLURM, slurm_cluster
 from tests.support.each import Each
 from tests.support.night import Night
+from tests.support.player import playing
 from tests.support.script import Script
 from tests.support.servers import MINIO, s3_server, seal_environment
 
@@ -59,6 +61,7 @@ def bucket(s3):
 @pytest.fixture
 def proxy(s3):
     with FaultyProxy(s3) as server:
+        server.rewrite = AmazonDates()
         yield server
 
 
@@ -103,6 +106,12 @@ def script(tmp_path):
 @pytest.fixture
 def each(tmp_path):
     return Each(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def player():
+    with tempfile.TemporaryDirectory() as folder, playing(Path(folder)) as run:  # a socket's path must be short
+        yield run
 
 
 @pytest.fixture(scope="session")

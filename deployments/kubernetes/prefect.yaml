@@ -1,7 +1,9 @@
 # For a Kubernetes work pool. The flow run's pod supervises, and creates the ranks' pods with the role of rbac.yaml.
 #   prefect deploy --prefect-file deployments/kubernetes/prefect.yaml --all --no-prompt
 name: rankmedic
-pull: []  # the image holds the code
+pull:  # the image holds the code. Prefect 3.7 would take an empty list for its default, which is /opt/prefect
+  - prefect.deployments.steps.set_working_directory:
+      directory: /opt/rankmedic
 
 deployments:
   - name: nightly-on-kubernetes

@@ -1,5 +1,6 @@
 """Airflow's connections as the variables that the command reads. Their providers need not be installed."""
 
+import json
 import os
 from typing import Any
 
@@ -21,6 +22,17 @@ def slack_variables(connection: Any, channel: str | None) -> dict[str, str | Non
     base = host if "://" in host else f"{connection.schema or 'https'}://{host}"
     url = secret if "://" in secret else f"{base.rstrip('/')}/{secret.lstrip('/')}".rstrip("/")
     return variables | {"SLACK_WEBHOOK_URL": url}
+
+
+def notify_urls(connection: Any) -> str:
+    """From an `apprise` connection, whose extra `config` has a `path` for each URL, or from any one's password."""
+    config = connection.extra_dejson.get("config") or []
+    if isinstance(config, str):
+        config = json.loads(config)
+    urls = [each["path"] for each in (config if isinstance(config, list) else [config])]
+    if not (urls or connection.password):
+        raise RankmedicError(f"the connection {connection.conn_id} has no Apprise URL. Give one as its password")
+    return " ".join(urls) or str(connection.password)
 
 
 def s3_access(connection: Any) -> S3Access:

@@ -1,25 +1,30 @@
 """The operators."""
 
+import inspect
 import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from airflow.sdk import Asset, BaseHook, BaseOperator
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
-from rankmedic.airflow.connections import s3_access, slack_variables
+from rankmedic.airflow.connections import notify_urls, s3_access, slack_variables
 from rankmedic.airflow.summary import is_permanent, may_have_left_jobs, summary_of
+from rankmedic.model.options import OPTIONS, Section, Shape, words_for
+from rankmedic.model.targets import REQUESTER
 from rankmedic.storage.renewal import s3_credentials
 from rankmedic.storage.roles import with_role_assumed
+from rankmedic.text.secrets import NOTIFY_URL
 
 STOP_SECONDS = 180
+F = TypeVar("F", bound=Callable[..., None])
 
 
 class _CommandOperator(BaseOperator):  # type: ignore[misc]
@@ -30,6 +35,7 @@ class _CommandOperator(BaseOperator):  # type: ignore[misc]
         history: str | None = None,
         slack_conn_id: str | None = None,
         slack_channel: str | None = None,
+        notify_conn_id: str | None = None,
         aws_conn_id: str | None = None,
         python: str | None = None,
         env: Mapping[str, str] | None = None,
@@ -39,6 +45,7 @@ class _CommandOperator(BaseOperator):  # type: ignore[misc]
         super().__init__(**kwargs)
         self.spec, self.history, self.python, self.env, self.cwd = spec, history, python, env, cwd
         self.slack_conn_id, self.slack_channel, self.aws_conn_id = slack_conn_id, slack_channel, aws_conn_id
+        self.notify_conn_id = notify_conn_id
         self._process: subprocess.Popen[str] | None = None
 
     def on_kill(self) -> None:
@@ -54,7 +61,7 @@ class _CommandOperator(BaseOperator):  # type: ignore[misc]
         """Run the command, with its log going to the task's, and push the summary of its report."""
         given = {"spec": self.spec, "history": self.history, **options}
         stated = {name.replace("_", "-"): value for name, value in given.items() if value is not None}
-        flags = [f"--{name}" + f"={v}" * (v is not True) for name, v in stated.items() if v is not False]
+        flags = [f"--{name}" if v is True else f"--{name}={v}" for name, v in stated.items() if v is not False]
         printed = ""
         with ExitStack() as stack:
             if self.aws_conn_id:
@@ -62,8 +69,12 @@ class _CommandOperator(BaseOperator):  # type: ignore[misc]
                 fetch = partial(with_role_assumed, access)
                 stack.enter_context(s3_credentials(self.aws_conn_id, fetch, lambda: may_have_left_jobs(printed)))
             variables: dict[str, str | None] = {**os.environ, **(self.env or {})}
+            task = context["ti"]
+            variables[REQUESTER] = f"airflow {task.dag_id} {task.run_id} {task.task_id} {task.map_index}"
             if self.slack_conn_id:
                 variables |= slack_variables(BaseHook.get_connection(self.slack_conn_id), self.slack_channel)
+            if self.notify_conn_id:
+                variables[NOTIFY_URL] = notify_urls(BaseHook.get_connection(self.notify_conn_id))
             if self.python:
                 variables |= {"PYTHONPATH": (self.env or {}).get("PYTHONPATH")}  # Airflow's own is not for it
             output = stack.enter_context(tempfile.TemporaryFile("w+"))
@@ -110,31 +121,42 @@ class _CommandOperator(BaseOperator):  # type: ignore[misc]
         return report
 
 
-_SHARED = ("spec", "history", "slack_conn_id", "slack_channel", "aws_conn_id", "python", "env", "cwd")
+_SHARED = ("spec", "history", "slack_conn_id", "slack_channel", "notify_conn_id", "aws_conn_id", "python", "env", "cwd")
+
+
+_RENAMED = {"name": "report_name", "env": "pod_env"}
+"""Airflow's own `env` has values, and `name` would be taken for the task's."""
+_RUN_OPTIONS = {
+    _RENAMED.get(name, name): option
+    for name, option in OPTIONS.items()
+    if option.section is not Section.BLOCKS and name not in ("spec", "history")
+}
+_POLICY_FIELDS = ("skip_bad_documents", "checkpoint_every", "wait_timeout")
+
+
+def _with_run_options(init: F) -> F:
+    """Airflow reads an operator's signature, to check a mapped task and to apply a DAG's `default_args`."""
+    *own, rest = inspect.signature(init).parameters.values()
+    names = (*_RUN_OPTIONS, *_POLICY_FIELDS)
+    added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in names]
+    init.__signature__ = inspect.Signature([*own, *added, rest])  # type: ignore[attr-defined]
+    return init
 
 
 class RunPipelineOperator(_CommandOperator):
     """Supervises a datatrove pipeline. Its summary is the XCom `summary`, and on success also the return value.
 
     `args` are a script's arguments, `pipeline_params` a factory's, and `policy` takes the fields of the retry policy.
+    The options of `rankmedic run` are keywords too, with `report_name` for `--name` and `pod_env` for `--env`.
     """
 
     template_fields = (
-        "pipeline",
-        "pipeline_params",
-        "args",
-        "scheduled_date",
-        "policy",
-        "ranks",
-        "redo",
-        "output_dirs",
-        "report_name",
-        "only_new",
-        "wait_for",
-        "image",
+        *("pipeline", "pipeline_params", "args", "scheduled_date", "policy"),
+        *(name for name, option in _RUN_OPTIONS.items() if option.shape is not Shape.FLAG),
         *_SHARED,
     )
 
+    @_with_run_options
     def __init__(
         self,
         *,
@@ -143,52 +165,24 @@ class RunPipelineOperator(_CommandOperator):
         args: Sequence[object] = (),
         scheduled_date: str | None = "{{ (dag_run.logical_date or dag_run.run_after) | ds }}",
         policy: Mapping[str, object] | None = None,
-        ranks: str | None = None,
-        report_name: str | None = None,
-        redo: str | None = None,
-        strict: bool = False,
-        skip_bad_documents: int | None = None,
-        output_dirs: Sequence[str] = (),
-        leftovers: str | None = None,
-        success_file: bool = False,
-        only_new: str | None = None,
-        rewritten: str | None = None,
-        wait_for: str | None = None,
-        wait_timeout: float | None = None,
-        engine: str | None = None,
-        image: str | None = None,
-        namespace: str | None = None,
-        pod_template: str | None = None,
         pod_resources: Mapping[str, object] | None = None,
         **kwargs: Any,
     ) -> None:
+        options = {name: kwargs.pop(name, None) for name in (*_RUN_OPTIONS, *_POLICY_FIELDS)}
         super().__init__(**kwargs)
-        self.pipeline, self.pipeline_params, self.scheduled_date = pipeline, pipeline_params, scheduled_date
-        self.policy, self.ranks, self.report_name = policy, ranks, report_name
-        self.args, self.redo, self.strict, self.skip_bad_documents = args, redo, strict, skip_bad_documents
-        self.output_dirs, self.leftovers, self.success_file = output_dirs, leftovers, success_file
-        self.only_new, self.rewritten, self.wait_for, self.wait_timeout = only_new, rewritten, wait_for, wait_timeout
-        self.engine, self.image, self.namespace, self.pod_template = engine, image, namespace, pod_template
-        self.pod_resources = pod_resources
+        self.pipeline, self.pipeline_params, self.args = pipeline, pipeline_params, args
+        self.scheduled_date, self.policy, self.pod_resources = scheduled_date, policy, pod_resources
+        for name, value in options.items():
+            setattr(self, name, value)
 
     def execute(self, context: Any) -> dict[str, Any]:
-        params = [f"--param={key}={value}" for key, value in (self.pipeline_params or {}).items()]
-        params += (f"--output-dir={url}" for url in self.output_dirs)
-        options = {"scheduled_date": self.scheduled_date, "ranks": self.ranks, "name": self.report_name}
-        options |= {"redo": self.redo or None, "skip_bad_documents": str(self.skip_bad_documents or "") or None}
-        options |= {name: getattr(self, name) for name in ("only_new", "rewritten", "wait_for", "wait_timeout")}
-        options |= {name: getattr(self, name) for name in ("engine", "image", "namespace", "pod_template")}
+        words = ["run", self.pipeline, "--no-prefect"]
+        words += (f"--param={key}={value}" for key, value in (self.pipeline_params or {}).items())
+        for name, option in _RUN_OPTIONS.items():
+            words += words_for(option, getattr(self, name))
+        others = {name: getattr(self, name) for name in ("scheduled_date", *_POLICY_FIELDS)}
         report = self._report(
-            context,
-            ["run", self.pipeline, "--no-prefect", *params, *["--strict"] * self.strict],
-            {
-                **options,
-                "leftovers": self.leftovers,
-                "success_file": self.success_file,
-                **(self.policy or {}),
-                **(self.pod_resources or {}),
-            },
-            self.args,
+            context, words, {**others, **(self.policy or {}), **(self.pod_resources or {})}, self.args
         )
         summary = summary_of(report)
         if report["outcome"] != "complete":
@@ -197,7 +191,7 @@ class RunPipelineOperator(_CommandOperator):
 
 
 class DiagnoseOperator(_CommandOperator):
-    """Diagnoses a logging folder and writes nothing to it. It posts to Slack if it is given a connection."""
+    """Diagnoses a logging folder and writes nothing to it. It sends the report if it is given a connection."""
 
     template_fields = ("logging_dir", *_SHARED)
 
@@ -206,7 +200,7 @@ class DiagnoseOperator(_CommandOperator):
         self.logging_dir, self.fail_if_incomplete = logging_dir, fail_if_incomplete
 
     def execute(self, context: Any) -> dict[str, Any]:
-        words = ["diagnose", self.logging_dir, *(["--notify"] if self.slack_conn_id else [])]
+        words = ["diagnose", self.logging_dir, *(["--notify"] if self.slack_conn_id or self.notify_conn_id else [])]
         summary = summary_of(self._report(context, words, {}))
         if self.fail_if_incomplete and summary["outcome"] != "complete":
             raise AirflowFailException(_words(summary))

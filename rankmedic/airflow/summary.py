@@ -18,7 +18,7 @@ def summary_of(report: dict[str, Any]) -> dict[str, Any]:
             **{key: group[key] for key in ("code", "phrase", "reaction", "needs", "line", "solution")},
             "logging_dir": stage["logging_dir"],
             "count": len(group["ranks"]),
-            "ranks": format_ranks(group["ranks"], 100),
+            "ranks": format_ranks(group.get("task_ids") or group["ranks"], 100),
         }
         for stage in stages
         for group in stage["groups"]

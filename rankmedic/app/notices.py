@@ -67,8 +67,16 @@ class Recovered:
 
 
 @dataclass(frozen=True, slots=True)
+class Listening:
+    """Where a caller is to hand over its executor. It comes again if the night must be repeated."""
+
+    address: str
+    key: bytes
+
+
+@dataclass(frozen=True, slots=True)
 class RanksEnded:
-    """The last audits, the report and the summary are still to come."""
+    """The report and the summary are still to come."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,4 +100,4 @@ class Ending:
         return self.report
 
 
-Notice = Logged | Begun | Progressed | Diagnosed | Recovered | RanksEnded | Reported | Ending
+Notice = Logged | Listening | Begun | Progressed | Diagnosed | Recovered | RanksEnded | Reported | Ending

@@ -8,16 +8,16 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from types import ModuleType, TracebackType
 from typing import Any, Self, TypeVar
 
-from rankmedic.app.notices import Begun, Ending, Logged, Notice
+from rankmedic.app.notices import Begun, Ending, Listening, Logged, Notice, RanksEnded
 from rankmedic.app.order import Order
 from rankmedic.errors import RankmedicError, describe
-from rankmedic.outputs.slack.notifier import Notifier
-from rankmedic.runner.client import start_python
+from rankmedic.outputs.notify.notifier import Notifier
+from rankmedic.runner.watching.client import start_python
 from rankmedic.storage.access import S3Access
 from rankmedic.supervision.stop import Stop, StopRequest, signals_noted
 from rankmedic.text.redact import redact
@@ -31,12 +31,6 @@ N = TypeVar("N")
 POLL_SECONDS = 0.2
 ACCESS_SECONDS = 300
 """How long the supervisor waits for its caller to read the storage block."""
-
-
-@dataclass(frozen=True, slots=True)
-class _Listening:
-    address: str
-    key: bytes
 
 
 class _AccessWanted:
@@ -84,7 +78,8 @@ class SupervisorProcess:
 
     def launch(self, work: Any, caller: ModuleType) -> None:
         """Hand over an executor or a command, and return once its ranks have ended."""
-        if listening := self.until(_Listening):
+        while self._until_any(Listening, RanksEnded) is Listening:
+            listening = self._latest.pop(Listening)
             link = SupervisorLink(listening.address, listening.key, self._order.request.pods())
             link.meanwhile[self._connection] = self._receive
             with suppress(SupervisorGone):
@@ -96,10 +91,16 @@ class SupervisorProcess:
 
     def until(self, kind: type[N]) -> N | None:
         """Pass notices on until one of this kind has come. Return None if the run has ended without it."""
-        while kind not in self._latest and Ending not in self._latest:
+        self._until_any(kind)
+        return self._latest.get(kind)
+
+    def _until_any(self, *kinds: type) -> type:
+        while True:
+            for kind in (*kinds, Ending):
+                if kind in self._latest:
+                    return kind
             if self._connection.poll(POLL_SECONDS):  # a caller may end this thread by raising an exception in it
                 self._receive()
-        return self._latest.get(kind)
 
     def _receive(self) -> None:
         try:
@@ -111,15 +112,15 @@ class SupervisorProcess:
         self._latest[type(message)] = message
         if isinstance(message, _AccessWanted):
             self._send(self._access())
-        elif not isinstance(message, _Listening):
+        elif not isinstance(message, Listening):
             self._on_notice(message)
 
     def _after_its_death(self) -> Ending:
         code, order = self._process.wait(), self._order
         problem = f"the supervisor's process {exit_words(128 - code if code < 0 else code)}. Run it again to resume"
-        if order.slack:
+        if order.recipients:
             name = self._latest[Begun].name if Begun in self._latest else order.request.title
-            Notifier(order.slack).send_one_line(
+            Notifier(order.recipients).send_one_line(
                 name, "lost its supervisor", order.orchestration.link, problem, order.request.dates
             )
         return Ending(None, RankmedicError(problem), Stop.CRASH)
@@ -190,20 +191,18 @@ class _Caller(logging.Handler):
 
 def main() -> None:
     from rankmedic.app.supervise import supervised
-    from rankmedic.workloads.loading.process import Launches
 
     connection: Connection[Any, Any] = Connection(int(sys.argv[1]))
     os.set_inheritable(connection.fileno(), False)
     order, has_access, secrets, pid = connection.recv()
     remember_secrets(secrets)
-    caller, launches, logger = _Caller(connection, pid), Launches(), logging.getLogger("rankmedic")
+    caller, logger = _Caller(connection, pid), logging.getLogger("rankmedic")
     logger.addHandler(caller)
     logger.setLevel(logging.INFO)
     logger.propagate = False
-    caller.tell(_Listening(launches.address, launches.key))
     order = replace(order, fetch_access=caller.fetch_access if has_access else None)
     try:
-        with signals_noted(caller.stop.ask), supervised(order, launches, caller.stop, caller.tell) as ending:
+        with signals_noted(caller.stop.ask), supervised(order, caller.stop, caller.tell) as ending:
             pass
     except Exception as error:
         logger.error("%s", redact(traceback.format_exc()))

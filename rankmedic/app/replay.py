@@ -8,13 +8,14 @@ from rankmedic.errors import RankmedicError
 from rankmedic.journal.skips import as_culprits, suspects_of
 from rankmedic.journal.store import read_ledger
 from rankmedic.model.culprits import Culprit, Suspect
-from rankmedic.runner.meter import Meter
+from rankmedic.runner.inside.orders import RankRunner
+from rankmedic.runner.shared.meter import Meter
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import read_launch, read_markers
 from rankmedic.supervision.settings import RankChoice
 from rankmedic.workloads.base import Workload
 from rankmedic.workloads.launches import Answer, Launch, LaunchResult, Pipeline, ScriptEnd
-from rankmedic.workloads.loading.link import Link, RankRunner
+from rankmedic.workloads.loading.link import Link
 from rankmedic.workloads.loading.load import execute
 
 

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from enum import StrEnum
 from pathlib import Path
@@ -10,11 +10,13 @@ from typing import Any, Self, TypeVar
 
 from rankmedic.app.ranks import parse_choice
 from rankmedic.errors import PipelineError, RankmedicError
+from rankmedic.journal.nights import Arguments
 from rankmedic.model.engines import KubernetesConfig
+from rankmedic.model.options import OPTIONS, RunOptions, Section, Shape, words_for
 from rankmedic.model.policy import Policy
 from rankmedic.model.receipts import Leftovers
 from rankmedic.model.targets import split_target
-from rankmedic.supervision.policy import make_policy
+from rankmedic.supervision.rules.policy import make_policy
 from rankmedic.text.redact import redact, redact_values, redact_words
 from rankmedic.text.secrets import remember_secrets, secrets_among, secrets_in, told_secrets
 from rankmedic.text.words import some
@@ -25,67 +27,45 @@ from rankmedic.workloads.pods import RESOURCES, pod_config
 
 E = TypeVar("E", bound=StrEnum)
 
-_NOT_OPTIONS = {
-    "pipeline",
-    "each",
-    "typed",
-    "is_given",
-    "is_dry_run",
-    "directory",
-    "prefect",
-    "last_date",
-    "skips_if_complete",
-}
+_KEYWORDS = {*OPTIONS, "params", "args", "policy", "resources", "scheduled_date", "timezone"}
 _SYNONYMS = {"output_dir": "output_dirs", "wait_for_input": "wait_for"}
 """Prefect keeps the keyword `wait_for` for itself."""
 MAX_NIGHTS = 4000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class Request(RunOptions):
     pipeline: str
     params: Mapping[str, Any] = field(default_factory=dict)
     args: tuple[str, ...] = ()
     """A script's own arguments, in which `{scheduled_date}` is filled in."""
     policy: Mapping[str, object] = field(default_factory=dict)
-    """Fields of `Policy`, which go before the block's."""
-    spec: str | None = None
-    ranks: str | None = None
-    drop_inputs: tuple[str, ...] = ()
-    redo: tuple[str, ...] = ()
-    strict: bool = False
-    output_dirs: tuple[str, ...] = ()
-    leftovers: str | None = None
-    success_file: bool = False
-    history: str | None = None
+    """Fields of `Policy`, which override those of the policy block."""
+    resources: Mapping[str, Any] = field(default_factory=dict)
+    """What each pod asks for, by the names in `pods.RESOURCES`."""
     scheduled_date: date | None = None
+    timezone: str = "UTC"
+    """The time zone in which a flow run's scheduled time becomes the date."""
     last_date: date | None = None
     """With it, the request is a backfill from `scheduled_date` on."""
     skips_if_complete: bool = False
-    only_new: str | None = None
-    rewritten: str | None = None
-    wait_for: tuple[str, ...] = ()
-    engine: str | None = None
-    image: str | None = None
-    namespace: str | None = None
-    pod_template: str | None = None
-    resources: Mapping[str, Any] = field(default_factory=dict)
-    """Of each pod, by the names in `pods.RESOURCES`."""
-    timezone: str = "UTC"
-    """That in which a flow run's scheduled time becomes the date."""
-    name: str | None = None
+    is_backfill: bool = False
+    is_last_night: bool = True
+    """False for a night of a series that others follow, which may yet bring the dataset up to date."""
     is_given: bool = False
     """The calling program hands over an executor or a command. `pipeline` is then only that program's file."""
     is_dry_run: bool = False
     each: CommandDefinition | None = None
     typed: tuple[str, ...] = ()
     """For `each`, the words before `--` that run it again, in place of the pipeline's name."""
-    slack_block: str | None = None
-    storage_block: str | None = None
-    policy_block: str | None = None
     directory: str | None = None
     """Where the command was typed. With `prefect`, it serves only to give the same command again."""
     prefect: bool | None = None
+
+    def __post_init__(self) -> None:
+        for name in self.env_names:
+            if not name.isidentifier():
+                raise RankmedicError(f"--env takes NAME or NAME=VALUE, and {name!r} is not the name of a variable")
 
     @classmethod
     def of(cls, pipeline: str, keywords: Mapping[str, Any], *, is_given: bool = False) -> Self:
@@ -93,32 +73,36 @@ class Request:
         given = {_SYNONYMS.get(name, name): v for name, v in keywords.items() if v is not None}
         policy = dict(given.pop("policy", {})) | {n: given.pop(n) for n in Policy.model_fields.keys() & given.keys()}
         given["resources"] = dict(given.get("resources", {})) | {n: given.pop(n) for n in RESOURCES if n in given}
-        known = {each.name for each in fields(cls)} - _NOT_OPTIONS - ({"params", "args"} if is_given else set())
+        known = _KEYWORDS - {"params", "args"} if is_given else _KEYWORDS
         if unknown := sorted(given.keys() - known):
             raise RankmedicError(
                 f"rankmedic.run has no option {unknown[0]}. It has {some(sorted(known), 30)}, and the policy's fields"
             )
-        for name in given.keys() & {"spec", "history", "only_new", "pod_template"}:
-            given[name] = str(given[name])
         if "ranks" in given:
             given["ranks"] = _ranks_as_text(given["ranks"])
         if "redo" in given:
             redo = given["redo"]
             is_several = isinstance(redo, list | tuple) and all(isinstance(each, str) for each in redo)
             given["redo"] = tuple(redo) if is_several else (_ranks_as_text(redo),)
-        for name in given.keys() & {"args", "drop_inputs", "output_dirs", "wait_for"}:
-            given[name] = tuple(map(str, given[name] if isinstance(given[name], list | tuple | set) else [given[name]]))
+        for name, value in given.items():
+            shape = OPTIONS[name].shape if name in OPTIONS else None
+            if shape is Shape.TEXT:
+                given[name] = str(value)
+            elif shape is Shape.LIST or name == "args":
+                given[name] = tuple(map(str, value if isinstance(value, list | tuple | set) else [value]))
         if isinstance(day := given.get("scheduled_date"), str):
             given["scheduled_date"], given["last_date"] = parse_dates(day)
         if is_given and given.get("last_date"):
             raise RankmedicError("a backfill needs a script or FILE.py:NAME, since an executor is made for one date")
+        if is_given and given.get("catch_up"):
+            raise RankmedicError("catch_up needs a script or FILE.py:NAME, since an executor is made for one date")
         return cls(pipeline=pipeline, policy=policy, is_given=is_given, **given)
 
     def as_parameters(self) -> dict[str, Any]:
         """Return it as the parameters of a flow run, which Prefect stores and shows."""
         self.remember_secrets()
-        own = {each.name: getattr(self, each.name) for each in fields(self) if each.name not in _NOT_OPTIONS}
-        own["wait_for_input"] = own.pop("wait_for")
+        own = {name: getattr(self, name) for name in sorted(_KEYWORDS)}
+        own["wait_for_input"], own["env"] = own.pop("wait_for"), self.env_names
         own["scheduled_date"] = self.scheduled_date and self.dates
         return own | {"pipeline": self.pipeline, "params": redact_values(self.params), "args": redact_words(self.args)}
 
@@ -139,8 +123,18 @@ class Request:
         return redact(self.name or self.pipeline.rpartition("/")[2])
 
     @property
+    def env_names(self) -> tuple[str, ...]:
+        return tuple(text.partition("=")[0] for text in self.env)
+
+    @property
+    def env_values(self) -> dict[str, str]:
+        """The variables that were given as NAME=VALUE."""
+        parts = (text.partition("=") for text in self.env)
+        return {name: value for name, equals, value in parts if equals}
+
+    @property
     def uses_blocks(self) -> bool:
-        return bool(self.slack_block or self.storage_block or self.policy_block)
+        return any(getattr(self, name) for name, option in OPTIONS.items() if option.section is Section.BLOCKS)
 
     @property
     def is_script(self) -> bool:
@@ -164,15 +158,18 @@ class Request:
 
     def command(self) -> str:
         """Return the command that runs the same pipeline in the same way."""
-        named = ("spec", "leftovers", "success_file", "history", "name", "slack_block", "storage_block", "policy_block")
-        options = {**self.policy, **{name: getattr(self, name) for name in named}, "strict": self.strict}
-        options |= self._pod_options | {"engine": self.engine}
-        options |= {"prefect": self.prefect, "no_prefect": self.prefect is False}
-        folders = (f"--output-dir={url}" for url in self.filled(self.output_dirs))
-        waits = (f"--wait-for={pattern}" for pattern in self.filled(self.wait_for))
-        options |= {"only_new": self.only_new, "rewritten": self.rewritten}
-        options |= {} if "scheduled_date" in self.params else {"scheduled_date": self.dates}
-        return self._command((*(self.filled(self.typed) or ("run", self.pipeline)), *folders, *waits), options)
+        words = self.filled(self.typed) or ["run", self.pipeline]
+        for name, option in OPTIONS.items():
+            value = self.env_names if name == "env" else getattr(self, name)
+            if option.is_repeated_to_resume:
+                words += words_for(option, self.filled(value) if option.shape is Shape.LIST else value)
+        others = {**self.policy, **self.resources, "prefect": self.prefect, "no_prefect": self.prefect is False}
+        if "scheduled_date" not in self.params:
+            others["scheduled_date"] = self.dates
+        return self._command(words, others)
+
+    def arguments(self) -> Arguments:
+        return Arguments(redact(self.pipeline), tuple(redact_words(self.filled_args)), redact_values(self.params))
 
     def replay_command(self) -> str:
         return self._command(("replay", self.pipeline), {"storage_block": self.storage_block})

@@ -7,7 +7,7 @@ import time
 from rankmedic.app.order import Order
 from rankmedic.errors import RankmedicError
 from rankmedic.model.report import Outcome, Report
-from rankmedic.outputs.slack.notifier import Notifier
+from rankmedic.outputs.notify.notifier import Notifier
 from rankmedic.storage.folder import Folder
 from rankmedic.supervision.stop import StopRequest
 from rankmedic.text.redact import redact
@@ -32,8 +32,8 @@ def wait_for_input(order: Order, stop: StopRequest) -> None:
             notice = Report(
                 name=request.title, night=str(request.day), outcome=Outcome.RUNNING, stages=(), stopped_because=late
             )
-            if order.slack and (error := Notifier(order.slack).send(notice)):
-                log.warning("Slack did not get the notice: %s", error)
+            if order.recipients and (error := Notifier(order.recipients).send(notice)):
+                log.warning("%s", error)
         until = time.monotonic() + min(POLL_SECONDS[0] + waited / 10, POLL_SECONDS[1], timeout - waited)
         while time.monotonic() < until:
             if stop.reason:
@@ -42,12 +42,16 @@ def wait_for_input(order: Order, stop: StopRequest) -> None:
 
 
 def _matches(pattern: str, order: Order, stop: StopRequest) -> bool:
-    """A name without wildcards may be a file, or a folder with a file in it."""
+    """A match is a file, or a folder with a file in it."""
     found = Folder.open(pattern)
     folder = Folder(found.fs, found.root, order.policy.storage_patience, lambda: stop.reason)
 
     def look() -> bool:
         folder.fs.invalidate_cache()
-        return bool(folder.fs.glob(folder.root) if glob.has_magic(pattern) else folder.fs.find(folder.root))
+        for path in folder.fs.glob(folder.root) if glob.has_magic(pattern) else [folder.root]:
+            # A console makes a folder on an object store as an empty object whose name ends in a slash.
+            if any(not name.endswith("/") for name in folder.fs.find(path)):
+                return True
+        return False
 
     return folder.patiently(f"look for {pattern}", look)

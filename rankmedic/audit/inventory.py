@@ -1,25 +1,34 @@
 """Says which files in storage are a stage's output, and which others lie among them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from rankmedic.audit.leftovers import Disposal, Leftover
-from rankmedic.audit.records import StageRecords
+from rankmedic.audit.periods import CLOCK_SLACK, Periods, open_period
+from rankmedic.audit.records import StageRecords, names_of
+from rankmedic.audit.retries import superseded
 from rankmedic.journal.manifest import read_manifest
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.layout import SET_ASIDE, SKIPPED, SUCCESS
-from rankmedic.model.manifest import Entry, Manifest
+from rankmedic.model.manifest import Entry
 from rankmedic.model.receipts import Role, Written
-from rankmedic.storage.files import has_version, is_journal_file, size_in
+from rankmedic.storage.files import has_version, is_journal_file, is_local, size_in, stamps_differ
 from rankmedic.storage.layout import EXECUTOR
 from rankmedic.storage.lookup import Contents, FileLookup, Found
+from rankmedic.text.names import sealed_name
 from rankmedic.text.patterns import patterns_fitting
-from rankmedic.text.sealing import digest, enclosing_digests, identity, locate, seal, sealed_url, shown
+from rankmedic.text.sealing import (
+    digest,
+    enclosing_digests,
+    identity,
+    locate,
+    seal,
+    sealed_url,
+    shown,
+)
 from rankmedic.text.words import count, some
 
-CLOCK_SLACK = 2
-"""Seconds by which a store's times may lag behind ours, since some give whole seconds."""
 _OF_A_LOGGING_FOLDER = (
     *(f"{name}/" for name in ("rankmedic", "logs", "stats", "completions", "slurm_logs", SET_ASIDE, SKIPPED)),
     *(EXECUTOR, "stats.json"),
@@ -27,33 +36,65 @@ _OF_A_LOGGING_FOLDER = (
 
 
 def is_below(url: str, folders: frozenset[str]) -> bool:
-    """`folders` are digests."""
+    """Say whether the URL lies in or below one of the folders, which are given as digests."""
     return not folders.isdisjoint(enclosing_digests(url))
 
 
-def strangers(stage: StageRecords, contents: Contents) -> Iterator[tuple[str, Found]]:
+def files_without_receipt(stage: StageRecords, contents: Contents) -> Iterator[tuple[str, Found]]:
     """Yield the files, with their keys, that no completed rank of the run has a receipt for."""
     stages = stage.run_stages or [stage]
     ours = tuple(f"{each.folder.url}/{name}" for each in stages for name in _OF_A_LOGGING_FOLDER)
     for key in contents.files:
-        if key in stage.outputs or (found := contents.files[key]).url.startswith(ours):
+        if key in stage.outputs:
             continue
-        is_ours = found.url.endswith(f"/{SUCCESS}") or is_journal_file(found.url)
-        if not (is_ours or any(key in each.outputs for each in stages)):
+        found = contents.files[key]
+        if found.url.startswith(ours) or found.url.endswith(f"/{SUCCESS}") or is_journal_file(found.url):
+            continue
+        if not any(key in each.outputs for each in stages):
             yield key, found
 
 
 def new_in_listed_folders(stage: StageRecords, contents: Contents) -> Iterator[tuple[str, Found]]:
     """Yield the files that have come or changed since the stage began, where only a listing shows its output."""
-    folders, baseline = frozenset(map(identity, stage.listed_folders)), stage.baseline
-    known, began = frozenset(map(identity, baseline.folders)), min(stage.ledger.starts, default=0)
-    for key, found in strangers(stage, contents) if folders else ():
-        if is_below(found.url, known):
-            is_new = baseline.stamps.get(key) != found.stamp
-        else:  # the folder was named only afterwards
-            is_new = found.written >= began - CLOCK_SLACK
+    folders = frozenset(map(identity, stage.listed_folders))
+    baseline = stage.baseline
+    if not folders:
+        return
+    baseline_folders = frozenset(map(identity, baseline.folders))
+    began = min(stage.ledger.starts, default=0)
+    for key, found in files_without_receipt(stage, contents):
+        if not is_below(found.url, baseline_folders):  # the folder was named only afterwards
+            is_new = baseline.stamps.get(key) != found.stamp and found.written >= began - CLOCK_SLACK
+        elif baseline.own is not None:
+            is_new = key in baseline.own
+        else:
+            is_new = baseline.stamps.get(key) != found.stamp or baseline.times.get(key, found.written) != found.written
         if is_new and is_below(found.url, folders):
             yield key, found
+
+
+def older_in_whole_folders(stage: StageRecords, contents: Contents) -> Iterator[Leftover]:
+    """Yield the files that were in a folder before a rank wrote all of it anew, so that they are set aside."""
+    owners = stage.checked.whole_folders
+    for _, found in files_without_receipt(stage, contents):
+        rank = next((owners[each] for each in enclosing_digests(found.url) if each in owners), None)
+        if rank is None:
+            continue
+        attempt = stage.completing_attempt(rank)
+        slack = 0 if is_local(found.url) else CLOCK_SLACK
+        if attempt and found.written <= attempt.started.at + slack:
+            # No receipt names it, so it is filed as a draft of the attempt before.
+            written = Written(file=locate(found.url), role=Role.DRAFT, stamp=found.stamp, finished=True)
+            yield Leftover(attempt.started.rank, attempt.started.attempt - 1, written, was_complete=True)
+
+
+@dataclass(frozen=True, slots=True)
+class _Unaccounted:
+    """The files in a stage's output folders that nobody accounts for."""
+
+    named_like_output: list[Found] = field(default_factory=list)
+    """These fit the name pattern of one of the stage's own files."""
+    named_otherwise: list[Found] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -67,26 +108,57 @@ class Inventory:
     @cached_property
     def unclaimed(self) -> dict[str, tuple[int | None, Written]]:
         """The output that no final receipt names: files that were kept from earlier attempts, or found by listing."""
-        stage, only_rank = self.stage, 0 if self.stage.world_size == 1 else None
+        stage = self.stage
+        only_rank = 0 if stage.world_size == 1 else None
         kept = {each.written.file.key: each for each in self.disposals.get(Disposal.KEEP, ())}
         found: dict[str, tuple[int | None, Written]] = {}
-        for key, file in new_in_listed_folders(stage, self.contents) if self._stored is None else ():
-            found[key] = only_rank, Written(file=locate(file.url), role=Role.OWN, stamp=file.stamp, finished=True)
+        if self._unclaimed_in_manifest is None:
+            for key, file in new_in_listed_folders(stage, self.contents):
+                found[key] = only_rank, Written(file=locate(file.url), role=Role.OWN, stamp=file.stamp, finished=True)
+            for key, written in self._disturbed_output():
+                found[key] = only_rank, written
         for key, left in kept.items():
-            if (there := self.contents.files.get(key)) and stage.is_output(left.written):
+            there = self.contents.files.get(key)
+            if there and stage.is_output(left.written):
                 written = Written(file=left.written.file, role=left.written.role, stamp=there.stamp, finished=True)
-                found[key] = only_rank if left.is_unrecorded else left.rank, written
-        for entry in self._stored or ():
-            url = self.lookup.real_url(entry.url) or shown(entry.url)
-            written = Written(file=locate(url), role=Role.OWN, stamp=f"{entry.size}:{entry.version}", finished=True)
+                rank = only_rank if left.is_unrecorded else left.rank
+                found[key] = rank, written
+        for entry in self._unclaimed_in_manifest or ():
+            written = Written(
+                file=self.lookup.locate(entry.url), role=Role.OWN, stamp=f"{entry.size}:{entry.version}", finished=True
+            )
             found[identity(entry.url)] = entry.rank, written
         return {key: each for key, each in found.items() if key not in self._disposed or key in kept}
 
+    def _disturbed_output(self) -> Iterator[tuple[str, Written]]:
+        """Yield, as they were, the completed ranks' files that something changed or removed between two runs."""
+        stage = self.stage
+        if not (stage.listed_folders and stage.baseline.disturbances):
+            return
+        completing, others = [], []
+        for rank, attempts in stage.ledger.attempts.items():
+            replaced = superseded(stage, rank, including_last=rank not in stage.completed)
+            completing += [open_period(each) for each in attempts if each not in replaced]
+            others += [open_period(each) for each in replaced]
+        of_completing, of_others = Periods(completing), Periods(others)
+        for key in stage.baseline.disturbances:
+            before = stage.baseline.before_disturbance(key, self.contents.files.get(key))
+            if before is None:
+                continue
+            file = Found(self.lookup.real_url(before.url) or "", 0, before.stamp, before.written)
+            if of_completing.may_hold(file) and not of_others.may_hold(file):
+                location = self.lookup.locate(before.url)
+                yield key, Written(file=location, role=Role.OWN, stamp=before.stamp, finished=True)
+
     def files(self) -> Iterator[tuple[int | None, Written, Found | None]]:
         """Yield each output file with its rank, and as storage has it now."""
-        claimed = (claims[0] for claims in self.stage.outputs.values() if self.stage.is_output(claims[0][1]))
-        for group in (claimed, self.unclaimed.values()):
-            yield from ((rank, written, self.contents.files.get(written.file.key)) for rank, written in group)
+        unclaimed = self.unclaimed
+        for claims in self.stage.outputs.values():
+            writer, written = claims[0]
+            if self.stage.is_output(written):
+                yield writer, written, self.contents.files.get(written.file.key)
+        for rank, written in unclaimed.values():
+            yield rank, written, self.contents.files.get(written.file.key)
 
     def output_entries(self) -> Iterator[Entry]:
         for rank, written, found in self.files():
@@ -103,14 +175,14 @@ class Inventory:
         if unseen := stage.checked.unseen:
             is_uploaded = unseen.role is Role.UPLOADED
             return f"{shown(unseen.file)} {'cannot be listed' if is_uploaded else 'was still open when its rank ended'}"
-        has_files, setup = any(True for _ in self.files()), stage.setup
-        if stage.listed_folders:
-            return None if has_files else f"nothing was written to {some(map(shown, stage.listed_folders), 3)}"
-        is_hidden = not stage.main_outputs and (stage.hides_output or (setup.own_steps and not has_files))
-        return "its output cannot be seen. Name the folder that it writes to with --output-dir" if is_hidden else None
+        if stage.listed_folders and not any(True for _ in self.files()):
+            return f"nothing was written to {some(map(shown, stage.listed_folders), 3)}"
+        if reason := stage.unseen_because:
+            return f"its output cannot be seen, since {reason}. Name the folder that it writes to with --output-dir"
+        return None
 
     def check_older(self) -> Iterator[Alert]:
-        if older := sorted(found.url for found in self._others[True]):
+        if older := sorted(found.url for found in self._unaccounted.named_like_output):
             text = (
                 f"{count(len(older), 'file')} in the output {'is' if len(older) == 1 else 'are'} named as this stage's "
                 f"are, and no rank of it wrote {'that' if len(older) == 1 else 'them'}: {some(older, 5)}. A run with "
@@ -119,48 +191,86 @@ class Inventory:
             )
             yield self.stage.alert(AlertKind.OUTPUT_OLDER, text)
 
+    def check_overwritten(self) -> Iterator[Alert]:
+        """Under `--only-new`, a file that was there before is an earlier night's, and no later night makes it again."""
+        stage = self.stage
+        if not (stage.ledger.claiming and stage.listed_folders):
+            return
+        overwritten = []
+        for key, (_, written) in self.unclaimed.items():
+            stamp_before = stage.baseline.stamps.get(key, written.stamp)
+            if key not in stage.baseline.disturbances and stamps_differ(stamp_before, written.stamp):
+                overwritten.append(written)
+        if overwritten:
+            text = (
+                f"This night has changed {count(len(overwritten), 'file')} that it found in its output folder: "
+                f"{names_of(overwritten, 5)}. What an earlier night wrote there may be lost. Put the date into the "
+                "output's path, and then run the earlier night again with --redo all."
+            )
+            yield stage.alert(AlertKind.OUTPUT_SHARED, text)
+
     def newer_files(self) -> list[str]:
         """Return the files under other names that have come into the output folders since the stage began."""
         began = min(self.stage.ledger.starts, default=0)
-        return sorted(found.url for found in self._others[False] if found.written > began)
+        shared = frozenset(map(identity, self.stage.setup.index_outputs))
+        files = self._unaccounted.named_otherwise
+        return sorted(file.url for file in files if file.written > began and not is_below(file.url, shared))
 
     @cached_property
-    def _others(self) -> dict[bool, list[Found]]:
-        """The files that nobody accounts for, by whether they fit the name pattern of one of the stage's own."""
-        stage, found = self.stage, dict[bool, list[Found]]({True: [], False: []})
+    def _unaccounted(self) -> _Unaccounted:
+        stage = self.stage
+        found = _Unaccounted()
+        if not stage.is_complete or stage.unchecked:
+            return found
         patterns: set[str] | None = None
-        for key, file in strangers(stage, self.contents) if stage.is_complete and not stage.unchecked else ():
-            if key not in self.unclaimed and key not in self._disposed and is_below(file.url, stage.output_folders):
-                if patterns is None:
-                    patterns = {claims[0][1].pattern for claims in stage.outputs.values()}
-                found[not patterns.isdisjoint(patterns_fitting(file.url))].append(file)
+        for key, file in files_without_receipt(stage, self.contents):
+            if key in self.unclaimed or key in self._disposed or not is_below(file.url, stage.output_folders):
+                continue
+            if patterns is None:
+                patterns = {claims[0][1].pattern for claims in stage.outputs.values()}
+            if patterns.isdisjoint(patterns_fitting(file.url)):
+                found.named_otherwise.append(file)
+            else:
+                found.named_like_output.append(file)
         return found
 
     @cached_property
     def _disposed(self) -> set[str]:
-        files = (each for kind, own in self.disposals.items() if kind is not Disposal.IGNORE for each in own)
-        return {each.written.file.key for each in files}
+        keys: set[str] = set()
+        for disposal, leftovers in self.disposals.items():
+            if disposal is not Disposal.IGNORE:
+                keys.update(each.written.file.key for each in leftovers)
+        return keys
 
     @cached_property
-    def _stored(self) -> list[Entry] | None:
+    def _unclaimed_in_manifest(self) -> list[Entry] | None:
         """What the first audit found without a receipt. Files that have come since then are not this stage's."""
         stage = self.stage
         if not stage.has_current_manifest:
             return None
-        manifest = read_manifest(stage.folder) if stage.ledger.published.unclaimed else Manifest(False, "", "")
-        return [each for each in manifest.outputs if identity(each.url) not in stage.outputs] if manifest else None
+        if not stage.ledger.published.unclaimed:
+            return []
+        manifest = read_manifest(stage.folder)
+        if manifest is None:
+            return None
+        return [each for each in manifest.outputs if identity(each.url) not in stage.outputs]
 
 
 def input_entries(stage: StageRecords, lookup: FileLookup) -> Iterator[Entry]:
     for key, readings in stage.readings.items():
-        if pin := stage.pins.get(key):
-            folder = lookup.real_url(pin.sealed_folder) or pin.folder
-            for rank, reading in readings.items():
-                failed = stage.noteworthy[rank].failed_inputs if rank in stage.noteworthy else ()
-                for name, stamp in (each for each in reading.files.items() if each[0] not in failed):
-                    size, _, version = (stamp or pin.files.get(name, "")).partition(":")
-                    url = name if pin.opaque and pin.search is None else seal(f"{folder}/{name}".rstrip("/"))
-                    yield Entry(url, int(size) if size.isdecimal() else None, version, rank)
+        pin = stage.pins.get(key)
+        if pin is None:
+            continue
+        folder = lookup.real_url(pin.sealed_folder) or pin.folder
+        are_lines = pin.opaque and pin.search is None
+        for rank, reading in readings.items():
+            failed = stage.noteworthy[rank].failed_inputs if rank in stage.noteworthy else ()
+            for name, stamp in reading.files.items():
+                if name in failed:
+                    continue
+                size, _, version = (stamp or pin.files.get(name, "")).partition(":")
+                url = sealed_name("" if are_lines else str(folder), name)
+                yield Entry(url, int(size) if size.isdecimal() else None, version, rank)
 
 
 def code_digest(stage: StageRecords) -> str:

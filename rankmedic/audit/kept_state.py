@@ -8,6 +8,7 @@ from rankmedic.audit.records import StageRecords
 from rankmedic.audit.retries import superseded
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.events import Result
+from rankmedic.model.fisher import log_chance_of_at_least
 from rankmedic.model.receipts import Comparison, Leftovers, Receipt
 from rankmedic.storage.files import stamps_differ
 from rankmedic.text.ranges import name_ranks
@@ -25,30 +26,26 @@ class Shortfall:
 
 
 def shortfall(compared: Comparison, own_steps: Sequence[int], retries: int = 1) -> Shortfall | None:
-    """Return the first step that gave clearly fewer documents. The stage has had so many `retries`. Pure."""
+    """Return the first step that gave clearly fewer documents. `retries` is how many the whole stage has had. Pure."""
     source, earlier, now = compared.source, compared.earlier, compared.now
     if now[source] < earlier[source] or (compared.missed_first and source in own_steps):
         return Shortfall(source, earlier[source], now[source], is_reader=True)
-    for step in (step for step in own_steps if source < step < len(now) and now[step] < earlier[step]):
+    for step in own_steps:
+        if not (source < step < len(now) and now[step] < earlier[step]):
+            continue
         # A step that splits documents gives more than it takes.
         scale = max(1, math.ceil(earlier[step] / max(1, earlier[step - 1])))
-        taken, taken_now = scale * earlier[step - 1], max(scale * now[step - 1], now[step])
-        if _chance_of_so_few(earlier[step], max(taken, earlier[step]), now[step], taken_now) < FALSE_ALARM / retries:
+        taken = max(scale * earlier[step - 1], earlier[step])
+        taken_now = max(scale * now[step - 1], now[step])
+        if _chance_of_so_few(earlier[step], taken, now[step], taken_now) < FALSE_ALARM / retries:
             return Shortfall(step, earlier[step], now[step])
     return None
 
 
-def _chance_of_so_few(kept: int, of: int, kept_now: int, of_now: int) -> float:
-    """Fisher's exact test, one-sided, that both attempts keep documents at the same rate."""
-
-    def log_choose(n: int, k: int) -> float:
-        return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
-
-    total = kept + kept_now
-    whole = log_choose(of + of_now, total)
-    lowest = max(0, total - of, kept_now - 10 * math.isqrt(total) - 10)  # the terms below this add nothing
-    terms = (log_choose(of_now, n) + log_choose(of, total - n) - whole for n in range(lowest, kept_now + 1))
-    return sum(map(math.exp, terms))
+def _chance_of_so_few(kept: int, taken: int, kept_now: int, taken_now: int) -> float:
+    """Return the chance that the retry drops so many documents, if both attempts keep them at the same rate."""
+    dropped, dropped_now = taken - kept, taken_now - kept_now
+    return math.exp(log_chance_of_at_least(dropped_now, taken_now, dropped + dropped_now, taken + taken_now))
 
 
 def shortfalls(stage: StageRecords) -> dict[int, Shortfall]:
@@ -60,7 +57,9 @@ def shortfalls(stage: StageRecords) -> dict[int, Shortfall]:
         if short and not (short.is_reader and _had_other_input(stage, receipt)):
             found[rank] = short
     # With nothing discarded, a step that resumes has lost nothing.
-    return {} if stage.ledger.declared.leftovers is Leftovers.KEEP and not stage.setup.has_drafts else found
+    if stage.ledger.declared.leftovers is Leftovers.KEEP and not stage.setup.has_drafts:
+        return {}
+    return found
 
 
 def check_retries(stage: StageRecords, found: dict[int, Shortfall]) -> Iterator[Alert]:
@@ -85,8 +84,11 @@ def check_retries(stage: StageRecords, found: dict[int, Shortfall]) -> Iterator[
 def _had_other_input(stage: StageRecords, receipt: Receipt) -> bool:
     if receipt.left_out or any(other.ledger.drops for other in (stage, *stage.run_stages)):
         return True
-    pinned = ((stage.pins[each.pin].files, each.files) for each in receipt.readings if each.pin in stage.pins)
-    return any(stamps_differ(stamp, pin.get(name, "")) for pin, read in pinned for name, stamp in read.items())
+    for reading in receipt.readings:
+        pin = stage.pins.get(reading.pin)
+        if pin and any(stamps_differ(stamp, pin.files.get(name, "")) for name, stamp in reading.files.items()):
+            return True
+    return False
 
 
 def _is_lost(stage: StageRecords, rank: int, short: Shortfall) -> bool:

@@ -28,18 +28,26 @@ class InputNow(Enum):
     UNKNOWN = auto()
 
 
+class Rewrite(Enum):
+    """Whether a file that no receipt names was written again, as far as its stamp and its time show."""
+
+    NO = auto()
+    MAYBE = auto()
+    YES = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Leftover:
     rank: int
     attempt: int
     written: Written
-    """With the stamp that the file had when the attempt ended, if that is known."""
+    """Its stamp is the one that the file had when the attempt ended, if that is known."""
     was_complete: bool = False
     """The attempt completed its rank, which has run again since."""
     is_unrecorded: bool = False
     """It was found by listing."""
     may_be_anothers: bool = False
-    """It was found by listing, and other ranks were writing meanwhile."""
+    """It was found by listing, and another rank or job may have been writing meanwhile."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,6 +63,9 @@ class Retry:
     writes_there: bool = True
     """The folder is one that the stage writes to now."""
     input: InputNow = InputNow.READ_AGAIN
+    has_other_input: bool = False
+    """Some of what the earlier attempt was to read has changed since, or is left out."""
+    rewrite: Rewrite = Rewrite.NO
 
 
 def is_unchanged(written: Written, stamp: str) -> bool:
@@ -62,19 +73,26 @@ def is_unchanged(written: Written, stamp: str) -> bool:
 
 
 def disposal(left: Leftover, stamp: str, retry: Retry, choice: Leftovers) -> Disposal:
-    """`stamp` is the file's as it is now."""
+    """Decide what becomes of a leftover. `stamp` is the one that the file has now."""
     written = left.written
     if written.role is Role.CHECKPOINT:
         return Disposal.KEEP
     if written.role is Role.UPLOADED:
         return Disposal.DOUBT
     has_changed = stamps_differ(written.stamp, stamp)
-    if left.is_unrecorded and has_changed:
+    if left.is_unrecorded and retry.rewrite is Rewrite.YES:
         return Disposal.KEEP  # the retry wrote it again, by the same unseen means
-    if left.was_complete and (has_changed or not retry.writes_there):
+    # A file of the same size may only have been touched, or restored from a copy.
+    has_new_content = has_changed and size_in(written.stamp) != size_in(stamp)
+    if left.was_complete and (has_new_content or not retry.writes_there):
         return Disposal.IGNORE
-    can_move = is_unchanged(written, stamp) and retry.writes_there and not left.may_be_anothers
+    is_surely_left = retry.rewrite is Rewrite.NO and not left.may_be_anothers
+    can_move = is_unchanged(written, stamp) and retry.writes_there and is_surely_left
     if written.role is Role.OWN:
+        # That a repeat is safe says nothing of a file that was made from other input.
+        is_out_of_date = retry.has_other_input and is_surely_left
+        if choice is Leftovers.KEEP and not is_out_of_date:
+            return Disposal.KEEP
         return _of_own_file(written, stamp, retry, choice, can_move=can_move)
     if not retry.writes_there or (left.was_complete and retry.input is InputNow.GONE):
         return Disposal.IGNORE
@@ -86,8 +104,9 @@ def disposal(left: Leftover, stamp: str, retry: Retry, choice: Leftovers) -> Dis
 
 
 def _of_own_file(written: Written, stamp: str, retry: Retry, choice: Leftovers, *, can_move: bool) -> Disposal:
-    was_passed_over, holds_nothing = retry.looked and not retry.started_over, size_in(stamp) == 0
-    if choice is Leftovers.KEEP or (written.finished and (retry.read or was_passed_over or holds_nothing)):
+    was_passed_over = retry.looked and not retry.started_over
+    holds_nothing = size_in(stamp) == 0
+    if written.finished and (retry.read or was_passed_over or holds_nothing):
         return Disposal.KEEP
     is_superseded = choice is Leftovers.SET_ASIDE and not (retry.read or retry.did_less)
     return Disposal.MOVE if can_move and is_superseded else Disposal.DOUBT
@@ -101,5 +120,7 @@ def must_go_before_retry(left: Leftover, choice: Leftovers) -> bool:
     if written.role is Role.STEP:
         return written.appended_to == 0
     if written.role is Role.OWN and choice is Leftovers.SET_ASIDE and not left.is_unrecorded:
-        return not written.finished if written.appended_to is None else written.appended_to == 0
+        if written.appended_to is None:
+            return not written.finished
+        return written.appended_to == 0
     return False

@@ -17,7 +17,7 @@ _MAD_TO_DEVIATION = 1.4826
 
 
 def far_from_siblings(counts: Iterable[tuple[int, int, int]]) -> list[int]:
-    """`counts` are each rank, the documents that it read, which is never 0, and those that it wrote."""
+    """Each of `counts` is a rank, the number of documents that it read, which is never 0, and how many it wrote."""
     flat = array("q", chain.from_iterable(counts))
     ranks, reads, writes = flat[0::3], flat[1::3], flat[2::3]
     scale = max(map(truediv, writes, reads), default=0)
@@ -29,15 +29,17 @@ def far_from_siblings(counts: Iterable[tuple[int, int, int]]) -> list[int]:
         return []
     centre = statistics.median(siblings)
     spread = _MAD_TO_DEVIATION * statistics.median(abs(each - centre) for each in siblings)
-    usual = 1 / (1 + math.exp(-centre))
+    usual_share = 1 / (1 + math.exp(-centre))
 
     def stands_out(read: int, written: int, own_odds: float) -> bool:
         if written and len(siblings) < 3:  # of two ranks that differ, neither is the odd one
             return False
-        is_large = abs(written / read - usual) >= MIN_CHANGE * usual
+        is_large = abs(written / read - usual_share) >= MIN_CHANGE * usual_share
         is_far = abs(own_odds - centre) > max(MIN_LOG_ODDS, SPREADS * spread)
         # Chernoff's bound on the binomial tail.
-        return is_large and is_far and read * _divergence(written / read, usual) > math.log(len(ranks) / FALSE_ALARM)
+        return (
+            is_large and is_far and read * _divergence(written / read, usual_share) > math.log(len(ranks) / FALSE_ALARM)
+        )
 
     return list(compress(ranks, map(stands_out, reads, writes, odds)))
 

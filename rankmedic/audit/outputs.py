@@ -4,6 +4,7 @@ import os
 import socket
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from rankmedic.audit.records import StageRecords
 from rankmedic.audit.successors import Successors, taken_at
@@ -11,29 +12,49 @@ from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.receipts import Role, Written
 from rankmedic.storage.files import is_local, size_in, stamps_differ
 from rankmedic.storage.lookup import Contents, Found
-from rankmedic.text.ranges import name_ranks
-from rankmedic.text.sealing import identity, shown
+from rankmedic.text.sealing import identity, shown, unsealed
 from rankmedic.text.words import count, some
 
 Claim = tuple[int | None, Written]
+"""A file as it was written, with the rank that wrote it if that is known."""
 
-_MISSING = AlertKind.OUTPUT_MISSING, True, "Output of the completed {ranks} is missing: {files}."
-_CHANGED = AlertKind.OUTPUT_CHANGED, True, "Output of the completed {ranks} is no longer what was written: {files}."
-_TOUCHED = (
+
+class _Problem(NamedTuple):
+    kind: AlertKind
+    template: str
+    can_be_certain: bool
+    suggests_redo: bool = True
+
+
+_MISSING = _Problem(
+    AlertKind.OUTPUT_MISSING, "Output of the completed {ranks} is missing: {files}.", can_be_certain=True
+)
+_CHANGED = _Problem(
     AlertKind.OUTPUT_CHANGED,
-    False,
+    "Output of the completed {ranks} is no longer what was written: {files}.",
+    can_be_certain=True,
+)
+_TOUCHED = _Problem(
+    AlertKind.OUTPUT_CHANGED,
     "Output of the completed {ranks} was modified, and has kept its size: {files}.",
+    can_be_certain=False,
 )
-_REPLACED = AlertKind.OUTPUT_CHANGED, True, "Another stage wrote over output of {ranks} that is still needed: {files}."
-_UNREAD = (
+_REPLACED = _Problem(
+    AlertKind.OUTPUT_CHANGED,
+    "Another stage wrote over output of {ranks} that is still needed: {files}.",
+    can_be_certain=True,
+)
+_UNREAD = _Problem(
     AlertKind.OUTPUT_SHARED,
-    False,
     "A later stage wrote over output of {ranks} that no stage had read: {files}. Give each its own folder.",
+    can_be_certain=False,
+    suggests_redo=False,
 )
-_ELSEWHERE = (
+_ELSEWHERE = _Problem(
     AlertKind.NOT_CHECKED,
-    False,
     "Output of {ranks} is not on this machine. It may be on the disk of the node that wrote it: {files}.",
+    can_be_certain=False,
+    suggests_redo=False,
 )
 
 
@@ -50,65 +71,92 @@ def absent_keys(stage: StageRecords, files: Iterable[Sequence[Claim]], contents:
     """Return the keys of the files that are gone or changed, or that of their folder if all are gone."""
     keys: dict[str, None] = {}
     for claims in files:
-        file = claims[0][1].file
-        is_whole = (found := contents.files.get(file.key)) and _difference(found, claims) is None
-        if not (is_whole or file.folder in contents.errors or taken_at(stage, claims[0][1])):
-            keys[file.key if identity(file.folder) in contents.filled else identity(file.folder)] = None
+        _, written = claims[0]
+        file = written.file
+        found = contents.files.get(file.key)
+        if found and _difference(found, claims) is None:
+            continue
+        if file.folder in contents.errors or taken_at(stage, written):
+            continue
+        folder_key = identity(file.folder)
+        keys[file.key if folder_key in contents.filled else folder_key] = None
     return list(keys)
 
 
 def check_outputs(
     stage: StageRecords, files: Iterable[Sequence[Claim]], contents: Contents, successors: Successors
 ) -> Iterator[Alert]:
-    problems: dict[tuple[AlertKind, bool, str], list[Claim]] = defaultdict(list)
+    claims_by_problem: dict[_Problem, list[Claim]] = defaultdict(list)
     for claims in files:
-        rank, written = claims[0]
-        found, problem = contents.files.get(written.file.key), None
-        if found and successors.have_replaced(written):
-            if not successors.excuse(written, is_gone=False):
-                problem = _REPLACED
-            elif not successors.have_read(written):
-                problem = _UNREAD
-        elif written.file.folder not in contents.errors and written.file.key not in stage.removed:
-            problem = _difference(found, claims) if found else _MISSING
-            if problem and successors.excuse(written, is_gone=not found):
-                problem = None
-            elif problem is _MISSING and _may_be_on_another_disk(stage, rank, written, contents):
-                problem = _ELSEWHERE
-        if problem:
-            problems[problem] += claims
+        if problem := _problem_of(stage, claims, contents, successors):
+            claims_by_problem[problem] += claims
     for problem in (_MISSING, _CHANGED, _TOUCHED, _REPLACED, _UNREAD, _ELSEWHERE):
-        if claims := problems.get(problem, []):
-            kind, can_be_certain, template = problem
-            # Outside the folders that the stage names, a file of the user's own code may have been a temporary one.
-            certain = can_be_certain and any(w.role is not Role.OWN or stage.is_named(w) for _, w in claims)
-            text = template.format(**_named(claims))
-            if any(written.role is Role.CHECKPOINT for _, written in claims):
-                text += " The step resumes from checkpoints, so remove those of these ranks first."
-            yield stage.alert(kind, text, _ranks(claims), certain=certain, redo=problem not in (_UNREAD, _ELSEWHERE))
+        if problem in claims_by_problem:
+            yield _alert_on(stage, problem, claims_by_problem[problem])
+
+
+def _problem_of(
+    stage: StageRecords, claims: Sequence[Claim], contents: Contents, successors: Successors
+) -> _Problem | None:
+    """Return what is wrong with one file, if anything is."""
+    rank, written = claims[0]
+    found = contents.files.get(written.file.key)
+    if found and successors.have_replaced(written):
+        if not successors.can_do_without(written, is_gone=False):
+            return _REPLACED
+        return None if successors.have_read(written) else _UNREAD
+    if written.file.folder in contents.errors or written.file.key in stage.removed:
+        return None
+    problem = _difference(found, claims) if found else _MISSING
+    if problem is None or successors.can_do_without(written, is_gone=not found):
+        return None
+    if problem is _MISSING and _may_be_on_another_disk(stage, rank, written, contents):
+        return _ELSEWHERE
+    return problem
+
+
+def _alert_on(stage: StageRecords, problem: _Problem, claims: Sequence[Claim]) -> Alert:
+    files = [written for _, written in claims]
+    # Outside the folders that the stage names, a file of the user's own code may have been a temporary one.
+    certain = problem.can_be_certain and any(each.role is not Role.OWN or stage.is_named(each) for each in files)
+    text = problem.template.format(**_template_fields(stage, claims))
+    if any(each.role is Role.CHECKPOINT for each in files):
+        text += " The step resumes from checkpoints, so remove those of these ranks first."
+    return stage.alert(problem.kind, text, _ranks(claims), certain=certain, redo=problem.suggests_redo)
 
 
 def check_sharing(stage: StageRecords) -> Iterator[Alert]:
-    shared: list[Claim] = [
-        claim
-        for claims in map(stage.outputs.__getitem__, stage.checked.shared_keys)
-        if all(written.role in (Role.DRAFT, Role.UPLOADED) for _, written in claims)
-        for claim in claims
-    ]
+    shared: list[Claim] = []
+    for key in stage.checked.shared_keys:
+        claims = stage.outputs[key]
+        if all(written.role in (Role.DRAFT, Role.UPLOADED) for _, written in claims):
+            shared += claims
     if shared:
-        text = (
-            "Only the last of {ranks} to write each of these files kept its documents: {files}. ".format(
-                **_named(shared)
-            )
-            + "Put ${rank} into the writer's output_filename."
-        )
+        template = "Only the last of {ranks} to write each of these files kept its documents: {files}. "
+        text = template.format(**_template_fields(stage, shared)) + "Put ${rank} into the writer's output_filename."
         yield stage.alert(AlertKind.OUTPUT_SHARED, text, _ranks(shared), certain=True, redo=True)
 
 
-def _difference(found: Found, claims: Sequence[Claim]) -> tuple[AlertKind, bool, str] | None:
+def check_contested(stage: StageRecords) -> Iterator[Alert]:
+    claims: list[Claim] = []
+    for rank, receipt in stage.noteworthy.items():
+        keys = {file.key for file in receipt.contested} - stage.checked.shared_keys.keys()  # those have their own alert
+        claims += ((rank, written) for written in receipt.written if written.file.key in keys)
+    if claims:
+        text = (
+            "While {ranks} ran, something else wrote to its output too: {files}. Check that nothing is missing or "
+            "doubled there. Where the rank's own file replaced the other, set_aside/ in the logging folder has a copy."
+        )
+        yield stage.alert(
+            AlertKind.OUTPUT_SHARED, text.format(**_template_fields(stage, claims)), _ranks(claims), redo=True
+        )
+
+
+def _difference(found: Found, claims: Sequence[Claim]) -> _Problem | None:
     if any(written.appended_to is not None for _, written in claims):  # others may append too
         return _CHANGED if found.size < max(size_in(written.stamp) or 0 for _, written in claims) else None
-    if len(claims) > 1 or not stamps_differ(stamp := claims[0][1].stamp, found.stamp):
+    stamp = claims[0][1].stamp
+    if len(claims) > 1 or not stamps_differ(stamp, found.stamp):
         return None
     # A disk has only the time to go by, which `touch` or a restore changes too.
     return _TOUCHED if is_local(found.url) and size_in(stamp) == found.size else _CHANGED
@@ -116,7 +164,7 @@ def _difference(found: Found, claims: Sequence[Claim]) -> tuple[AlertKind, bool,
 
 def _may_be_on_another_disk(stage: StageRecords, rank: int | None, written: Written, contents: Contents) -> bool:
     """A folder is taken for shared with the nodes if it exists here, or lies beside the logging folder."""
-    folder = shown(written.file.folder)
+    folder = unsealed(written.file.folder) or ""
     if rank is None or not is_local(folder) or identity(written.file.folder) in contents.filled:
         return False
     is_beside = stage.folder.is_local and folder.startswith(stage.folder.root.rpartition("/")[0] + "/")
@@ -124,11 +172,16 @@ def _may_be_on_another_disk(stage: StageRecords, rank: int | None, written: Writ
 
 
 def _ranks(claims: Sequence[Claim]) -> list[int]:
+    """Return the ranks that wrote the files, or none at all if one of them is not known."""
     ranks = [rank for rank, _ in claims]
     return [] if None in ranks else [rank for rank in ranks if rank is not None]
 
 
-def _named(claims: Sequence[Claim]) -> dict[str, str]:
-    files = sorted({shown(written.file) for _, written in claims})
+def _template_fields(stage: StageRecords, claims: Sequence[Claim]) -> dict[str, str]:
+    files = sorted({written.file.key: shown(written.file) for _, written in claims}.values())
     number = f"{count(len(files), 'file')}, " if len(files) > 1 else ""
-    return {"ranks": name_ranks(ranks) if (ranks := _ranks(claims)) else "stage", "files": number + some(files, 5)}
+    ranks = _ranks(claims)
+    return {
+        "ranks": stage.ledger.numbering.name(ranks) if ranks else "stage",
+        "files": number + some(files, 5),
+    }

@@ -4,17 +4,19 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import BinaryIO
 
 from rankmedic.cli.output import print_json
+from rankmedic.diagnosis.advice import solution_for
 from rankmedic.errors import StorageError
 from rankmedic.model.verdict import Evidence, Verdict
 from rankmedic.storage.files import Tail
 from rankmedic.storage.folder import Folder
 from rankmedic.text.redact import redact
 from rankmedic.verdicts.classify.verdict import classify
+from rankmedic.verdicts.spec.blanks import Circumstances
 from rankmedic.verdicts.spec.load import load_spec
 from rankmedic.verdicts.spec.model import Spec
 from rankmedic.verdicts.tails import TAIL_BYTES, read_log
@@ -50,7 +52,8 @@ def _verdict(name: str, exit_code: int | None, spec: Spec) -> Verdict:
         raise StorageError(
             f"{name} is a folder: try `rankmedic diagnose`" if os.path.isdir(name) else f"{name} does not exist"
         )
-    return classify(reading.evidence, spec, reading.ending)
+    verdict = classify(reading.evidence, spec, reading.ending)
+    return replace(verdict, solution=solution_for(verdict, Circumstances()))
 
 
 def _tails_of(name: str) -> Callable[[int], Tail | None]:

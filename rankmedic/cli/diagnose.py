@@ -34,10 +34,10 @@ def diagnose(arguments: Namespace) -> int:
         from rankmedic.outputs import page
 
         Folder.open(arguments.html).write("", page.render(report, views).encode())
-    if arguments.notify or arguments.slack_block:
+    if arguments.notify or arguments.slack_block or arguments.notify_block:
         from rankmedic.cli.slack import post
 
-        report = post(report, folders, arguments.slack_block)
+        report = post(report, folders, arguments)
     return print_report(report, as_json=arguments.json)
 
 

@@ -10,9 +10,11 @@ from pathlib import PurePath
 
 from rankmedic.app.notices import Notice, Progressed
 from rankmedic.cli.run import carry_out, request_from
+from rankmedic.cli.run_arguments import OPTIONS_OF_EACH
 from rankmedic.workloads.command.definition import CommandDefinition
+from rankmedic.workloads.command.lists import is_pipe, read_text
 
-_NOT_OPTIONS = ("command", "logging_dir", "sbatch_args", "depends", "more_inputs")
+_NOT_OPTIONS = ("command", "logging_dir", "sbatch_args", "depends", "more_inputs", "include", "piped_text")
 
 
 def each(arguments: Namespace) -> int:
@@ -24,8 +26,12 @@ def each(arguments: Namespace) -> int:
             typed += [f"--{name.replace('_', '-')}", *([] if one is True else [str(one)])]
     if globs := options.get("inputs"):
         options |= {"inputs": globs[0], "more_inputs": globs[1:]}
+    if (listed := options.get("inputs_from") or options.get("inputs_table")) and is_pipe(listed):
+        options["piped_text"] = read_text(listed)
     name = PurePath(arguments.sbatch or next(iter(arguments.after_dashes), "each")).name
-    request = request_from(arguments, pipeline=name, args=tuple(arguments.after_dashes), typed=tuple(typed))
+    request = request_from(
+        arguments, OPTIONS_OF_EACH, pipeline=name, args=tuple(arguments.after_dashes), typed=tuple(typed)
+    )
     command = CommandDefinition(
         request.args,
         logging_dir=arguments.logging_dir,

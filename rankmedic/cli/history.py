@@ -5,6 +5,7 @@ import time
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple
+from itertools import groupby
 from urllib.parse import quote
 
 from rich import box
@@ -13,11 +14,12 @@ from rich.table import Table
 
 from rankmedic.analysis.history.learning import Record
 from rankmedic.analysis.history.load import load_history
-from rankmedic.analysis.history.nights import LastRun, last_runs, missing_dates
+from rankmedic.analysis.history.nights import list_nights
+from rankmedic.analysis.history.root import open_history
 from rankmedic.analysis.history.volume import Night
 from rankmedic.cli.output import print_json
 from rankmedic.cli.prefect import storage_options
-from rankmedic.diagnosis.stages import open_stages
+from rankmedic.model.history import NightRecord, Standing
 from rankmedic.model.receipts import Documents
 from rankmedic.outputs.page.nights import Row, render, summary
 from rankmedic.outputs.terminal import line, show
@@ -27,28 +29,36 @@ from rankmedic.text.words import change, count, duration, shared_folder, some
 
 _VARIANTS = 10
 _NIGHTS = 30
+_MISSING_ROWS = 7
+"""More dates in a row without a run share one line of the table."""
+_OUTCOMES = {Standing.RUNNING: "running", Standing.REFUSED: "refused", Standing.NO_REPORT: None}
 
 
 def history(arguments: Namespace) -> int:
-    root, stages = open_stages(arguments.root, storage_options(arguments.storage_block), nested=True)
-    found, runs = load_history(stages), last_runs(stages)
+    root = open_history(arguments.root, storage_options(arguments.storage_block))
+    found, records = load_history(root.stages), list_nights(root.stages, root.refusals, time.time())
+    reported = _usual_as_reported(records)
+    nights = [(night, reported.get(night.logging_dir, usual)) for night, usual in found.with_usual_documents()]
+    unusual = {folder: texts for folder, texts in found.unusual_nights().items() if folder not in reported}
     page = Folder.open(arguments.html) if arguments.html else None
-    rows, missing = _rows(runs, page, found.unusual_nights()), missing_dates(runs)
+    rows = _rows(records, page, unusual)
     if page:
-        page.write("", render(redact(root.url.rpartition("/")[2]), rows, missing).encode())
+        page.write("", render(redact(root.folder.url.rpartition("/")[2]), rows).encode())
+
+    ran, missing = [row for row in rows if not row.is_missing], [row.name for row in rows if row.is_missing]
     kinds, variants = (sorted(each.values(), key=lambda r: -r.failed) for each in (found.kinds, found.variants))
-    nights = list(found.with_usual_documents())
     if arguments.json:
         failures = {"kinds": list(map(_as_json, kinds)), "variants": list(map(_as_json, variants))}
         counts = [asdict(night) | {"usual": asdict(usual)} for night, usual in nights]
-        results = {"results": list(map(_result_as_json, runs)), "missing_dates": missing}
+        results = {"results": list(map(_result_as_json, ran)), "missing_dates": missing}
         print_json({"runs": found.nights, **failures, "nights": counts, **results})
         return 0
-    headline = f"{count(len(rows), 'supervised night')}, with {count(len(kinds), 'kind')} of failure."
-    show([line(headline, "bold")])
-    if rows:
-        Console().print(_results(rows[-_NIGHTS:]))
-        reasons = (line(f"  {row.name}: {reason:.300}") for row in rows[-_NIGHTS:] for reason in row.reasons[:3])
+
+    show([line(f"{count(len(ran), 'supervised night')}, with {count(len(kinds), 'kind')} of failure.", "bold")])
+    if ran:
+        latest = rows[rows.index(ran[-_NIGHTS:][0]) :]
+        Console().print(_results(latest))
+        reasons = (line(f"  {row.name}: {reason:.300}") for row in latest for reason in row.reasons[:3])
         show([line(f"\n{summary(rows)}"), *reasons])
     if missing:
         show([line(f"\nNo run for: {some(missing[::-1], _NIGHTS)}.", "yellow")])
@@ -75,29 +85,34 @@ def history(arguments: Namespace) -> int:
     return 0
 
 
-def _rows(runs: Sequence[LastRun], page: Folder | None, unusual: Mapping[str, list[str]]) -> list[Row]:
-    folders = list(map(_folder_of, runs))
-    if len(set(folders)) < len(folders):
-        folders = [each.logging_dir for each in runs]
-    shared = shared_folder(folders)
-    return [
-        Row(
-            each.began,
-            folder.removeprefix(f"{shared}/"),
-            each.report,
-            _link(each.page, page),
-            each.seconds,
-            each.reports,
-            [text for report in each.reports[-1:] for s in report.stages for text in unusual.get(s.logging_dir, ())],
-        )
-        for each, folder in zip(runs, folders, strict=True)
-    ]
+def _usual_as_reported(nights: Sequence[NightRecord]) -> dict[str, Documents]:
+    """Return the usual counts that the nights' own reports gave, by logging folder."""
+    found = {}
+    for stage in (stage for night in nights if night.report for stage in night.report.stages):
+        for usual in (stage.usual_documents, stage.usual_files):
+            if usual != Documents():
+                found[stage.logging_dir] = usual
+    return found
 
 
-def _folder_of(night: LastRun) -> str:
+def _rows(nights: Sequence[NightRecord], page: Folder | None, unusual: Mapping[str, list[str]]) -> list[Row]:
+    folders = {night.logging_dir: _folder_of(night) for night in nights if night.logging_dir}
+    if len(set(folders.values())) < len(folders):
+        folders = {each: each for each in folders}
+    shared = shared_folder(list(folders.values()))
+    rows = []
+    for night in nights:
+        name = folders[night.logging_dir].removeprefix(f"{shared}/") if night.logging_dir else str(night.date)
+        stages = night.report.stages if night.report else ()
+        remarks = [text for stage in stages for text in unusual.get(stage.logging_dir, ())]
+        rows.append(Row(night, name, _link(night.page, page), remarks))
+    return rows
+
+
+def _folder_of(night: NightRecord) -> str:
     """Return the folder that holds all stages of a night."""
     stages = [stage.logging_dir for report in night.reports[-1:] for stage in report.stages]
-    return shared_folder(stages) if len(stages) > 1 else night.logging_dir
+    return shared_folder(stages) if len(stages) > 1 else str(night.logging_dir)
 
 
 def _link(report: str | None, page: Folder | None) -> str | None:
@@ -114,29 +129,38 @@ def _results(rows: Sequence[Row]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in ("Night", "Started (UTC)", "Result", "Ranks", "Time"):
         table.add_column(heading, overflow="fold")
-    for row in rows:
-        figures = (
-            [f"{row.report.completed:,} of {row.report.world_size:,}", duration(row.seconds or 0)] if row.report else []
-        )
-        table.add_row(line(row.name), time.strftime("%Y-%m-%d %H:%M", time.gmtime(row.began)), row.verdict[1], *figures)
+    for is_missing, group in groupby(rows, key=lambda row: row.is_missing):
+        together = list(group)
+        if is_missing and len(together) > _MISSING_ROWS:
+            table.add_row(f"{together[0].name} to {together[-1].name}", "", f"No run on {len(together):,} dates")
+            continue
+        for row in together:
+            began = time.strftime("%Y-%m-%d %H:%M", time.gmtime(row.night.began)) if row.night.began else ""
+            ranks = f"{row.report.completed:,} of {row.report.world_size:,}" if row.report else ""
+            took = duration(row.night.seconds or 0) if row.report else ""
+            table.add_row(line(row.name), began, row.verdict[1], ranks, took)
     return table
 
 
-def _result_as_json(each: LastRun) -> dict[str, object]:
-    outcome, seconds = each.report and each.report.outcome, each.seconds
+def _result_as_json(row: Row) -> dict[str, object]:
+    night = row.night
     return {
-        "run": each.run,
-        "date": each.date,
-        "logging_dir": each.logging_dir,
-        "outcome": outcome,
-        "seconds": seconds,
-        "page": each.page,
+        "run": night.runs[-1],
+        "date": night.date,
+        "logging_dir": night.logging_dir,
+        "outcome": night.report.outcome if night.report else _OUTCOMES[night.standing],
+        "result": row.verdict[1],
+        "reasons": row.reasons,
+        "seconds": night.seconds,
+        "usage": asdict(row.usage),
+        "page": night.page,
     }
 
 
 def _documents(nights: Sequence[tuple[Night, Documents]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("Logging folder", overflow="fold")
+    table.add_column("Counts")
     for heading in ("Read", "Change", "Written", "Change"):
         table.add_column(heading, justify="right", no_wrap=True)
     shared = shared_folder([night.logging_dir for night, _ in nights])
@@ -144,7 +168,8 @@ def _documents(nights: Sequence[tuple[Night, Documents]]) -> Table:
         cells = []
         for number, before in zip(astuple(night.documents), astuple(usual), strict=True):
             cells += ["-", ""] if number is None else [f"{number:,}", change(number, before) if before else ""]
-        table.add_row(line(night.logging_dir.removeprefix(f"{shared}/")), *cells)
+        unit = "files" if night.is_command else "documents"
+        table.add_row(line(night.logging_dir.removeprefix(f"{shared}/")), unit, *cells)
     return table
 
 

@@ -18,7 +18,7 @@ from rankmedic.journal.store import read_ledger
 from rankmedic.storage.folder import Folder
 from rankmedic.supervision.settings import RankChoice
 from rankmedic.text.clean import printable
-from rankmedic.text.sealing import shown as name_in_pin
+from rankmedic.text.names import shown_name
 from rankmedic.text.words import some
 
 FOLLOW_SECONDS = 1
@@ -51,12 +51,10 @@ def _by_input(folders: list[Folder], text: str) -> tuple[Folder, int] | None:
             meant = {
                 name
                 for name in pin.files
-                if f"/{pin.folder}/{name_in_pin(name)}".endswith(f"/{text.removeprefix('./')}")
+                if f"/{pin.folder}/{shown_name(name)}".endswith(f"/{text.removeprefix('./')}")
             }
             if len(meant) > 1:
-                raise RankmedicError(
-                    f"{text} could mean {some(sorted(map(name_in_pin, meant)))}; give more of its path"
-                )
+                raise RankmedicError(f"{text} could mean {some(sorted(map(shown_name, meant)))}; give more of its path")
             share_of = pin.shares(launch.world_size)
             if ranks := [rank for rank in range(launch.world_size) if meant and not meant.isdisjoint(share_of(rank))]:
                 return folder, ranks[0]

@@ -11,7 +11,7 @@ from typing import NoReturn
 from rankmedic.app.ranks import parse_choice
 from rankmedic.app.replay import Failure, find_failure
 from rankmedic.app.request import Request
-from rankmedic.app.supervise import storage_access
+from rankmedic.app.supervise import variables_set
 from rankmedic.cli.run import order_with_blocks, pipeline_from
 from rankmedic.errors import RankmedicError
 from rankmedic.text.clean import printable
@@ -36,7 +36,7 @@ def replay(arguments: Namespace) -> NoReturn:
         os._exit(status)
 
     with ExitStack() as stack:
-        stack.enter_context(storage_access(order_with_blocks(request, stack)))
+        stack.enter_context(variables_set(order_with_blocks(request, stack)))
         find_failure(request.script(), parse_choice(arguments.rank), act)
 
 

@@ -3,32 +3,35 @@
 import logging
 import os
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import asdict
 from datetime import date
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import yaml
 from rich.text import Text
 
 from rankmedic.app.assignment import Assignment
 from rankmedic.app.notices import Ending, Logged, Notice
-from rankmedic.app.order import Order, order_of, refusal_posted
+from rankmedic.app.order import Order, order_of, refusal_reported
 from rankmedic.app.prefect_settings import uses_a_server
 from rankmedic.app.request import Request, parse_dates
 from rankmedic.app.supervise import previewed, supervised
-from rankmedic.cli.arguments import POLICY_OPTIONS
 from rankmedic.cli.output import print_json, print_report, stdout_to_stderr
 from rankmedic.cli.prefect import prefect_api
 from rankmedic.errors import RankmedicError
-from rankmedic.outputs.slack.settings import SlackSettings
+from rankmedic.model.options import OPTIONS
+from rankmedic.model.policy import Policy
+from rankmedic.outputs.notify.recipients import recipients_from_environment
 from rankmedic.outputs.terminal import line, show
-from rankmedic.supervision.preview import Preview
 from rankmedic.supervision.stop import Stop, StopRequest, signals_noted
-from rankmedic.text.ranges import name_ranks
+from rankmedic.text.ranges import Numbering
 from rankmedic.text.words import count
-from rankmedic.workloads.loading.process import Launches
 from rankmedic.workloads.pods import RESOURCES
+
+if TYPE_CHECKING:
+    from rankmedic.supervision.preview import Preview
 
 Display = AbstractContextManager[Callable[[Notice], object]]
 
@@ -36,9 +39,8 @@ log = logging.getLogger(__name__)
 
 
 def run(arguments: Namespace) -> int:
-    pods = {name: getattr(arguments, name) for name in ("engine", "image", "namespace", "pod_template")}
     resources = {name: value for name in RESOURCES if (value := getattr(arguments, name)) is not None}
-    return carry_out(arguments, request_from(arguments, **pipeline_from(arguments), **pods, resources=resources))
+    return carry_out(arguments, request_from(arguments, OPTIONS, resources=resources, **pipeline_from(arguments)))
 
 
 def pipeline_from(arguments: Namespace) -> dict[str, Any]:
@@ -53,28 +55,15 @@ def pipeline_from(arguments: Namespace) -> dict[str, Any]:
     return {"pipeline": targets[0], "params": params, "args": tuple(args)}
 
 
-def request_from(arguments: Namespace, **fields: Any) -> Request:
+def request_from(arguments: Namespace, option_names: Iterable[str], **fields: Any) -> Request:
     first, last = parse_dates(arguments.scheduled_date) if arguments.scheduled_date else (date.today(), None)
+    for name in option_names:
+        value = getattr(arguments, name)
+        fields[name] = tuple(value) if isinstance(value, list) else value
     return Request(
-        policy={name: value for name in POLICY_OPTIONS if (value := getattr(arguments, name, None)) is not None},
-        spec=arguments.spec,
-        ranks=arguments.ranks,
-        drop_inputs=tuple(arguments.drop_input),
-        redo=tuple(arguments.redo),
-        strict=arguments.strict,
-        output_dirs=tuple(arguments.output_dir),
-        leftovers=arguments.leftovers,
-        success_file=arguments.success_file,
-        history=arguments.history,
+        policy={name: value for name in Policy.model_fields if (value := getattr(arguments, name, None)) is not None},
         scheduled_date=first,
         last_date=last,
-        only_new=arguments.only_new,
-        rewritten=arguments.rewritten,
-        wait_for=tuple(arguments.wait_for),
-        name=arguments.name,
-        slack_block=arguments.slack_block,
-        storage_block=arguments.storage_block,
-        policy_block=arguments.policy_block,
         directory=os.getcwd(),
         prefect=arguments.prefect,
         is_dry_run=arguments.dry_run,
@@ -97,7 +86,7 @@ def carry_out(arguments: Namespace, request: Request, display: Display | None = 
             else:
                 order, stop = order_with_blocks(request, stack), StopRequest()
                 stack.enter_context(signals_noted(stop.ask))
-                ending = stack.enter_context(supervised(order, Launches(), stop, on_notice))
+                ending = stack.enter_context(supervised(order, stop, on_notice))
         if ending.report is None and ending.stop is Stop.INTERRUPT:
             raise KeyboardInterrupt
         status = print_report(ending.report, as_json=arguments.json) if ending.report else 2
@@ -125,7 +114,7 @@ def _in_flow_run(request: Request, on_notice: Callable[[Notice], object]) -> End
     assignment = Assignment(request)
     assignment.on_notice, assignment.owns_process = tell, True
     with ExitStack() as stack:
-        with refusal_posted(request, SlackSettings.from_environment, None):
+        with refusal_reported(request, recipients_from_environment, None):
             if not request.uses_blocks:
                 request.check()  # before Prefect, which may take half a minute to start
             stack.enter_context(prefect_api())
@@ -134,13 +123,24 @@ def _in_flow_run(request: Request, on_notice: Callable[[Notice], object]) -> End
         return as_flow_run(assignment)
 
 
-def _preview_lines(preview: Preview) -> Iterator[Text]:
+def _preview_lines(preview: "Preview") -> Iterator[Text]:
     for stage in preview.stages:
         yield line(f"{stage.logging_dir}: {stage.completed:,} of {stage.world_size:,} complete", "bold")
+        numbering = Numbering(stage.task_ids)
         files = f", reading {count(stage.input_files, 'input file')}" if stage.input_files else ""
-        yield line(f"  Would run {name_ranks(stage.would_run, 100)}{files}" if stage.would_run else "  Nothing to run")
+        if stage.reopened:
+            yield line(f"  Would reopen {numbering.name(stage.reopened, 100)}")
+        if not stage.would_run:
+            yield line("  Nothing to run")
+        elif stage.is_exact or len(stage.reopened) == stage.completed:
+            yield line(f"  Would run {numbering.name(stage.would_run, 100)}{files}")
+        else:
+            yield line(f"  Would run {numbering.name(stage.would_run, 100)}, less any that turn out to be up to date")
         yield from (line(f"    {command}") for command in stage.commands)
+        if stage.pod:
+            yield line("  The first pod, less the program that starts it:")
+            yield from (line(f"    {text}") for text in yaml.safe_dump(stage.pod, sort_keys=False).splitlines())
         if stage.given_up:
-            yield line(f"  The unfinished run that this would resume has given up on {name_ranks(stage.given_up)}")
+            yield line(f"  The unfinished run that this would resume has given up on {numbering.name(stage.given_up)}")
         yield from (line(f"  Warning: {warning}", "yellow") for warning in stage.warnings)
     yield from (line(warning, "yellow") for warning in preview.warnings)

@@ -10,23 +10,24 @@ from rankmedic.journal.store import Journal, read_ledger
 from rankmedic.model.events import Sent
 from rankmedic.model.report import Report
 from rankmedic.outputs.archive import stored_report
-from rankmedic.outputs.slack.message import Remark
-from rankmedic.outputs.slack.notifier import Notifier
-from rankmedic.outputs.slack.settings import SlackSettings
+from rankmedic.outputs.notify.notifier import Notifier
+from rankmedic.outputs.notify.recipients import Recipients, recipients_from_environment
 from rankmedic.outputs.terminal import line, show
+from rankmedic.outputs.timing import Remark
 from rankmedic.storage.folder import Folder
 
 
 def test(arguments: Namespace) -> int:
-    settings = _settings(arguments.slack_block)
-    if error := Notifier(settings).test():
-        raise RankmedicError(f"Slack refused the test: {error}")
-    show([line(f"Posted a test message{' and a file' if settings.uses_bot else ''}.")])
+    recipients = _recipients(arguments)
+    if error := Notifier(recipients).test():
+        raise RankmedicError(error)
+    has_file = recipients.slack and recipients.slack.uses_bot
+    show([line(f"Posted a test message{' and a file' if has_file else ''}.")])
     return 0
 
 
 def resend(arguments: Namespace) -> int:
-    settings, sent = _settings(arguments.slack_block), 0
+    recipients, sent = _recipients(arguments), 0
     _, folders = open_stages(arguments.logging_dir, storage_options(arguments.storage_block))
     for folder in folders:
         ledger = read_ledger(folder)
@@ -36,8 +37,8 @@ def resend(arguments: Namespace) -> int:
             if not is_due or (report := stored_report(folder, run)) is None:
                 continue
             remark = Remark(f"The summary of run {run}, sent again.")
-            if error := Notifier(settings).send(report, remark, folders):
-                raise RankmedicError(f"Slack did not get the summary: {error}")
+            if error := Notifier(recipients).send(report, remark, folders):
+                raise RankmedicError(error)
             journal = Journal(folder, ledger, run)
             journal.record(Sent(summary=log.last_summary or "resent"))
             journal.flush()
@@ -48,21 +49,24 @@ def resend(arguments: Namespace) -> int:
     return 0
 
 
-def post(report: Report, folders: list[Folder], block: str | None) -> Report:
-    """Returns the report, with a warning if Slack did not get it."""
-    settings = _settings(block)
-    error = settings.wants(report) and Notifier(settings).send(report, folders=folders)
-    return replace(report, warnings=(*report.warnings, f"Slack did not get the summary: {error}")) if error else report
+def post(report: Report, folders: list[Folder], arguments: Namespace) -> Report:
+    """Return the report, with a warning if someone did not get it."""
+    notifier = Notifier(_recipients(arguments))
+    error = notifier.send(report, folders=folders) if notifier.wants(report) else None
+    return replace(report, warnings=(*report.warnings, error)) if error else report
 
 
-def _settings(block: str | None) -> SlackSettings:
-    if block is None:
-        settings = SlackSettings.from_environment()
-    else:
+def _recipients(arguments: Namespace) -> Recipients:
+    if arguments.slack_block or arguments.notify_block:
         with prefect_api():
-            from rankmedic.blocks.slack import slack_settings
+            from rankmedic.blocks.notification import recipients
 
-            settings = slack_settings(block)
-    if settings is None:
-        raise RankmedicError("set SLACK_WEBHOOK_URL, or SLACK_BOT_TOKEN with SLACK_CHANNEL, or give --slack-block")
-    return settings
+            found = recipients(arguments.slack_block, arguments.notify_block)
+    else:
+        found = recipients_from_environment()
+    if found is None:
+        raise RankmedicError(
+            "set SLACK_WEBHOOK_URL, SLACK_BOT_TOKEN with SLACK_CHANNEL, or RANKMEDIC_NOTIFY_URL, or give "
+            "--slack-block or --notify-block"
+        )
+    return found

@@ -43,16 +43,16 @@ def triage(arguments: Namespace) -> int:
 
 def _walk(group: Group, title: str, logs: RankLogs) -> bool:
     """False when the user quits."""
-    place = 0
+    place, numbers = 0, group.task_ids or group.ranks
     while True:
         try:
-            choice = Console().input(line(f"Rank {group.ranks[place]}. {_PROMPT}", "cyan")).strip().lower()[:1]
+            choice = Console().input(line(f"Rank {numbers[place]}. {_PROMPT}", "cyan")).strip().lower()[:1]
             if choice in ("", "n", "q"):
                 return choice != "q"
             if choice == "r":
                 place = (place + 1) % len(group.ranks)
                 rank = group.ranks[place]
-                show(group_lines(replace(group, excerpt=logs.excerpt(rank)), f"{title}, showing rank {rank}"))
+                show(group_lines(replace(group, excerpt=logs.excerpt(rank)), f"{title}, showing rank {numbers[place]}"))
             elif choice == "l":
                 pydoc.pager(logs.whole(group.ranks[place]))
         except StorageError as error:

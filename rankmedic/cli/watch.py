@@ -91,8 +91,12 @@ def _stage(view: StageView, report: Report) -> Iterator[RenderableType]:
     retried = Counter(each.phrase for each in stage.rank_decisions if each.retry)
     causes += [line(f"{phrase}: {count(number, 'retry', 'retries')}") for phrase, number in retried.most_common()]
     causes[_CAUSES:] = [line(f"and {len(causes) - _CAUSES} more")] if len(causes) > _CAUSES else []
+    name = view.ledger.numbering.name
     slow = [
-        line(f"rank {each.rank}, {duration(each.seconds)} on {each.host}, {each.input_file or 'no file yet'}", "yellow")
+        line(
+            f"{name([each.rank])}, {duration(each.seconds)} on {each.host}, {each.input_file or 'no file yet'}",
+            "yellow",
+        )
         for each in pace.stragglers
     ]
     for title, lines in (("Causes", causes), ("Stragglers", slow)):

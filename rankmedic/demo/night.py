@@ -79,7 +79,7 @@ def _rankmedic(words: list[str], folder: str) -> int:
 def _sealed_environment(folder: str, endpoint: str, webhook: str) -> dict[str, str | None]:
     """Nothing of the user's own AWS, Slack or Prefect set-up is used."""
     cleared: dict[str, str | None] = {
-        n: None for n in os.environ if n.startswith(("AWS_", "SLACK_", "PREFECT_", "FSSPEC_"))
+        n: None for n in os.environ if n.startswith(("AWS_", "SLACK_", "RANKMEDIC_NOTIFY_", "PREFECT_", "FSSPEC_"))
     }
     return cleared | {
         "AWS_ENDPOINT_URL": endpoint,

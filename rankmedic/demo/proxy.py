@@ -11,6 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
+Headers = list[tuple[str, str]]
+
 
 @dataclass(frozen=True, slots=True)
 class Fault:
@@ -38,6 +40,8 @@ class FaultyProxy:
         self.rule: Callable[[str, str], Fault | None] = lambda method, path: None
         """Is given each request's method, and its path with the query."""
         self.on_headers: Callable[[Message], object] = bool
+        self.rewrite: Callable[[str, str, Headers, bytes], tuple[Headers, bytes]] = lambda *given: given[2:]
+        """Is given the method, the path, and the headers and the body of the server's answer."""
         proxy = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -68,9 +72,10 @@ class FaultyProxy:
                     headers = {name: value for name, value in self.headers.items() if name.lower() != "expect"}
                     self.upstream.request(self.command, self.path, body, headers)
                     answer = self.upstream.getresponse()
-                    self.reply(answer.status, answer.getheaders(), answer.read())
+                    given = self.command, unquote(self.path), answer.getheaders(), answer.read()
+                    self.reply(answer.status, *proxy.rewrite(*given))
 
-            def reply(self, status: int, headers: list[tuple[str, str]], body: bytes) -> None:
+            def reply(self, status: int, headers: Headers, body: bytes) -> None:
                 is_head = self.command == "HEAD"
                 own = ("transfer-encoding", "connection", *(() if is_head else ("content-length",)))
                 self.send_response_only(status)
@@ -82,7 +87,7 @@ class FaultyProxy:
                 self.end_headers()
                 self.wfile.write(b"" if is_head else body)
 
-            do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+            do_GET = do_HEAD = do_PUT = do_POST = do_PATCH = do_DELETE = relay
 
         self._server = _Server(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}"

@@ -37,18 +37,22 @@ class AttemptLogs:
     def read(self, number: int | None = None) -> AttemptLog:
         """Return the log of the attempt with this number, or of the last. It is redacted."""
         folder, rank, ledger = self._folder, self._rank, self._journal.refresh()
-        attempts = ledger.attempts.get(rank, ())
+        attempts, known_as = ledger.attempts.get(rank, ()), ledger.numbering.number(rank)
         is_supervised = any(holder.first <= rank <= holder.last for holder in live_holders(folder))
         if number is not None and not 1 <= number <= len(attempts):
-            raise RankmedicError(f"rank {rank} has {count(len(attempts), 'attempt')} in the journal, so no {number}")
+            raise RankmedicError(
+                f"rank {known_as} has {count(len(attempts), 'attempt')} in the journal, so no {number}"
+            )
+        if number is None and len(attempts) > 1 and (judged := attempts[-2].judged) and judged.decision.leaves_out:
+            number = judged.attempt  # the last attempt only completed the rank without the input that failed
         own_log = folder.info(log_name(rank))
         last = ledger.last(rank)
         if number is None and not (last and (not last.ended or ledger.has_last_word(last, modified(own_log or {})))):
             is_complete = folder.info(marker_name(rank)) is not None
             state = "complete" if is_complete else "not complete" if own_log else "no log yet"
-            return AttemptLog(None, f"Rank {rank}: {state}", self._own_log(), is_complete or not is_supervised)
+            return AttemptLog(None, f"Rank {known_as}: {state}", self._own_log(), is_complete or not is_supervised)
         attempt, is_last = attempts[(number or 0) - 1], number in (None, len(attempts))
-        title = f"Rank {rank}, attempt {attempt.started.attempt} of {len(attempts)}"
+        title = f"Rank {known_as}, attempt {attempt.started.attempt} of {len(attempts)}"
         title += f"{f' on {attempt.host}' if attempt.host else ''}: {_state(attempt, is_supervised)}"
         is_due = attempt.result is not Result.SUCCEEDED and not (attempt.judged and not attempt.judged.decision.retry)
         goes_on = is_supervised and (attempt.ended is None or (number is None and is_due))

@@ -8,6 +8,7 @@ from rankmedic.errors import StorageError
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import Ledger
 from rankmedic.journal.store import read_ledger, stored_evidence
+from rankmedic.model.layout import evidence_name
 from rankmedic.model.report import Report
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import log_name
@@ -36,7 +37,7 @@ class RankLogs:
     def whole(self, rank: int, size: int = WHOLE_LOG_BYTES) -> str:
         """Cleaned and redacted."""
         if attempt := self._judged(rank):
-            return stored_evidence(self._folder, attempt).log
+            return self._folder.text(evidence_name(rank, attempt.started.attempt)) or ""
         return self.file(rank, size)
 
     def file(self, rank: int, size: int = WHOLE_LOG_BYTES) -> str:
@@ -65,7 +66,8 @@ def logs_of_causes(report: Report, folders: Iterable[Folder]) -> dict[str, str]:
     causes = [(number, stage, group) for number, stage in enumerate(report.stages, 1) for group in stage.groups]
     files = {}
     for number, stage, group in sorted(causes, key=lambda cause: -len(cause[2].ranks))[:MAX_ATTACHED]:
-        name = f"{f'stage{number}-' if len(report.stages) > 1 else ''}rank{group.ranks[0]}-{group.phrase}.log"
+        rank = (group.task_ids or group.ranks)[0]
+        name = f"{f'stage{number}-' if len(report.stages) > 1 else ''}rank{rank}-{group.phrase}.log"
         with suppress(StorageError, KeyError):
             files[name] = readers[stage.logging_dir].whole(group.ranks[0], ATTACHED_BYTES)
     return files

@@ -10,6 +10,7 @@ from rankmedic.diagnosis.build import build_stage
 from rankmedic.diagnosis.foreign import ForeignRanks
 from rankmedic.diagnosis.state import Failure, RankStatus, rank_status
 from rankmedic.diagnosis.stats import WHAT_IS_MISSING, StatsReader
+from rankmedic.diagnosis.usage import usage_of
 from rankmedic.diagnosis.view import StageView
 from rankmedic.errors import StorageError
 from rankmedic.journal.launch import last_launch
@@ -96,7 +97,10 @@ class StageReader:
             redact(folder.url), size, completed, chain(ours.items(), others()), ledger, runs, heartbeats
         )
         rebuilt = [f"{EXECUTOR} is damaged, so the number of ranks is the journal's."] * self._launch.is_rebuilt
-        stage = replace(stage, warnings=(*rebuilt, *self._foreign.warnings, *stage.warnings))
+        night = next((log.opened.night for log in reversed(ledger.runs.values())), None)
+        stage = replace(
+            stage, usage=usage_of(ledger, night), warnings=(*rebuilt, *self._foreign.warnings, *stage.warnings)
+        )
         if self._in_detail and not (ledger.runs or self.plan):
             steps = self._stats.steps(completed, StepStatus.RUNNING if stage.running else StepStatus.SUCCESS)
             stage = replace(stage, steps=steps, warnings=(*stage.warnings, WHAT_IS_MISSING))
@@ -147,6 +151,10 @@ class StageReader:
             elif last.ended is None and ledger.has_scheduler_jobs and not relaunched:
                 if logs.get(rank, 0) >= last.started.at - 1:  # its own log tells how it went on
                     continue
+            elif last.ended is None and not relaunched:
+                # Its supervisor was lost with it. Any error in its log is one that it had survived.
+                yield rank, RankState.INTERRUPTED if rank in logs or rank in heartbeats else RankState.DIED_WITHOUT_LOG
+                continue
             elif not ledger.has_last_word(last, logs.get(rank, 0)):
                 continue
             queued = bool(last and ledger.runs[last.run].opened.queues) and rank not in heartbeats

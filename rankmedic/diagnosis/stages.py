@@ -8,7 +8,8 @@ from typing import Any
 from rankmedic.audit.check import Audit, Findings
 from rankmedic.audit.inventory import Inventory
 from rankmedic.audit.plans import link
-from rankmedic.diagnosis.commands import with_command, with_group_commands, without_echo
+from rankmedic.diagnosis.commands import with_command, with_leave_out, with_replay, without_echo
+from rankmedic.diagnosis.nights import IndexCheck
 from rankmedic.diagnosis.reader import StageReader
 from rankmedic.diagnosis.view import StageView
 from rankmedic.errors import StorageError
@@ -138,7 +139,8 @@ class Diagnosis:
     def _with_findings(self, url: str, view: StageView, findings: Findings) -> StageView:
         plan, report = self._plan_of(url)[0], findings.add_to(view.report)
         for command, replay in _commands_of(view).items():
-            report = with_group_commands(report, command, replay, plan.own + 1 if plan and plan.stages[1:] else None)
+            (report,) = with_leave_out([report], command)
+            report = with_replay(report, replay, plan.own + 1 if plan and plan.stages[1:] else None)
         return replace(view, report=report)
 
     def _was_abandoned(self, view: StageView) -> bool:
@@ -178,8 +180,9 @@ class Diagnosis:
         for url in views:
             plan, folders = self._plan_of(url)
             if plan:
-                link(plan, {place: records[f.url] for place, f in folders.items() if f.url in records})
+                link(plan, {place: records[f.url] for place, f in folders.items() if f.url in records}, [plan.own])
         audit, findings = Audit(list(records.values()), self._lookup), {}
+        index_check = IndexCheck(self._lookup)
         for url, stage in records.items():
             # A stage that is under way is audited by its supervisor at its end, and `watch` must not repeat the work.
             is_under_way = self._readers[url].is_supervised_now and not stage.ledger.published.version
@@ -189,6 +192,8 @@ class Diagnosis:
             state = (len(stage.completed), dict(stage.ledger.written))
             if self._audited.get(url, (None,))[0] != state:
                 findings[url], inventory = audit.examine(stage)
+                if alert := index_check.alert_for(stage):
+                    findings[url] = replace(findings[url], alerts=(alert, *findings[url].alerts))
                 self._audited[url] = state, findings[url]
                 self.inventories |= {redact(url): inventory} if inventory else {}
             findings[url] = self._audited[url][1]

@@ -11,8 +11,8 @@ from rankmedic.model.culprits import Suspect
 from rankmedic.model.events import Result
 from rankmedic.model.report import RankState
 from rankmedic.model.verdict import Verdict
+from rankmedic.text.names import shown_name
 from rankmedic.text.redact import redact
-from rankmedic.text.sealing import shown
 
 
 class Phase(Enum):
@@ -93,4 +93,4 @@ def input_names(attempt: Attempt) -> tuple[str, ...]:
     if ended is None or ended.failed_inputs == (f"rank {ended.rank}",):
         return ()
     is_array = attempt.configured and attempt.configured.setup.is_array
-    return tuple(f"array task {name}" if is_array else redact(shown(name)) for name in ended.failed_inputs)
+    return tuple(f"array task {name}" if is_array else redact(str(shown_name(name))) for name in ended.failed_inputs)

@@ -9,7 +9,7 @@ from rankmedic.journal.ledger import Ledger
 from rankmedic.model.events import Result
 from rankmedic.model.messages import Heartbeat, Progress, StepStatus
 from rankmedic.model.report import StepRow
-from rankmedic.text.words import duration
+from rankmedic.text.words import SHORTEST_SHOWN, count, duration
 
 HEADINGS = ("Node", "Class", "Received", "Sent", "Queued", "Status", "Time")
 
@@ -34,6 +34,7 @@ def steps_in_journal(
     clean = list(enumerate(ledger.attempts.clean_step_totals(len(names))))
     yielded = [total + sum(each.steps[place].yielded for each in counted.values()) for place, (total, _) in clean]
     seconds = [total + sum(each.steps[place].seconds for each in counted.values()) for place, (_, total) in clean]
+    replayed = [each for progress in counted.values() for each in progress.replayed]
     unfinished = StepStatus.RUNNING if live and len(completed) < world_size else None
     rest = unfinished or (StepStatus.SUCCESS if completed or raised else StepStatus.STOPPED)
     return with_bottleneck(
@@ -45,6 +46,8 @@ def steps_in_journal(
             queued=queued.get(place),
             status=StepStatus.ERROR if place in raised else rest,
             seconds=round(seconds[place], 3),
+            replayed=sum(each.calls for each in replayed if each.step == place),
+            seconds_saved=round(sum(each.seconds for each in replayed if each.step == place), 3),
         )
         for place, name in enumerate(names)
     )
@@ -65,14 +68,23 @@ def _queued(
 
 def with_bottleneck(rows: Iterable[StepRow]) -> tuple[StepRow, ...]:
     every = list(rows)
-    slowest = max(every, key=lambda row: row.seconds or 0, default=None)
-    return tuple(replace(row, bottleneck=True) if row is slowest and row.seconds else row for row in every)
+    slowest = max(every, key=_whole_time, default=None)
+    return tuple(
+        replace(row, bottleneck=True) if row is slowest and _whole_time(row) >= SHORTEST_SHOWN else row for row in every
+    )
 
 
 def cells(row: StepRow) -> tuple[str, ...]:
     numbers = ("-" if number is None else f"{number:,}" for number in (row.received, row.sent, row.queued))
     node = f"{_name(row)} (bottleneck)" if row.bottleneck else _name(row)
-    return node, row.cls or "-", *numbers, row.status.value, "-" if row.seconds is None else duration(row.seconds)
+    time = "-" if row.seconds is None else duration(row.seconds)
+    if row.replayed:
+        time += f" + {count(row.replayed, 'call')} replayed"
+    return node, row.cls or "-", *numbers, row.status.value, time
+
+
+def _whole_time(row: StepRow) -> float:
+    return (row.seconds or 0) + row.seconds_saved
 
 
 def _name(row: StepRow) -> str:
@@ -84,6 +96,6 @@ def bottleneck_line(rows: Sequence[StepRow]) -> str | None:
     slowest = next((row for row in rows if row.bottleneck), None)
     if slowest is None or len(rows) < 2:
         return None
-    share = (slowest.seconds or 0) / sum(row.seconds or 0 for row in rows)
+    share = _whole_time(slowest) / sum(map(_whole_time, rows))
     is_ambiguous = slowest.cls and sum(_name(row) == _name(slowest) for row in rows) > 1
     return f"Bottleneck: {slowest.cls if is_ambiguous else _name(slowest)}, with {share:.0%} of the steps' time."

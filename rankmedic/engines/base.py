@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.store import Journal
+from rankmedic.model.engines import JobRequest
 from rankmedic.model.events import Resources
 from rankmedic.model.kinds import Need
 from rankmedic.model.messages import Exit, Heartbeat, Job, Start
@@ -18,19 +19,6 @@ class Submission:
     resources: Resources
 
 
-@dataclass(frozen=True, slots=True)
-class JobRequest:
-    """What each job asks a cluster for."""
-
-    cpus: float
-    memory_gb: float | None
-    """For each CPU."""
-    memory_option: Callable[[float], str]
-    minutes: float | None = None
-    """Only where a shorter limit lets a job start sooner."""
-    ranks_in_a_row: int = 1
-
-
 class Engine(ABC):
     name: ClassVar[str]
     outlives_supervisor: ClassVar[bool] = False
@@ -38,6 +26,8 @@ class Engine(ABC):
     """No rank may start before those below it have succeeded or been given up."""
     capacity: int
     """The most attempts that may be submitted and not yet ended."""
+    ahead: int = 0
+    """How many more it can take and hold back, so that a worker need not wait for its next."""
     ranks_per_job: int = 1
     request: JobRequest | None = None
 

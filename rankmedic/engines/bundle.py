@@ -16,7 +16,7 @@ def runner_bundle() -> bytes:
     """All of the package goes in, since it hides any copy that the node has. The packed steps need cloudpickle."""
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        archive.writestr("__main__.py", "from rankmedic.runner.agent import main\nmain()\n")
+        archive.writestr("__main__.py", "from rankmedic.runner.nodes.agent import main\nmain()\n")
         for package in (rankmedic, cloudpickle):
             root = Path(package.__path__[0])
             for folder, _, names in os.walk(root, followlinks=True):

@@ -1,5 +1,6 @@
 """For all clusters: submissions are packed into jobs, and a retry can be given more memory or time. Pure."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -54,6 +55,7 @@ class Allowance:
 
     memory_gb: float | None
     minutes: float | None
+    memory_limit: str = "the most that a node has"
 
 
 def memory_option_of(job: Job) -> Callable[[float], str]:
@@ -76,8 +78,8 @@ def more_of(
     given = last.started.resources
     if need is Need.MEMORY and asked.memory_gb:
         cap = min(asked.memory_gb * policy.max_memory_factor, most.memory_gb or float("inf"))
-        if (had := given.memory_gb or asked.memory_gb) >= cap:
-            limit = "the most that a node has" if cap == most.memory_gb else "the cap that max-memory-factor sets"
+        if (had := given.memory_gb or asked.memory_gb) >= cap or math.isclose(had, cap, rel_tol=0.01):
+            limit = most.memory_limit if cap == most.memory_gb else "the cap that max-memory-factor sets"
             return f"It failed with {memory_option(had)}, {limit}."
         more = cap if last_try else min(2 * had, cap)
         return replace(given, memory_gb=more, memory_option=memory_option(more))

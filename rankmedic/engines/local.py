@@ -1,6 +1,5 @@
 """Runs ranks as processes of this machine, or in the script's own."""
 
-import heapq
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from rankmedic.journal.ledger import failures
 from rankmedic.model.events import Resources
 from rankmedic.model.kinds import Need
 from rankmedic.model.messages import Exit, Heartbeat, Job
-from rankmedic.runner.client import WatcherClient
+from rankmedic.runner.watching.client import WatcherClient
 
 _SHARED = (Need.MEMORY, Need.GPU_MEMORY)
 
@@ -19,11 +18,10 @@ class LocalEngine(Engine):
     name = "local"
 
     def __init__(self, job: Job, workers: int, new_watcher: Callable[[Job], WatcherClient]) -> None:
-        self.capacity, self._job, self._new_watcher = workers, job, new_watcher
-        self._watcher = new_watcher(job)
+        self.capacity, self._job, self._new_watcher = workers, replace(job, workers=workers), new_watcher
+        self.ahead = 0 if job.forks else 2 * workers
+        self._watcher = new_watcher(self._job)
         self._left_over: list[Exit] = []
-        self._slots: dict[int, int] = {}
-        self._free_slots = list(range(workers))
 
     def submit(self, submissions: Sequence[Submission]) -> None:
         if not self._watcher.alive:
@@ -31,15 +29,11 @@ class LocalEngine(Engine):
             self._left_over += self._watcher.exits(0)
             self._watcher = self._new_watcher(self._job)
         for submission in submissions:
-            slot = self._slots[submission.start.rank] = heapq.heappop(self._free_slots)
-            self._watcher.start(replace(submission.start, slot=slot))
+            self._watcher.start(replace(submission.start, needs_room=bool(submission.resources.together)))
 
     def poll(self, timeout: float) -> list[Exit]:
         left_over, self._left_over = self._left_over, []
-        exits = left_over or self._watcher.exits(timeout)
-        for each in exits:
-            heapq.heappush(self._free_slots, self._slots.pop(each.rank))
-        return exits
+        return left_over or self._watcher.exits(timeout)
 
     def cancel(self) -> list[Exit]:
         left_over, self._left_over = self._left_over, []

@@ -8,6 +8,7 @@ from typing import Any
 
 from rankmedic.model.events import Configured, Ended, Judged, Result, Started
 from rankmedic.model.ranks import RankSet
+from rankmedic.model.usage import Allocation, EngineKind, Usage
 from rankmedic.storage.spill import SpillMap
 
 
@@ -31,8 +32,30 @@ class Attempt:
         return self.ended.progress.host if self.ended and self.ended.progress else None
 
     @property
+    def made_progress(self) -> bool:
+        """Say whether it failed after it had extended its rank's checkpoint."""
+        return bool(self.ended and self.ended.checkpoint and self.ended.checkpoint.is_progress)
+
+    @property
     def result(self) -> Result | None:
         return self.ended.result if self.ended else None
+
+    @property
+    def allocation(self) -> Allocation:
+        return (self.configured and self.configured.allocation) or Allocation(EngineKind.LOCAL)
+
+    @property
+    def usage(self) -> Usage:
+        """Time that was replayed from a checkpoint counts as negative loss, and so offsets an earlier attempt's."""
+        if self.ended is None or (progress := self.ended.progress) is None:
+            return Usage()
+        given, seconds = self.allocation, progress.seconds
+        queued = 0 if given.engine is EngineKind.LOCAL else max(0, progress.started - self.started.at)
+        if self.result is Result.SUCCEEDED:
+            lost = -sum(each.seconds for each in progress.replayed)
+        else:
+            lost = seconds
+        return Usage(seconds * given.cpus, seconds * given.gpus, queued, lost)
 
 
 class AttemptsByRank(Mapping[int, Sequence[Attempt]]):
@@ -44,6 +67,7 @@ class AttemptsByRank(Mapping[int, Sequence[Attempt]]):
         self.clean = RankSet()
         """The others."""
         self.clean_by_run: Counter[str] = Counter()
+        self.clean_usage_by_run: dict[str, Usage] = defaultdict(Usage)
         self._packed: SpillMap[int, tuple[int, Started, Ended | None]] = SpillMap()
         self._contexts: list[tuple[Any, ...]] = []
         self._places: dict[tuple[object, ...], int] = {}
@@ -92,6 +116,7 @@ class AttemptsByRank(Mapping[int, Sequence[Attempt]]):
 
     def _add_up(self, attempt: Attempt, sign: int) -> None:
         self.clean_by_run[attempt.run] += sign
+        self.clean_usage_by_run[attempt.run] += attempt.usage if sign > 0 else -attempt.usage
         steps = attempt.ended.progress.steps if attempt.ended and attempt.ended.progress else ()
         for place, step in enumerate(steps):
             documents, seconds = self._step_totals[len(steps), place]

@@ -1,7 +1,8 @@
-"""The state of `--only-new`: a log of which night has taken which input files.
+"""Reads and writes the log in `--only-new STATE`, which says what each night has taken and written.
 
 Each entry is a file with the next free number, created only if that name is not taken. Of two nights that write at the
-same moment one therefore loses, reads the other's entry, and chooses again.
+same moment one therefore loses, reads the other's entry, and chooses again. A summary of the log is stored now and
+then, so that a night reads only the entries that came after it.
 """
 
 import gzip
@@ -9,159 +10,151 @@ import io
 import json
 import secrets
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import astuple, dataclass, replace
 from itertools import islice
+from typing import Any
 
-from rankmedic.errors import DamagedFileError
+from rankmedic.errors import DamagedFileError, StorageError
+from rankmedic.journal import upgrade
+from rankmedic.journal.claimed_files import ClaimedFiles, chunks
 from rankmedic.journal.files import adapter, decode, encode, stems
-from rankmedic.model.layout import CLAIMS, SUFFIX
-from rankmedic.storage.files import stamps_differ
+from rankmedic.journal.nights import Act, ClaimedInput, Entry, Holdings, Night, NightFile, Nights
+from rankmedic.model.layout import CLAIMS, CLAIMS_SUMMARY, SUFFIX
+from rankmedic.model.locations import Sealed
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.threads import concurrently
-from rankmedic.text.sealing import digest, identity, is_masked
+from rankmedic.text.sealing import identity, lies_below, unsealed
 
+ENTRIES_PER_SUMMARY = 50
 _FILES_PER_LINE = 10_000
 
 
-class Act(StrEnum):
-    CLAIM = "claim"
-    REREAD = "reread"
-    """Gives the versions that the night read, of files that were replaced after it had claimed them."""
-    FINISH = "finish"
-    RELEASE = "release"
-
-
 @dataclass(frozen=True, slots=True)
-class ClaimedInput:
-    pin: str
-    folder: str
-    """Sealed. The names of the files are relative to it."""
-    count: int
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Entry:
-    act: Act
-    night: str
-    """The id of the night's first run."""
-    date: str | None = None
-    home: str = ""
-    """The sealed logging folder that holds the night's report."""
-    stages: tuple[str, ...] = ()
-    """The digests of the logging folders that this entry is for."""
-    command: str | None = None
-    inputs: tuple[ClaimedInput, ...] = ()
-    outputs: Mapping[str, str] = field(default_factory=dict)
-    """The sealed folder of each pattern of output names, by the pattern's digest."""
-    nonce: str = ""
-
-
-@dataclass
-class Night:
-    id: str
-    latest: Entry
-    """Its latest claim."""
-    state: Act = Act.CLAIM
-    files: int = 0
-    pins: set[str] = field(default_factory=set)
-    """The inputs of which it has claimed a file."""
-    stages: set[str] = field(default_factory=set)
-    outputs: dict[str, str] = field(default_factory=dict)
+class _Summary:
+    nights: Nights
+    nonce: str
+    """That of the last entry which it covers."""
+    has_masked: bool
 
 
 class Claims:
     def __init__(self, folder: Folder) -> None:
+        """Read the log."""
         self.folder = folder
-        self.nights: dict[str, Night] = {}
-        """The oldest first."""
-        self._entries: list[tuple[Entry, bytes]] = []
+        self.nights = Nights()
+        self._files = ClaimedFiles()
+        self._numbers: dict[str, int] = {}
+        self._nonce, self._has_masked = "", False
+        self._load_summary()
+        self._summarised = self.nights.length
+        length = max((int(stem) for stem in stems(folder, CLAIMS) if stem.isdecimal()), default=0)
+        for data in concurrently(self._read, range(self.nights.length, length)):
+            self._take(data)
 
     def refresh(self) -> None:
-        numbers = sorted(int(stem) for stem in stems(self.folder, CLAIMS) if stem.isdecimal())
-        for number, data in enumerate(
-            concurrently(self._read, range(len(self._entries), max(numbers, default=0))), len(self._entries)
-        ):
-            self._take(self._parsed(number, data), data)
+        while (data := self.folder.read(_name(self.nights.length))) is not None:
+            self._take(data)
 
-    def holders(self, url: str, files: Mapping[str, str]) -> tuple[dict[str, str | None], set[str]]:
-        """Return the night that holds each of these files of a folder, and those that have changed since its claim."""
-        held: dict[str, str | None] = dict.fromkeys(files)
-        rewritten: set[str] = set()
-        for entry, data in self._entries:
-            night, is_release = entry.night, entry.act is Act.RELEASE
-            for name, stamp in (pair for chunk in _files_below(url, entry, data) for pair in chunk.items()):
-                if (now := files.get(name)) is None or (is_release and held[name] != night):
-                    continue
-                held[name] = None if is_release else night
-                if now != stamp and not is_release and stamps_differ(stamp, now):
-                    rewritten.add(name)
-                elif rewritten:
-                    rewritten.discard(name)
-        return held, rewritten
+    def holdings(self, url: str, files: Mapping[str, str]) -> Holdings:
+        return self._files.holdings(url, files, list(self._numbers), has_masked=self._has_masked)
 
-    def files_of(self, night: str) -> Iterator[tuple[ClaimedInput, dict[str, str]]]:
-        for entry, data in self._entries:
-            if entry.night == night and entry.act is Act.CLAIM:
-                yield from ((entry.inputs[place], files) for place, files in _chunks(data))
+    def inputs_of(self, night: Night) -> Iterator[tuple[ClaimedInput, dict[str, str]]]:
+        """Yield the files that a night has claimed, some thousands at a time."""
+        for position, data in zip(night.claims, concurrently(self._read, night.claims), strict=True):
+            entry, lines = self._parsed(position, data)
+            for place, files in lines:
+                yield entry.inputs[place], files
 
-    def append(self, entry: Entry, files: Sequence[Mapping[str, str]] = ()) -> bool:
+    def outputs_at(self, position: int) -> list[NightFile]:
+        """Return the files that a night was closed with."""
+        lines = self._parsed(position, self._read(position))[1]
+        return [NightFile(*fields) for line in lines if isinstance(line, dict) for fields in line["outputs"]]
+
+    def outputs_beside(self, night: Night, folders: Sequence[Sealed]) -> dict[str, str]:
+        """Return, by key, the stamps of what other nights have finished in these folders since this night began."""
+        began = min(night.claims, default=self.nights.length)
+        others = (each for each in self.nights.by_id.values() if each.id != night.id)
+        positions = sorted(each.closed_at for each in others if each.closed_at > began)
+        stamps = {}
+        for files in concurrently(self.outputs_at, positions):
+            for file in files:
+                if any(lies_below(file.url, folder) for folder in folders):
+                    stamps[identity(file.url)] = file.stamp
+        return stamps
+
+    def append(self, entry: Entry, files: Sequence[Mapping[str, str]] = (), outputs: Iterable[NightFile] = ()) -> bool:
         """Return False if another night has added an entry since the last look. `files` go with `entry.inputs`."""
         entry, buffer = replace(entry, nonce=secrets.token_hex(8)), io.BytesIO()
         with gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=1) as lines:
             lines.write(encode(entry) + b"\n")
-            for place, pairs in enumerate(iter(each.items()) for each in files):
-                while chunk := dict(islice(pairs, _FILES_PER_LINE)):
+            for place, own in enumerate(files):
+                for chunk in chunks(own, _FILES_PER_LINE):
                     lines.write(json.dumps([place, chunk]).encode() + b"\n")
-        number = len(self._entries)
-        self.folder.write(_name(number), buffer.getvalue(), replace=False)
+            rows = map(astuple, outputs)
+            while some_rows := list(islice(rows, _FILES_PER_LINE)):
+                lines.write(json.dumps({"outputs": some_rows}).encode() + b"\n")
+        self.folder.write(_name(self.nights.length), buffer.getvalue(), replace=False)
+        self._take(self._read(self.nights.length))
+        has_won = self._nonce == entry.nonce
         self.refresh()
-        return self._entries[number][0].nonce == entry.nonce
+        if has_won and self.nights.length - self._summarised >= ENTRIES_PER_SUMMARY:
+            self._store_summary()
+        return has_won
 
-    def _read(self, number: int) -> bytes:
-        return self.folder.read(_name(number)) or b""
+    def _read(self, position: int) -> bytes:
+        return self.folder.read(_name(position)) or b""
 
-    def _parsed(self, number: int, data: bytes) -> Entry:
+    def _parsed(self, position: int, data: bytes) -> tuple[Entry, Iterator[Any]]:
+        """Return an entry, and its further lines."""
         try:
-            with gzip.GzipFile(fileobj=io.BytesIO(data)) as lines:
-                entry = adapter(Entry).validate_python(decode(self.folder, _name(number), lines.readline()))
-                while lines.read(1 << 20):  # which checks the sum at the end
-                    pass
+            lines = io.BytesIO(gzip.decompress(data))
+            fields = upgrade.with_arguments(decode(self.folder, _name(position), lines.readline()))
+            return adapter(Entry).validate_python(fields), map(json.loads, lines)
         except (OSError, EOFError, ValueError, zlib.error):
             raise DamagedFileError(
-                f"{self.folder.url}/{_name(number)} is missing or damaged. It said which files a night has taken, "
+                f"{self.folder.url}/{_name(position)} is missing or damaged. It said which files a night has taken, "
                 "so without it they would be processed twice. Restore it."
             ) from None
-        return entry
 
-    def _take(self, entry: Entry, data: bytes) -> None:
-        self._entries.append((entry, data))
-        night = self.nights.setdefault(entry.night, Night(entry.night, entry))
-        night.state = night.state if entry.act is Act.REREAD else entry.act
-        if entry.act is Act.CLAIM:
-            night.latest = entry
-            night.files += sum(each.count for each in entry.inputs)
-            night.pins |= {each.pin for each in entry.inputs if each.count}
-            night.stages.update(entry.stages)
-            night.outputs |= entry.outputs
+    def _take(self, data: bytes) -> None:
+        entry, lines = self._parsed(self.nights.length, data)
+        number = self._numbers.setdefault(entry.night, len(self._numbers))
+        change = self._files.release if entry.act is Act.RELEASE else self._files.claim
+        for line in lines if entry.inputs else ():
+            if isinstance(line, list):
+                place, files = line
+                change(entry.inputs[place].folder, files, number)
+        self._has_masked |= any(unsealed(each.folder) is None for each in entry.inputs)
+        self._nonce = entry.nonce
+        self.nights.apply(entry)
+
+    def _store_summary(self) -> None:
+        """The file is a checksum, a line of JSON, and the table of claimed files."""
+        content = encode(_Summary(self.nights, self._nonce, self._has_masked)) + b"\n" + self._files.to_bytes()
+        self._summarised = self.nights.length
+        with suppress(StorageError):  # it only saves time
+            replace(self.folder, patience=0).write(CLAIMS_SUMMARY, b"%08x" % zlib.crc32(content) + content)
+
+    def _load_summary(self) -> None:
+        """Ignore a summary that is damaged, or that belongs to another log, as after a restore from a backup."""
+        data = self.folder.read(CLAIMS_SUMMARY) or b""
+        if data[:8] != b"%08x" % zlib.crc32(memoryview(data)[8:]):
+            return
+        end = data.index(b"\n")
+        summary = adapter(_Summary).validate_python(decode(self.folder, CLAIMS_SUMMARY, data[8:end]))
+        last = summary.nights.length - 1
+        entry = self._read(last)
+        if entry and self._parsed(last, entry)[0].nonce == summary.nonce:
+            self.nights, self._nonce, self._has_masked = summary.nights, summary.nonce, summary.has_masked
+            self._numbers = {night: number for number, night in enumerate(self.nights.by_id)}
+            self._files = ClaimedFiles(memoryview(data)[end + 1 :])
 
 
-def _name(number: int) -> str:
-    return f"{CLAIMS}/{number + 1:06d}{SUFFIX}"
+def has_log(folder: Folder) -> bool:
+    return bool(folder.entries(CLAIMS))
 
 
-def _chunks(data: bytes) -> Iterator[tuple[int, dict[str, str]]]:
-    with gzip.GzipFile(fileobj=io.BytesIO(data)) as lines:
-        yield from map(json.loads, islice(lines, 1, None))
-
-
-def _files_below(url: str, entry: Entry, data: bytes) -> Iterator[dict[str, str]]:
-    """Yield an entry's files by their names in this folder, which may lie above or below the one that was claimed."""
-    for place, files in _chunks(data) if entry.inputs else ():
-        folder = entry.inputs[place].folder
-        if identity(folder) == digest(url):
-            yield files
-        elif not is_masked(folder) and (folder.startswith(f"{url}/") or url.startswith(f"{folder}/")):
-            urls = ((f"{folder}/{name}".rstrip("/"), stamp) for name, stamp in files.items())
-            yield {each[len(url) + 1 :]: stamp for each, stamp in urls if f"{each}/".startswith(f"{url}/")}
+def _name(position: int) -> str:
+    return f"{CLAIMS}/{position + 1:06d}{SUFFIX}"

@@ -9,10 +9,12 @@ from rankmedic.model import events
 from rankmedic.model.alerts import Alert
 from rankmedic.model.events import Ended, Event, Judged, Opened, Result, Started
 from rankmedic.model.kinds import Behavior
+from rankmedic.model.locations import Redacted, Sealed
 from rankmedic.model.messages import State
 from rankmedic.model.ranks import RankSet
+from rankmedic.model.receipts import Leftovers
 from rankmedic.model.report import Outcome
-from rankmedic.text.ranges import is_in_spans
+from rankmedic.text.ranges import Numbering, is_in_spans
 
 NOTICE = "notice: "
 """Begins the name of a message on a run that goes on."""
@@ -38,10 +40,12 @@ class RunLog:
     summaries: dict[str, events.Sent | None] = field(default_factory=dict)
     """None for a summary that was being sent."""
     closed: events.Closed | None = None
+    spans: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The times of the first and the last event of each invocation."""
 
     @property
     def is_summarised(self) -> bool:
-        """Whether Slack got the summary of the latest invocation."""
+        """Whether all recipients got the summary of the latest invocation."""
         sent = self.summaries.get(self.last_summary or "")
         return sent is not None and sent.error is None
 
@@ -59,15 +63,21 @@ class Ledger:
     """By the digest of each file's URL."""
     pins: tuple[str, ...] = ()
     configured: events.Configured | None = None
+    ancestors: Mapping[str, str] = field(default_factory=dict)
+    """The version of each earlier stage's output with which the completed ranks agree."""
     starts: list[float] = field(default_factory=list)
     """When each invocation that had ranks to run began."""
     reopenings: list[events.Reopened] = field(default_factory=list)
+    passed_over: tuple[Sealed, ...] = ()
     must_pin_anew: bool = False
     redo_all_at: float | None = None
     """When `--redo all` was given, if no run has been complete since."""
     declared: events.Declared = field(default_factory=events.Declared)
     claiming: events.Claiming | None = None
     published: events.Published = field(default_factory=events.Published)
+    verified_with_keep_at: float = 0
+    own_files_moved: dict[str, float] = field(default_factory=dict)
+    """When each file of the user's own code was last set aside, by key."""
     inspections: dict[tuple[int, int], events.Inspected] = field(default_factory=dict)
     """By rank and attempt."""
     taken: dict[str, float] = field(default_factory=dict)
@@ -102,8 +112,12 @@ class Ledger:
             case events.InputRestored():
                 self.drops.pop(event.key, None)
             case events.Configured():
-                self.configured = event
+                self.configured, self.ancestors = event, event.ancestors
                 self.starts.append(event.at)
+            case events.Compared():
+                self.ancestors = event.ancestors
+            case events.PassedOver():
+                self.passed_over = event.locations
             case events.Reopened():
                 self.reopenings.append(event)
                 self.must_pin_anew |= event.whole
@@ -114,12 +128,17 @@ class Ledger:
                 self.runs[run].redo_requests.add(event.request)
             case events.SetAside():
                 self.runs[run].set_aside.append(event)
+                self.own_files_moved |= dict.fromkeys(event.own_files, event.at)
             case events.Declared():
+                if not set(event.output_dirs) <= set(self.declared.output_dirs):
+                    self.inspections.clear()  # they did not look in the new folder
                 self.declared = event
             case events.Claiming():
                 self.claiming = event
             case events.Published():
                 self.published = event
+                if event.verified and self.declared.leftovers is Leftovers.KEEP:
+                    self.verified_with_keep_at = event.at
             case events.Inspected():
                 self.inspections |= dict.fromkeys(event.attempts, event)
             case events.OutputTaken():
@@ -148,6 +167,9 @@ class Ledger:
                 self.runs[run].closed = event
                 if event.outcome == Outcome.COMPLETE:
                     self.redo_all_at = None
+        if run in self.runs:
+            first, last = self.runs[run].spans.get(invocation, (event.at, event.at))
+            self.runs[run].spans[invocation] = first, max(last, event.at)
 
     @property
     def has_scheduler_jobs(self) -> bool:
@@ -155,13 +177,17 @@ class Ledger:
         return bool(self.spools or self.submissions)
 
     @property
+    def numbering(self) -> Numbering:
+        return Numbering(next(reversed(self.runs.values())).opened.task_ids if self.runs else ())
+
+    @property
     def is_command(self) -> bool:
         return bool(self.runs) and not any(log.opened.steps for log in self.runs.values())
 
     @property
-    def dropped(self) -> set[str]:
-        """The redacted URLs of the dropped files."""
-        return {drop.url for drop in self.drops.values()}
+    def dropped(self) -> list[Redacted]:
+        """The files that the user has dropped."""
+        return sorted(drop.url for drop in self.drops.values() if not drop.is_withdrawn_output)
 
     def last(self, rank: int) -> Attempt | None:
         return self.attempts[rank][-1] if rank in self.attempts else None
@@ -193,6 +219,11 @@ class Ledger:
         later = self.reopenings[attempt.reopenings if attempt else 0 :]
         return [each for each in later if is_in_spans(rank, each.spans)]
 
+    def is_overtaken(self, rank: int) -> bool:
+        """Say whether the rank was reopened during its open attempt, whose result then no longer counts."""
+        last = self.last(rank)
+        return last is not None and last.ended is None and bool(self.reopened_since(rank, last))
+
     def _amend_last(self, run: str, invocation: str, event: Ended | Judged) -> None:
         attempts = self.attempts.get(event.rank)
         if not attempts or attempts[-1].started.attempt != event.attempt:
@@ -213,9 +244,15 @@ class Ledger:
         if not self.reopenings and rank not in self.attempts.eventful:
             return False
         last = self.last(rank)
-        if any(marker_time <= each.marked_until for each in self.reopened_since(rank, last)):
+        if self.is_overtaken(rank) or any(marker_time <= e.marked_until for e in self.reopened_since(rank, last)):
             return True
         return last is not None and last.result is not Result.SUCCEEDED and is_old_marker(last.started, marker_time)
+
+
+def left_out(own: Ledger, others: Iterable[Ledger]) -> set[str]:
+    """Return the keys of the files that a stage does not read. The user's drops hold for all stages of a run."""
+    by_user = {key for ledger in others for key, drop in ledger.drops.items() if not drop.is_withdrawn_output}
+    return by_user | own.drops.keys()
 
 
 def is_old_marker(started: Started, marker_time: float) -> bool:

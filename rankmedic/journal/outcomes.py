@@ -1,9 +1,9 @@
 """One night of one stage, in a few numbers for each kind of failure. A year of them is a year of small files."""
 
-from collections import defaultdict
-from collections.abc import Set
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, replace
 
+from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import Ledger, failures
 from rankmedic.model.kinds import ExitType, Reaction
 from rankmedic.model.receipts import Documents
@@ -35,7 +35,10 @@ class Outcomes:
     documents: Documents = Documents()
     """Known only if the run left the stage complete."""
     outcome: str = ""
-    """Of the whole run. Only the stage that holds the report has it."""
+    seconds: float | None = None
+    """Both are of the whole night so far. Only the stage that holds the report has them."""
+    files: Documents = Documents()
+    """For a command, in place of `documents`."""
 
 
 def variant_of(verdict: Verdict) -> str:
@@ -44,34 +47,41 @@ def variant_of(verdict: Verdict) -> str:
 
 
 def outcomes_of(ledger: Ledger, run: str, completed: Set[int]) -> Outcomes:
-    episodes: dict[tuple[str, str, str], list[tuple[bool, bool, int, float]]] = defaultdict(list)
-    lines: dict[tuple[str, str, str], str] = {}
+    totals: dict[tuple[str, str, str], Tally] = {}
     for rank in ledger.attempts.eventful:
-        attempts = ledger.of_run(rank, run)
-        judged, last, met = failures(attempts), attempts[-1] if attempts else None, set()
-        for place, failure in enumerate(judged):
-            kind = failure.verdict.phrase, variant_of(failure.verdict), failure.verdict.signature
-            if kind in met or last is None:
-                continue
-            met.add(kind)
-            lines.setdefault(kind, failure.verdict.line)
-            if any(
-                later.decision.skips or later.decision.leaves_out
-                for later in judged[place:]
-                if later.verdict.phrase == kind[0]
-            ):
-                episodes[kind].append((False, False, 0, 0))  # leaving a document out says nothing of retries
-                continue
-            recovered = rank in completed and last.started.attempt > failure.attempt
-            # A rank whose run was stopped with its retry still to come has shown nothing yet.
-            concluded = recovered or not judged[-1].decision.retry
-            seconds = max(0.0, last.ended.at - failure.at) if recovered and last.ended else 0
-            retried = concluded and (recovered or place + 1 < len(judged))
-            if concluded:
-                episodes[kind].append((retried, recovered, (len(judged) - place) * recovered, seconds))
-    tallies = []
-    for kind, each in episodes.items():
-        retried_ranks, recovered_ranks, retries, total = map(sum, zip(*each, strict=True))
-        figures = len(each), retried_ranks, recovered_ranks, retries, round(total, 1)
-        tallies.append(Tally(*kind[:2], lines[kind], *figures, signature=kind[2]))
-    return Outcomes(tuple(tallies))
+        for own in _tallies_of_rank(ledger.of_run(rank, run), is_complete=rank in completed):
+            kind = own.phrase, own.variant, own.signature
+            totals[kind] = _sum(totals[kind], own) if kind in totals else own
+    return Outcomes(tuple(totals.values()))
+
+
+def _tallies_of_rank(attempts: Sequence[Attempt], *, is_complete: bool) -> Iterator[Tally]:
+    """Yield a tally for each kind of failure that one rank met in one run."""
+    judged, seen = failures(attempts), set()
+    for place, failure in enumerate(judged):
+        verdict, last = failure.verdict, attempts[-1]
+        if (verdict.phrase, verdict.signature) in seen:
+            continue
+        seen.add((verdict.phrase, verdict.signature))
+        tally = Tally(verdict.phrase, variant_of(verdict), verdict.line, failed=1, signature=verdict.signature)
+        decisions = [later.decision for later in judged[place:] if later.verdict.phrase == verdict.phrase]
+        failed_again = place + 1 < len(judged)
+        if any(decision.skips for decision in decisions):
+            yield tally  # its further attempts searched for a bad document, and say nothing of retries
+        elif any(decision.leaves_out for decision in decisions) or not judged[-1].decision.retry:
+            yield replace(tally, retried=int(failed_again))
+        elif is_complete and last.ended and last.started.attempt > failure.attempt:
+            seconds = round(max(0.0, last.ended.at - failure.at), 1)
+            yield replace(tally, retried=1, recovered=1, retries=len(judged) - place, seconds=seconds)
+        # Otherwise the run was stopped before the retry, and the rank has shown nothing yet.
+
+
+def _sum(one: Tally, other: Tally) -> Tally:
+    return replace(
+        one,
+        failed=one.failed + other.failed,
+        retried=one.retried + other.retried,
+        recovered=one.recovered + other.recovered,
+        retries=one.retries + other.retries,
+        seconds=round(one.seconds + other.seconds, 1),
+    )

@@ -6,14 +6,19 @@ from functools import lru_cache
 
 from rankmedic.journal.files import load
 from rankmedic.model.layout import PLAN
+from rankmedic.model.limits import MAX_STAGES
+from rankmedic.model.locations import Sealed
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.lookup import FileLookup
-from rankmedic.text.sealing import is_masked, seal
+from rankmedic.text.sealing import seal, unsealed
+
+_ANY_SIBLING = "\1"
+"""The name of no real folder."""
 
 
 @dataclass(frozen=True, slots=True)
 class PlannedStage:
-    location: str
+    location: Sealed
     """Its logging folder, as `location_from` gives it."""
     world_size: int
     parents: tuple[int, ...] = ()
@@ -58,27 +63,34 @@ def read_plan(folder: Folder) -> StoredPlan | None:
     return load(folder, PLAN, StoredPlan, "It lists the stages of the run. `rankmedic run` writes it again.")
 
 
-def location_from(origin: Folder, other: Folder) -> str:
+def location_from(origin: Folder, other: Folder) -> Sealed:
     """Return a relative path where possible, so that a night's folders can be moved together, or else a sealed URL."""
-    stores = [(each.fs.protocol, "" if each.is_local else each.root.partition("/")[0]) for each in (origin, other)]
-    relative = seal(_relative(other.root, origin.root))
-    return relative if stores[0] == stores[1] and not is_masked(relative) else seal(other.url)
+    is_same_store = origin.fs.protocol == other.fs.protocol and (
+        origin.is_local or origin.root.partition("/")[0] == other.root.partition("/")[0]
+    )
+    if not is_same_store:
+        return seal(other.url)
+    # Most logging folders of a run lie side by side, and so have the same path to each of the others.
+    is_inside = f"{other.root}/".startswith(f"{origin.root}/")
+    relative = _relative(other.root, origin.root if is_inside else f"{origin.root.rpartition('/')[0]}/{_ANY_SIBLING}")
+    return relative if unsealed(relative) else seal(other.url)
 
 
-@lru_cache(maxsize=4096)  # a script's plan is made anew at each of its launches
-def _relative(path: str, start: str) -> str:
-    return f"./{posixpath.relpath(f'/{path}', f'/{start}')}"
+@lru_cache(maxsize=4 * MAX_STAGES)
+def _relative(path: str, start: str) -> Sealed:
+    return seal(f"./{posixpath.relpath(f'/{path}', f'/{start}')}")
 
 
 def planned_folders(origin: Folder, plan: StoredPlan, lookup: FileLookup) -> dict[int, Folder]:
     """Return the logging folder of each stage of the plan that `origin` holds, by place."""
+    folders = (folder_at(origin, stage.location, lookup) for stage in plan.stages)
+    return {place: folder for place, folder in enumerate(folders) if folder}
 
-    def find(location: str) -> Folder | None:
-        if location.startswith("./"):
-            return replace(origin, root=posixpath.normpath(origin.path(location)), bulk=None)
-        return lookup.folder(location)
 
-    return {place: folder for place, stage in enumerate(plan.stages) if (folder := find(stage.location))}
+def folder_at(origin: Folder, location: Sealed, lookup: FileLookup) -> Folder | None:
+    if (path := unsealed(location) or "").startswith("./"):
+        return replace(origin, root=posixpath.normpath(origin.path(path)), bulk=None)
+    return lookup.folder(location)
 
 
 def latest_plan(origin: Folder, lookup: FileLookup) -> tuple[StoredPlan, dict[int, Folder]] | None:

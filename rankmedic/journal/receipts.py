@@ -42,19 +42,26 @@ class ReceiptStore:
     def __init__(self) -> None:
         self._bundled, self._loose = SpillMap[AttemptId, Receipt](), SpillMap[AttemptId, Receipt]()
         self._loose_stored = 0
+        self._taken: list[str] = []
+        """The entries of the next bundle of receipts that came with their exits."""
+        self._first_taken = RankSet()
         self._bundles_read: set[str] = set()
 
     def read(self, folder: Folder, ledger: Ledger, ranks: Iterable[int] | None = None) -> Mapping[AttemptId, Receipt]:
         """Return at least the receipts of these ranks, or of all."""
         under_way: dict[AttemptId, Receipt] = {}
-        known = ChainMap(under_way, self._loose, self._bundled)
+        known = ChainMap(under_way, self._bundled, self._loose)
 
         def unknown(rank: int) -> list[Attempt]:
             return [each for each in ledger.attempts.get(rank, ()) if (rank, each.started.attempt) not in known]
 
         def may_be_unknown(rank: int) -> bool:
             """The only attempt of a clean rank is costly to unpack, and is nearly always number 1."""
-            return (rank, 1) not in known if rank in ledger.attempts.clean else bool(unknown(rank))
+            return (
+                rank not in self._first_taken and (rank, 1) not in known
+                if rank in ledger.attempts.clean
+                else bool(unknown(rank))
+            )
 
         wanted = RankSet(filter(may_be_unknown, ledger.attempts if ranks is None else ranks))
         if (ranks is None or len(wanted) > _LISTED_APART) and wanted and self._read_bundles(folder):
@@ -80,13 +87,39 @@ class ReceiptStore:
         key = attempt.started.rank, attempt.started.attempt
         return self._loose.get(key) or self._bundled.get(key) or self.read(folder, ledger, key[:1])[key]
 
+    @property
+    def known(self) -> Mapping[AttemptId, Receipt]:
+        """Those of ended attempts that are at hand."""
+        return ChainMap(self._bundled, self._loose)
+
+    def take(self, folder: Folder, rank: int, number: int, text: str) -> None:
+        """Take the copy of a final receipt that has come with its attempt's exit."""
+        self._bundled[rank, number] = adapter(Receipt).validate_python(json.loads(text))
+        if number == 1:
+            self._first_taken.add(rank)
+        self._taken.append(f"[{rank},{number},{text.strip()}]")
+        if len(self._taken) >= BUNDLE_SIZE:
+            self._store_taken(folder)
+
+    def has_taken(self, rank: int, number: int) -> bool:
+        return rank in self._first_taken if number == 1 else (rank, number) in self._bundled
+
+    def _store_taken(self, folder: Folder) -> None:
+        if self._taken:
+            self._store(folder, f'{{"version": {VERSION}, "receipts": [{",".join(self._taken)}]}}')
+            self._taken = []
+
+    def _store(self, folder: Folder, bundle: str) -> None:
+        name = secrets.token_hex(8)
+        folder.write(f"{BUNDLES}/{name}{SUFFIX}", bundle.encode())
+        self._bundles_read.add(name)
+
     def bundle(self, folder: Folder) -> None:
+        self._store_taken(folder)
         left = ((*attempt, receipt) for attempt, receipt in islice(self._loose.items(), self._loose_stored, None))
         while receipts := tuple(islice(left, BUNDLE_SIZE)):
             fields = adapter(_Bundle).dump_python(_Bundle(receipts), exclude_defaults=True)
-            name = secrets.token_hex(8)
-            folder.write(f"{BUNDLES}/{name}{SUFFIX}", json.dumps({"version": VERSION, **fields}).encode())
-            self._bundles_read.add(name)
+            self._store(folder, json.dumps({"version": VERSION, **fields}))
             self._loose_stored += len(receipts)
 
     def _read_bundles(self, folder: Folder) -> bool:

@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from rankmedic.journal.ledger import Ledger
 from rankmedic.model import layout
 from rankmedic.model.events import EVENTS, Event, Opened
 from rankmedic.model.layout import HEARTBEATS, SUFFIX, VERSION, evidence_name
-from rankmedic.model.messages import Heartbeat
+from rankmedic.model.messages import LOG_CUT, Heartbeat
 from rankmedic.model.verdict import Evidence
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.threads import concurrently
@@ -28,6 +29,13 @@ _SEGMENT = re.compile(r"(?P<invocation>\d{5,}-[0-9a-f]{8})\.\d{6,}")
 @dataclass(frozen=True, slots=True)
 class Heartbeats:
     beats: tuple[Heartbeat, ...]
+
+
+def new_run_id() -> str:
+    second, fraction = divmod(time.time(), 1)
+    # The suffix begins with the fraction of the second, so that ids of the same second sort by time too.
+    suffix = f"{int(fraction * 4096):03x}{secrets.randbelow(4096):03x}"
+    return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(second))}-{suffix}"
 
 
 def heartbeats_name(invocation: str) -> str:
@@ -57,8 +65,9 @@ def stored_evidence(folder: Folder, attempt: Attempt) -> Evidence:
     """The evidence that the journal kept of an attempt that ended."""
     ended = attempt.ended
     assert ended
+    log = folder.text(evidence_name(ended.rank, ended.attempt)) or ""
     return Evidence(
-        log=folder.text(evidence_name(ended.rank, ended.attempt)) or "",
+        log=log.rpartition(f"\n{LOG_CUT}\n")[2],  # an error before the cut was survived
         exit_code=ended.exit_code,
         state=ended.state,
         input_file=ended.progress.input_file if ended.progress else None,

@@ -1,22 +1,29 @@
-"""Converts the files of journal version 1 as they are read. No other module knows of that version.
+"""Converts what earlier releases stored, as it is read. No other module knows of their formats.
 
-Two releases wrote it. The first had no receipts, and knew a location only by its redacted URL.
+Two releases wrote journal version 1. The first had no receipts, and knew a location only by its redacted URL.
 """
 
+from __future__ import annotations
+
 import json
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 from rankmedic.model import layout
 from rankmedic.model.events import InputDropped
 from rankmedic.model.layout import SUFFIX
+from rankmedic.model.locations import Sealed
 from rankmedic.model.pins import Pin
-from rankmedic.storage.folder import Folder
 from rankmedic.text.redact import MASK, redact
-from rankmedic.text.sealing import digest, locate
+from rankmedic.text.sealing import digest, locate, redacted, shown, unsealed
+
+if TYPE_CHECKING:  # a rank imports this module too, and may lack what that one needs
+    from rankmedic.storage.folder import Folder
 
 Fields = dict[str, Any]
 
@@ -47,6 +54,33 @@ def converted(folder: Folder, name: str, fields: Fields) -> Fields:
     if fields.get("event") == "input_dropped":
         return fields | {"key": fields.get("key") or digest(fields["url"])}
     return fields
+
+
+def with_arguments(claim: Fields) -> Fields:
+    """Release 0.3 kept a night's arguments only as a part of its command."""
+    if "arguments" in claim or not claim.get("command"):
+        return claim
+    try:
+        words = shlex.split(claim["command"])
+    except ValueError:  # redaction may have taken a closing quote
+        return claim
+    if words[1:2] != ["run"]:
+        return claim
+    end = words.index("--") if "--" in words else len(words)
+    params = [value.partition("=") for option, value in pairwise(words[:end]) if option == "--param"]
+    arguments = {"pipeline": words[2], "args": words[end + 1 :], "params": {key: value for key, _, value in params}}
+    return claim | {"arguments": arguments}
+
+
+def index_files_among(urls: Iterable[Sealed]) -> set[Sealed]:
+    """Release 0.3 did not log a night's index files, so they are told by the names that datatrove gives them."""
+    return {url for url in urls if str(shown(url)).endswith((".minhash.index", ".c4_index"))}
+
+
+def former_name_of_path(path: str) -> str:
+    """Until release 0.3, a pin knew a path of a reader's list only by its redacted query."""
+    name, mark, query = path.partition("?")
+    return name + redact(mark + query)
 
 
 def _receipt(fields: Fields) -> Fields:
@@ -85,13 +119,11 @@ def pin_of_redacted_folder(
     pins: Mapping[str, Pin], url: str, list_now: Callable[[], Pin], dropped: Mapping[str, InputDropped]
 ) -> tuple[Pin, list[InputDropped]] | None:
     """Find the first release's pin of a folder whose URL holds a secret, and its drops by their real URLs."""
-    alike = [pin for pin in pins.values() if pin.sealed_folder == redact(url) != url]
+    alike = [pin for pin in pins.values() if unsealed(pin.sealed_folder) == redact(url) != url]
     # Two folders whose names were redacted alike shared one pin, which fits only one of them.
     for pin in (pin for pin in alike if pin.files.items() & list_now().files.items()):
-        shown = {name: f"{pin.folder}/{name}" for name in pin.files}
-        return pin, [
-            InputDropped(url=u, key=digest(f"{url}/{name}")) for name, u in shown.items() if digest(u) in dropped
-        ]
+        names = [name for name in pin.files if digest(f"{pin.folder}/{name}") in dropped]
+        return pin, [InputDropped(url=redacted(f"{url}/{name}"), key=digest(f"{url}/{name}")) for name in names]
     return None
 
 
@@ -101,3 +133,39 @@ def _events(folder: Folder) -> Iterator[Fields]:
             with suppress(ValueError):
                 if isinstance(event := json.loads(line), dict):
                     yield event
+
+
+def names_rows_by_position(description: Mapping[str, Any]) -> bool:
+    """Say whether a command's logging folder was begun before 0.4, going by its `executor.json`."""
+    return bool(description.get("pin")) and description.get("row_names", "position") == "position"
+
+
+def rows_named_by_position(rows: Iterable[dict[str, str]]) -> dict[str, dict[str, str]]:
+    """The pin of such a folder knows a row by its first cell, and by how many rows above it have the same."""
+    found: dict[str, dict[str, str]] = {}
+    seen: Counter[str] = Counter()
+    for row in rows:
+        name = next(iter(row.values()), "")
+        seen[name] += 1
+        found[name if seen[name] == 1 else f"{name} #{seen[name]}"] = {"input": name} | row
+    return found
+
+
+def row_naming(description: Mapping[str, Any]) -> str:
+    """Return the `row_names` for a command's next `executor.json`. A folder keeps the naming that it began with."""
+    return "position" if names_rows_by_position(description) else "columns"
+
+
+def rows_with_former_names(rows: Iterable[dict[str, str]], naming: str) -> dict[str, dict[str, str]] | None:
+    """Name the rows as an earlier release did, or return None if the folder has today's naming."""
+    return rows_named_by_position(rows) if naming == "position" else None
+
+
+def is_former_name_of_path(name: str) -> bool:
+    """Say whether a pinned name may come from `former_name_of_path`, so that a secret is missing from it."""
+    return MASK in name
+
+
+def find_under_former_name(find: Callable[[str], str | None], path: str) -> str | None:
+    """Look a path up under `former_name_of_path`. Only a path with a query had another name then."""
+    return find(former_name_of_path(path)) if "?" in path else None

@@ -30,9 +30,14 @@ class AlertKind(StrEnum):
     INPUT_SKIPPED = "input_skipped"
     INPUT_UNPINNED = "input_unpinned"
     INPUT_REWRITTEN = "input_rewritten"
+    INPUT_REMOVED = "input_removed"
+    INPUT_REPEATED = "input_repeated"
+    INDEX_MISSING = "index_missing"
     NIGHT_OPEN = "night_open"
+    NIGHTS_BEHIND = "nights_behind"
     NOTHING_NEW = "nothing_new"
     SETUP_CHANGED = "setup_changed"
+    NOT_IN_POD = "not_in_pod"
     NOTHING_WRITTEN = "nothing_written"
     RANK_OUTLIER = "rank_outlier"
     VOLUME = "volume"
@@ -52,6 +57,9 @@ _NOT_ON_THE_FILES = {
     AlertKind.INPUT_REPLACED,
     AlertKind.INPUT_SKIPPED,
     AlertKind.INPUT_REWRITTEN,
+    AlertKind.INPUT_REMOVED,
+    AlertKind.INPUT_REPEATED,
+    AlertKind.INDEX_MISSING,
     AlertKind.NIGHT_OPEN,
     AlertKind.NOTHING_NEW,
     AlertKind.SETUP_CHANGED,
@@ -72,6 +80,8 @@ class Alert:
     ranks: tuple[int, ...] = ()
     redo: str | None = None
     """The value of `--redo` that repairs it."""
+    options: tuple[str, ...] = ()
+    """Any other words that the command needs to repair it."""
 
     @property
     def puts_output_in_doubt(self) -> bool:

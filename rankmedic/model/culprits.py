@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-Place = tuple[str, int]
+DocumentPosition = tuple[str, int]
 """The digest of a file's URL, and a position in it."""
 
 
@@ -37,7 +37,7 @@ class Suspect:
         return sum(span.last - span.first + 1 for span in self.spans)
 
     @property
-    def place(self) -> Place | None:
+    def position(self) -> DocumentPosition | None:
         span = self.spans[0]
         return (span.key, span.first) if self.size == 1 and span.key else None
 
@@ -63,5 +63,7 @@ class Culprit:
         if self.window > 1:
             where = f"on one of {self.window:,} documents from position {self.index}{where}"
         else:
-            where = f"at position {self.index}{where}" + f", id {self.id}" * bool(self.id)
+            where = f"at position {self.index}{where}"
+            if self.id:
+                where += f", id {self.id}"
         return f"rank {self.rank} in {self.step}, {where}"

@@ -1,8 +1,10 @@
 """What each engine is told about a stage. A workload fills these in, so that no engine knows an executor."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from pathlib import PurePath
 from typing import Any
 
 from rankmedic.model.arrays import ArrayScript
@@ -78,6 +80,7 @@ class ArrayConfig:
     arguments: tuple[str, ...] = field(repr=False)
     pin: str
     ok_exits: frozenset[int]
+    storage_errors: tuple[str, ...]
     logs: str
     """A folder that the nodes share."""
     environment: Mapping[str, str] = field(repr=False)
@@ -86,13 +89,36 @@ class ArrayConfig:
 POD_HOME = "/.rankmedic"
 POD_CODE = f"{POD_HOME}/code"
 """In a pod, each of the user's files lies at its own path below this."""
+MAIN_CONTAINER = "kubectl.kubernetes.io/default-container"
+"""The annotation that names the container which runs the ranks."""
+_OF_THE_IMAGE = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run")
+_OF_ONE_POD = ("emptyDir", "ephemeral", "configMap", "secret", "projected", "downwardAPI")
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    content: bytes = field(repr=False)
+    is_program: bool
+
+
+@dataclass(frozen=True, slots=True)
+class PodFiles:
+    copies: Mapping[str, Copy] = field(default_factory=dict)
+    """By their paths on this machine."""
+    linked: tuple[str, ...] = ()
+    """The paths that the work names. If a pod has only the original or the copy, the other becomes a link."""
+    symlinks: Mapping[str, str] = field(default_factory=dict)
+    """The copy that each linked file leads to, since a script may look for its data beside its real path."""
+    times: Mapping[str, int] = field(default_factory=dict)
+    """When each copied file and its folder were modified, in nanoseconds."""
+    home: str = "/"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class KubernetesConfig:
     namespace: str | None
     template: Mapping[str, Any] = field(repr=False)
-    """A pod, whose first container runs the ranks."""
+    """The `metadata` and the `spec` of a pod, whose first container runs the ranks."""
     workers: int
     cpus: float | None = None
     gpus: int | None = None
@@ -100,12 +126,46 @@ class KubernetesConfig:
     """For each CPU."""
     minutes: float | None = None
     ranks_per_job: int = 1
-    files: Mapping[str, tuple[bytes, bool]] = field(default_factory=dict, repr=False)
-    """The content of each of the user's files and whether it is a program, by its path in the pod."""
+    started_in: str = "/"
+    needed: tuple[str, ...] = ()
+    """The user's own source files and packages."""
+    included: tuple[str, ...] = ()
+    named: tuple[str, ...] = ()
+    """The other files and folders here that the code or the command names."""
+    files: PodFiles = field(default_factory=PodFiles, repr=False)
 
-    @property
-    def image(self) -> str:
-        return str(self.template["spec"]["containers"][0]["image"])
+    def is_shared(self, path: str) -> bool:
+        """Say whether the template mounts a volume there that outlives the pod."""
+        spec = self.template["spec"]
+        own = {each.get("name") for each in spec.get("volumes", ()) if any(kind in each for kind in _OF_ONE_POD)}
+        mounts = [
+            each for each in spec["containers"][0].get("volumeMounts", ()) if _is_under(path, each.get("mountPath"))
+        ]
+        return bool(mounts) and max(mounts, key=lambda each: len(each["mountPath"])).get("name") not in own
+
+    def is_only_here(self, path: str) -> bool:
+        """Say whether a pod would get this from neither its image nor a volume."""
+        is_in_project = self.started_in != "/" and _is_under(path, self.started_in)
+        is_installed = any(_is_under(path, folder) for folder in (sys.prefix, sys.base_prefix))
+        is_of_system = path == "/tmp" or any(_is_under(path, folder) for folder in _OF_THE_IMAGE)
+        return not (self.is_shared(path) or is_installed or (is_of_system and not is_in_project))
+
+
+def _is_under(path: str, folder: str | None) -> bool:
+    return folder is not None and PurePath(path).is_relative_to(folder)
 
 
 EngineConfig = LocalConfig | SlurmConfig | ArrayConfig | RayConfig | KubernetesConfig
+
+
+@dataclass(frozen=True, slots=True)
+class JobRequest:
+    """What each job asks a cluster for."""
+
+    cpus: float
+    memory_gb: float | None
+    """For each CPU."""
+    memory_option: Callable[[float], str]
+    minutes: float | None = None
+    """Only where a shorter limit lets a job start sooner."""
+    ranks_in_a_row: int = 1

@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from rankmedic.model.alerts import Alert
+from rankmedic.model.checkpoints import CheckpointState
+from rankmedic.model.locations import Redacted, Sealed
 from rankmedic.model.messages import Progress
 from rankmedic.model.receipts import Leftovers, Written
+from rankmedic.model.usage import Allocation
 from rankmedic.model.verdict import Verdict
 
 
@@ -39,6 +42,8 @@ class Decision:
     """The failure is put down to an outage or an eviction, and is not charged to the rank's budget."""
     is_last: bool = False
     """The next attempt waits until the stage is otherwise done."""
+    is_check: bool = False
+    """The next attempt is an extra one, to see whether the rank fails on the same document again."""
 
 
 class Result(StrEnum):
@@ -63,22 +68,27 @@ class StepName:
 class Setup:
     """What a stage was set to do. Two setups are compared by digest, never by their redacted text."""
 
-    inputs: tuple[str, ...] = ()
-    outputs: tuple[str, ...] = ()
-    """Sealed URLs."""
+    inputs: tuple[Sealed, ...] = ()
+    outputs: tuple[Sealed, ...] = ()
     arguments: dict[str, str] = field(default_factory=dict)
     """A digest of each setting and source file, by a name such as "`min_chars` of step 2 (LengthFilter)"."""
-    side_outputs: tuple[str, ...] = ()
+    side_outputs: tuple[Sealed, ...] = ()
     """Those of the outputs that take only the documents which a filter excludes."""
-    own_outputs: tuple[str, ...] = ()
+    own_outputs: tuple[Sealed, ...] = ()
     """Those of the outputs that steps of the user's own name."""
     own_steps: tuple[int, ...] = ()
     """The places of the steps that run the user's code."""
     has_drafts: bool = False
     hides_output: bool = False
     """It may write by means that Python does not see: it is a command without `--output`, or has a library for it."""
+    storage_libraries: tuple[str, ...] = ()
+    """The libraries of that kind which the user's code imports."""
     is_array: bool = False
     """Its inputs are the task ids of a Slurm array."""
+    index_outputs: tuple[Sealed, ...] = ()
+    """The folders to which it adds index files. Other nights add theirs too."""
+    shared_files: dict[Sealed, str] = field(default_factory=dict, compare=False)
+    """The version of each file or folder that all ranks read."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -106,6 +116,8 @@ class Opened(Event):
     """The command that resumes the run."""
     replay_command: str | None = None
     """Without its `--rank`."""
+    task_ids: tuple[int, ...] = ()
+    """Slurm's number for each rank of an array script, where that is another."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -128,15 +140,23 @@ class Configured(Event):
     """Its digest, by which a copy of the folder is told from the original."""
     shares_process: bool = False
     """The ranks run one after another in the script's process."""
+    index_views: dict[str, str] = field(default_factory=dict)
+    """The version of the earlier nights' files in each index folder that the ranks read, by the folder's digest."""
+    log_length: int = 0
+    """How many entries the log of `--only-new` had when those folders were listed."""
+    revisions: dict[str, str] = field(default_factory=dict)
+    """The commit at which the ranks read each dataset of the Hub, by its key."""
+    allocation: Allocation | None = None
+    can_skip_documents: bool = True
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Declared(Event):
-    """What the user has said about the files that their own code writes."""
+    """What the user has said about the files that their own code reads and writes."""
 
-    output_dirs: tuple[str, ...] = ()
-    """Sealed."""
+    output_dirs: tuple[Sealed, ...] = ()
     leftovers: Leftovers = Leftovers.ALERT
+    includes: tuple[Sealed, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -149,6 +169,8 @@ class Inspected(Event):
     """Of the files that their receipts name, by key."""
     found: tuple[Written, ...] = ()
     """Files that no receipt names, and that were written while these attempts ran."""
+    surely_theirs: tuple[str, ...] = ()
+    """The keys of those among them that no other rank can have written."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -159,8 +181,8 @@ class Published(Event):
     verified: bool = False
     unclaimed: int = 0
     """How many of its output files are in no final receipt."""
-    success_files: tuple[str, ...] = ()
-    """The sealed folders that got a `_SUCCESS`."""
+    success_files: tuple[Sealed, ...] = ()
+    """The folders that get a `_SUCCESS`, as far as this stage is concerned."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -173,7 +195,24 @@ class Reopened(Event):
     whole: bool = False
     """The stage starts over, and pins its input anew."""
     request: str | None = None
-    """The `--redo` that asked for it."""
+    """The `--redo` that asked for it, or else why the ranks are out of date."""
+    requester: str | None = None
+    """The flow run, Airflow task or command that gave the `--redo`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Compared(Event):
+    """The ranks that are still complete have read nothing that differs from these versions of the earlier stages."""
+
+    ancestors: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PassedOver(Event):
+    """Stages that are out of date, and that the script no longer launches."""
+
+    locations: tuple[Sealed, ...] = ()
+    """As the plan gives them."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -199,6 +238,7 @@ class Ended(Event):
     progress: Progress | None = None
     failed_inputs: tuple[str, ...] = ()
     """Of a command: their names in the pin, or `rank N` if it has no inputs."""
+    checkpoint: CheckpointState | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -261,19 +301,20 @@ class Advised(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class InputDropped(Event):
-    url: str
-    """Redacted."""
+    url: Redacted
     key: str
     """The digest of the real URL."""
     stamp: str | None = None
     """The file's version when it was dropped, which is empty if it was gone."""
+    is_withdrawn_output: bool = False
+    """An earlier stage wrote the file, and no longer does."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class InputRestored(Event):
     """A dropped file is read again."""
 
-    url: str
+    url: Redacted
     key: str
 
 
@@ -285,6 +326,8 @@ class SetAside(Event):
     files: int
     names: tuple[str, ...] = ()
     """The redacted URLs that the first few had."""
+    own_files: tuple[str, ...] = ()
+    """The keys of those that the user's own code wrote. A later stage may have read them."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -326,8 +369,8 @@ class Sent(Event):
 class Claiming(Event):
     """The stage takes only new files. That holds for its logging folder from here on."""
 
-    state: str
-    """The sealed folder of the claims."""
+    state: Sealed
+    """The folder of the claims."""
     night: str
 
 
@@ -360,6 +403,8 @@ EVENTS: dict[str, type[Event]] = {
     "inspected": Inspected,
     "published": Published,
     "reopened": Reopened,
+    "compared": Compared,
+    "passed_over": PassedOver,
     "set_aside": SetAside,
     "output_taken": OutputTaken,
     "alerted": Alerted,

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from rankmedic.model.locations import Sealed
+
 
 @dataclass(frozen=True, slots=True)
 class OutputFile:
@@ -11,12 +13,13 @@ class OutputFile:
     size: int
     rank: int | None
     """None for a file that was found only by listing its folder, in a stage of several ranks."""
+    night: str | None = None
+    """In the manifest of a dataset, the night that wrote the file."""
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    url: str
-    """Sealed."""
+    url: Sealed
     size: int | None
     version: str
     """The ETag or checksum, or else the modification time."""

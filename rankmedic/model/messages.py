@@ -5,14 +5,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from rankmedic.model.culprits import Place, Suspect
+from rankmedic.model.checkpoints import Replayed
+from rankmedic.model.culprits import DocumentPosition, Suspect
 from rankmedic.model.receipts import Reach
 from rankmedic.model.verdict import Raised
 
 HEARTBEAT_SECONDS = 5.0
 HEARTBEAT_LOG_BYTES = 4096
+LOG_CUT = "[the middle of the output is left out]"
 REFUSAL = "rankmedic cannot start:"
 """Begins the last words of a pod whose image or access does not fit the work."""
+
+
+@dataclass(frozen=True, slots=True)
+class SourceFile:
+    name: str
+    """As `Setup.arguments` has it."""
+    path: str
+    version: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,18 +30,34 @@ class Job:
     """What all attempts of a stage share."""
 
     entry: str
-    """The workload's module that runs an attempt. `runner.entry` says what it offers."""
+    """The workload's module that runs an attempt. `runner.inside.entry` says what it offers."""
     payload: object = field(default=None, repr=False)
     """Whatever that module needs."""
     stage: str = ""
     """The digest of the logging folder, which marks the processes of the stage's attempts."""
     forks: bool = True
     """Each attempt runs in a fork of the server. Otherwise it only starts programs, from a thread of the server."""
+    workers: int | None = None
+    """For attempts that only start programs: how many run at once, while any others wait for their turn."""
     steps: int = 0
     dropped: frozenset[str] = frozenset()
     """The keys of the input files to leave out."""
+    code: tuple[SourceFile, ...] = ()
+    shared_files: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The version of each, by URL. An attempt records the code and the shared files that it finds to be different."""
+    expected_paths: Mapping[str, str] = field(default_factory=dict)
+    """For a pod: each file here that the work names, and where the work will look for it there."""
+    expected_variables: tuple[str, ...] = ()
+    """For a pod: those that are set here, and that the work names. An attempt records what it lacks of both."""
+    echoes_log: bool = False
+    """The redacted log also goes to standard error, for `kubectl logs`."""
+    revisions: Mapping[str, str] = field(default_factory=dict)
+    """The commit of each dataset on the Hub, by its key."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
     """Those that the supervisor knows of, and that may not be in the environment."""
+    checkpoint_every: float = 0
+    logged_steps: tuple[int, ...] = ()
+    """The places of the steps whose calls a checkpoint logs."""
     stores_skipped: bool = False
     stall_timeout: float | None = None
     rank_timeout: float | None = None
@@ -62,9 +88,9 @@ class Start:
     node_rank: int = -1
     timeout: float | None = None
     items: tuple[Item, ...] = ()
-    skips: tuple[Place, ...] = ()
+    skips: tuple[DocumentPosition, ...] = ()
     """The documents to leave out."""
-    scouts: int = 0
+    max_further_suspects: int = 0
     """After an exception on one document, go on to find so many more like it before failing."""
     failed_for_good: tuple[str, ...] = ()
     """The inputs of a command that the rank completes without."""
@@ -74,6 +100,10 @@ class Start:
     """How many processes of its container the kernel had killed for memory when it began."""
     trial: tuple[int, tuple[tuple[str, int, int], ...]] | None = None
     """Do not run the rank. Give this step these spans of documents singly, to see which one it fails on."""
+    needs_room: bool = False
+    """It has run out of memory before, so no idle worker may hold any."""
+    written_twice: tuple[str, ...] = ()
+    """The script's open files in which what a failed attempt wrote could not be taken back."""
 
 
 class StepStatus(StrEnum):
@@ -106,6 +136,7 @@ class Progress:
     raised: tuple[Raised, ...] = ()
     suspects: tuple[Suspect, ...] = ()
     """What a failed or stuck attempt was on, and then any other documents that it found to fail alike."""
+    replayed: tuple[Replayed, ...] = ()
 
     @property
     def documents(self) -> int:
@@ -142,6 +173,8 @@ class State(StrEnum):
     EVICTED = "EVICTED"
     NODE_GONE = "NODE_GONE"
     POD_DELETED = "POD_DELETED"
+    NOT_COPIED = "NOT_COPIED"
+    END_UNKNOWN = "END_UNKNOWN"
     WITHDRAWN = "WITHDRAWN"
     """It never began, through no fault of its own, and so does not count as an attempt."""
 
@@ -174,6 +207,8 @@ class Exit:
     failed_calls: tuple[FailedCall, ...] = ()
     halts: str | None = None
     """Why no other attempt of the stage can run after this failure."""
+    receipt: str | None = None
+    """A copy of its whole receipt, as it is stored, which saves the supervisor from reading that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,6 +217,18 @@ class PodRecord:
 
     exits: tuple[Exit, ...] = ()
     heartbeat: Heartbeat | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ReceiptCopy:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Secrets:
+    """Values that a rank knows to be secret, and its watcher may not."""
+
+    values: tuple[str, ...] = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,9 +241,10 @@ class Spare:
 
 @dataclass(frozen=True, slots=True)
 class Returned:
-    """An attempt in the script's process is over, and the script goes on."""
+    """An attempt is over, and its process lives on."""
 
     code: int
+    peak_memory: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,12 @@ from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import cast
+
+from rankmedic.model.locations import NOWHERE, Redacted, Sealed
+
+LIST_OF_INPUTS = "the list of inputs"
+"""Stands for the folder of inputs that a program gives as a list."""
 
 
 class Rewritten(StrEnum):
@@ -25,25 +31,33 @@ class Search:
 
 
 @dataclass(frozen=True, slots=True)
+class IndexView:
+    """The files of an index folder that a stage's ranks see."""
+
+    files: tuple[str, ...]
+    nights_version: str = ""
+    """That of the earlier nights' files among them, as the log of `--only-new` gives it."""
+
+
+@dataclass(frozen=True, slots=True)
 class Pin:
-    folder: str
-    """Redacted, and so only for display."""
+    folder: Redacted
     files: dict[str, str]
     """In the order that is sharded, each with a stamp, `SIZE:VERSION`, that changes when the file does."""
     repeats: tuple[str, ...] | None = None
     """The whole order, where a list of paths names some file twice."""
     warning: str | None = None
-    sealed_folder: str = ""
+    sealed_folder: Sealed = NOWHERE
     search: Search | None = None
     """None where the files came from a list of paths."""
-    sealed_list: str | None = None
+    sealed_list: Sealed | None = None
     """Where that list is."""
     growing: bool = False
     """The stage's own ranks put files into the folder, so each must list it for itself."""
     opaque: bool = False
     """The names are not those of files, so there is nothing to list again."""
     only_new: bool = False
-    """It holds only the files that this night has claimed, which may be none."""
+    """It holds only the files that are this night's, which may be none."""
     growth: tuple[tuple[int, int, int], ...] = ()
     """Each time that a command's stage took in new files: the place of the first, their first rank, and their ranks."""
 
@@ -72,3 +86,6 @@ class Pin:
     def size(self, name: str) -> int | None:
         size = self.files[name].partition(":")[0]
         return int(size) if size.isdecimal() else None
+
+
+EMPTY_PIN = Pin(cast(Redacted, ""), {})

@@ -36,11 +36,20 @@ class PolicyFields(BaseModel):
         le=10_000,
         description="Documents that the whole run may leave out, if a step fails on them permanently.",
     )
-    store_skipped_documents: bool = Field(default=False, description="Keep a copy of them in the logging folder.")
-    max_memory_factor: float = Field(default=4, ge=1, le=64, description="How far a rank's memory may be multiplied.")
-    max_time_factor: float = Field(default=4, ge=1, le=64, description="How far a rank's time may be multiplied.")
+    checkpoint_every: _Seconds = Field(
+        default=0, description="Seconds between two checkpoints, from which a retry resumes. 0 is none."
+    )
+    store_skipped_documents: bool = Field(
+        default=False, description="Keep a copy of skipped documents in the logging folder."
+    )
+    max_memory_factor: float = Field(
+        default=4, ge=1, le=64, description="On a cluster, raise a rank's memory to at most this multiple."
+    )
+    max_time_factor: float = Field(
+        default=4, ge=1, le=64, description="On a cluster, raise a rank's time limit to at most this multiple."
+    )
     scheduler_patience: _Seconds = Field(
-        default=3600, description="Seconds to wait for a scheduler that does not answer."
+        default=3600, description="Seconds to wait for a cluster to answer, or to have room for any rank."
     )
     max_evictions: int = Field(
         default=20, ge=0, le=10_000, description="Evictions and lost nodes on Kubernetes that cost a rank no retry."

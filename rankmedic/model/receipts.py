@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from rankmedic.model.locations import Redacted, Sealed
+
 
 @dataclass(frozen=True, slots=True)
 class Location:
     """Where a file is, without any secret that its path holds."""
 
-    folder: str
-    """Sealed, as `text.sealing` describes."""
-    name: str
-    """Redacted, and so only for display."""
+    folder: Sealed
+    name: Redacted
     key: str
     """The digest of the file's real URL."""
 
@@ -44,7 +44,7 @@ class Written:
     file: Location
     role: Role
     at: float = 0
-    """When the attempt first opened it or, for a draft, began to commit it."""
+    """When the attempt first opened it or, for a draft, began to commit it. Of an unrecorded file, its time."""
     position: int = 0
     """How many documents had been read by then."""
     stamp: str = ""
@@ -59,6 +59,8 @@ class Written:
     """It, or a folder above it, was made by `tempfile`."""
     by_child: bool = False
     """A forked child of the attempt wrote it, and may have removed it again."""
+    by_earlier_step: bool = False
+    """Another step of the user's own follows the one that wrote it."""
     pattern: str = ""
     """The digest of its URL without the rank and the writer's counter. `text.patterns` makes it."""
 
@@ -67,8 +69,7 @@ class Written:
 class Upload:
     """A multipart upload to S3, which costs money until it is completed or aborted."""
 
-    url: str
-    """Sealed."""
+    url: Sealed
     id: str
 
 
@@ -85,6 +86,20 @@ class Reading:
     """The reader was told to skip documents or to stop early."""
     fetched: bool = False
     """The attempt may have put files into the folder itself, so it read the folder as it then was."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChangedFile:
+    """A file that a command's words name, and that changed while the command ran."""
+
+    url: Sealed
+    word: int
+    """The place of the word that names it."""
+    is_fixed: bool = False
+    """The word names it in every rank."""
+    before: str = ""
+    after: str = ""
+    """Its stamps. One is empty if the file was not there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,8 +164,12 @@ class Receipt:
     final: bool = False
     written: tuple[Written, ...] = ()
     uploads: tuple[Upload, ...] = ()
-    draft_folders: tuple[str, ...] = ()
-    """Sealed. Only those outside the logging folder and the temporary folder, where the supervisor looks anyway."""
+    draft_folders: tuple[Sealed, ...] = ()
+    """Only those outside the logging folder and the temporary folder, where the supervisor looks anyway."""
+    contested: tuple[Location, ...] = ()
+    """The files that something else wrote too, while the attempt had drafts of them."""
+    written_twice: tuple[Location, ...] = ()
+    """Files that the script holds open, and in which what a failed attempt wrote could not be taken back."""
     started_a_program: bool = False
     removed: tuple[str, ...] = ()
     """The keys of the files of others that it deleted."""
@@ -161,8 +180,8 @@ class Receipt:
     folders_read: tuple[str, ...] = ()
     trees_listed: tuple[str, ...] = ()
     """Digests of the folders in which it opened files, and of those that it listed."""
-    own_listings: dict[str, str] = field(default_factory=dict)
-    """A digest of the names that the first step found in each sealed folder which it listed without a pin."""
+    own_listings: dict[Sealed, str] = field(default_factory=dict)
+    """A digest of the names that the first step found in each folder which it listed without a pin."""
     documents: Documents = Documents()
     reach: Reach = Reach()
     comparison: Comparison | None = None
@@ -182,3 +201,16 @@ class Receipt:
     empty_outputs: tuple[str, ...] = ()
     failed_inputs: tuple[str, ...] = ()
     """Those that it was told to complete without."""
+    whole_folders: tuple[Sealed, ...] = ()
+    """The folders that a command wrote as its `{output}`. What else was in them is from before."""
+    named_files: dict[Sealed, str] = field(default_factory=dict)
+    """The stamp of each file that a command's words name by way of its input, as it was when the command began."""
+    changed_files: tuple[ChangedFile, ...] = ()
+    other_code: dict[str, str] = field(default_factory=dict)
+    other_shared_files: dict[Sealed, str] = field(default_factory=dict)
+    """The versions that it ran with, where they are not those of the stage's setup."""
+    lacked_paths: tuple[Sealed, ...] = ()
+    lacked_variables: tuple[str, ...] = ()
+    """What the work names and the supervisor's machine has, but its pod did not."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """A digest of each module-level value that the steps use, if its process has imported the user's code anew."""

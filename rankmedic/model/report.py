@@ -9,10 +9,11 @@ from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.culprits import Culprit
 from rankmedic.model.messages import StepStatus
 from rankmedic.model.receipts import Documents, Dropped
+from rankmedic.model.usage import Usage
 from rankmedic.model.verdict import Verdict
 
 ENDED_AT_FAILURE = "The script ended at a stage that failed, and the rest of it has not run."
-WITHOUT_DOCUMENTS = "To finish without such documents, run again with --skip-bad-documents N."
+WITHOUT_DOCUMENTS = "To leave such documents out, run again with --skip-bad-documents N."
 
 
 class Outcome(StrEnum):
@@ -38,11 +39,20 @@ class RankState(StrEnum):
     ELSEWHERE = "elsewhere"
 
 
+class LeaveOut(StrEnum):
+    """What a run can leave out to get past a permanent failure."""
+
+    DOCUMENTS = "documents"
+    FILES = "files"
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Group(Verdict):
     """Ranks that are failed now, and alike. The excerpt is the first rank's."""
 
     ranks: tuple[int, ...]
+    task_ids: tuple[int, ...] = ()
+    """Slurm's numbers for those ranks, in an array that has others. Messages show these."""
     attempts: int | None = None
     """The most that any of them had in the last run. None where rankmedic did not run them."""
     decision: str | None = None
@@ -59,8 +69,9 @@ class Group(Verdict):
     culprits: tuple[Culprit, ...] = ()
     replay: str | None = None
     """The command that runs the first of those documents again."""
+    can_leave_out: LeaveOut | None = None
     leave_out: str | None = None
-    """The command that finishes the run without those documents or input files."""
+    """The command that resumes the run without the bad documents or input files of all groups."""
 
     @classmethod
     def of(cls, verdict: Verdict, **more: Any) -> "Group":
@@ -75,10 +86,12 @@ class Recovery:
     ranks: tuple[int, ...]
     retries: int
     seconds_lost: float
-    """The time that the failed attempts took."""
+    """The time that the failed attempts took, less what checkpoints saved of it."""
     setting: str | None = None
     """What the attempts that worked were given, if it was more than the executor asks for."""
     history: str | None = None
+    seconds_saved: float = 0
+    task_ids: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -94,6 +107,9 @@ class StepRow:
     status: StepStatus
     seconds: float | None
     bottleneck: bool = False
+    replayed: int = 0
+    """The calls that were answered from a checkpoint. `seconds` does not include the time that they once took."""
+    seconds_saved: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,12 +121,22 @@ class RankDecision:
     reason: str
 
 
+@dataclass(frozen=True, slots=True)
+class DroppedInput:
+    """A file that `--drop-input` has left out."""
+
+    file: str
+    rank: int
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StageReport:
     logging_dir: str
     world_size: int
     """0 for a stage that had nothing new to do."""
     completed: int
+    task_ids: tuple[int, ...] = ()
+    """Slurm's number for each rank, in an array that has others."""
     groups: tuple[Group, ...] = ()
     """Largest first."""
     recovered: tuple[int, ...] = ()
@@ -133,6 +159,7 @@ class StageReport:
     rank_decisions: tuple[RankDecision, ...] = ()
     findings: tuple[str, ...] = ()
     """What the failures have in common."""
+    usage: Usage = Usage()
     advice: str | None = None
     """How the next night could be much faster or cheaper."""
     steps: tuple[StepRow, ...] = ()
@@ -143,6 +170,8 @@ class StageReport:
     """The median of the earlier nights."""
     files: Documents = Documents()
     """For a command, the inputs that its completed ranks took and the files that they wrote."""
+    usual_files: Documents = Documents()
+    dropped_inputs: tuple[DroppedInput, ...] = ()
     checked: int = 0
     """How many of the completed ranks have a receipt that the audit checked."""
     verified: bool = False
@@ -189,6 +218,8 @@ class Report:
     stages: tuple[StageReport, ...]
     alerts: tuple[Alert, ...] = ()
     """The certain ones come first."""
+    known_alerts: tuple[Alert, ...] = ()
+    """Alerts that an earlier night in the same logging folder has given, and that leave the output verified."""
     night: str | None = None
     """The scheduled date or, for a backfill, FROM..TO."""
     nights: tuple[NightResult, ...] = ()
@@ -198,6 +229,14 @@ class Report:
     stopped_because: str | None = None
     warnings: tuple[str, ...] = ()
     seconds: float | None = None
+    """Over all runs of the night."""
+    run_seconds: float | None = None
+    """Of this run alone."""
+    usual_seconds: float | None = None
+    time_spent: str | None = None
+    """For a slow night, where the time went."""
+    is_idle: bool = False
+    """The night was already complete, and this run did nothing."""
     seconds_remaining: float | None = None
     """Of the stages that are running."""
     command: str | None = None
@@ -238,6 +277,10 @@ class Report:
     def world_size(self) -> int:
         return sum(stage.world_size for stage in self.stages)
 
+    @property
+    def usage(self) -> Usage:
+        return sum((stage.usage for stage in self.stages), Usage()).rounded()
+
     def with_alerts(self, alerts: Iterable[Alert]) -> "Report":
         """Add alerts. A certain one keeps the run from being complete."""
         unique: dict[tuple[str, str], Alert] = {}
@@ -249,7 +292,7 @@ class Report:
         return replace(self, alerts=every, outcome=Outcome.INCOMPLETE if fails else self.outcome)
 
     def to_dict(self) -> dict[str, Any]:
-        data: dict[str, Any] = _lists(asdict(self))
+        data: dict[str, Any] = _lists(asdict(self) | {"usage": asdict(self.usage)})
         return data
 
 

@@ -1,4 +1,7 @@
-"""How a user names a pipeline."""
+"""How a user names a pipeline, and how an orchestrator names itself."""
+
+REQUESTER = "RANKMEDIC_REQUESTER"
+"""This variable is the same for all tries of one task, so that a retry resumes its `--redo`."""
 
 
 def split_target(target: str) -> tuple[str, str | None]:

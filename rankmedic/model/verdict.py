@@ -14,6 +14,10 @@ class Raised:
     bases: tuple[str, ...] = ()
     errno: int | None = None
     status: int | None = None
+    request: str | None = None
+    """The method and the redacted URL of the request that got that status."""
+    library: str | None = None
+    """The name and version of the installed library whose code raised it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,5 +65,9 @@ class Verdict:
     """The line that decided it, or how the process ended where no line did."""
     signature: str
     """The same for attempts that failed alike."""
+    library: str | None = None
+    """The installed library that raised the error, with its version if that is known."""
+    http_status: int | None = None
+    request: str | None = None
     spec_entry: str | None = None
     """For an unknown failure, a spec file that would match it."""

@@ -16,6 +16,10 @@ def render(report: Report) -> str:
     for stage in report.stages:
         blocks += _stage(stage, report)
     blocks += [f"**Warning:** {_text(warning)}" for warning in report.warnings]
+    if report.usage.core_seconds:
+        blocks.append(f"**Used:** {_text(phrasing.usage_line(report))}")
+    if report.time_spent:
+        blocks.append(f"**Time:** {_text(report.time_spent)}")
     if report.command and not report.ok:
         blocks += ["To resume:", _code(report.command)]
     if advice := phrasing.resume_without_command(report):

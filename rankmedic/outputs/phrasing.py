@@ -1,19 +1,20 @@
 """The sentences that every rendering of a report shares."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rankmedic.model.alerts import AlertKind
 from rankmedic.model.kinds import ExitType, Reaction
 from rankmedic.model.report import WITHOUT_DOCUMENTS, Group, Outcome, RankState, Recovery, Report, StageReport
-from rankmedic.text.ranges import name_ranks
-from rankmedic.text.words import change, count, dropped_line, duration, ordinal, shared_folder, some
+from rankmedic.text.ranges import Numbering, name_ranks
+from rankmedic.text.words import SHORTEST_SHOWN, change, count, dropped_line, duration, ordinal, shared_folder, some
 
 STATES = {
     RankState.RUNNING: "Still running",
     RankState.WAITING: "Waiting to run",
     RankState.INTERRUPTED: "Interrupted when the supervisor stopped",
     RankState.STOPPED_BY_SIBLING: "Stopped by another rank's failure",
-    RankState.DIED_WITHOUT_LOG: "Died without a log",
+    RankState.DIED_WITHOUT_LOG: "Interrupted when the supervisor died, before it had stored a log",
     RankState.LEFT_WITH_SCHEDULER: "Still with Slurm or Kubernetes (the same command picks them up)",
     RankState.NO_LOG: "No log (never started, still running or killed: this folder cannot tell)",
     RankState.NEVER_STARTED: "Never started",
@@ -35,11 +36,11 @@ _OWNERS = {
 _OWNERS_BY_TYPE = {ExitType.USER_FAILURE: "the pipeline's owner", ExitType.PLATFORM_FAILURE: "the platform's owner"}
 
 
-_ALERTS = {
+ALERT_HEADLINES = {
     AlertKind.OUTPUT_MISSING: "output is missing",
     AlertKind.OUTPUT_CHANGED: "output has changed",
     AlertKind.OUTPUT_SHARED: "output was overwritten",
-    AlertKind.OUTPUT_LEFT_OVER: "a failed attempt left output",
+    AlertKind.OUTPUT_LEFT_OVER: "an earlier attempt left output",
     AlertKind.OUTPUT_APPENDED: "a retry appended to its output",
     AlertKind.OUTPUT_UNSEEN: "a retry may have doubled output that cannot be seen",
     AlertKind.OUTPUT_OLDER: "older files lie among the output",
@@ -61,12 +62,17 @@ _ALERTS = {
     AlertKind.INPUT_SKIPPED: "corrupt input was skipped",
     AlertKind.INPUT_UNPINNED: "input may have changed rank",
     AlertKind.INPUT_REWRITTEN: "input of an earlier night was written over",
+    AlertKind.INPUT_REMOVED: "an input has left its list",
+    AlertKind.INPUT_REPEATED: "an input is listed twice",
+    AlertKind.INDEX_MISSING: "an index was not seen",
+    AlertKind.NIGHTS_BEHIND: "nights are out of date",
     AlertKind.NIGHT_OPEN: "an earlier night is still open",
     AlertKind.NOTHING_NEW: "no input arrived",
     AlertKind.SETUP_CHANGED: "the pipeline changed after ranks completed",
+    AlertKind.NOT_IN_POD: "the pods lacked a file or a variable",
     AlertKind.NOTHING_WRITTEN: "nothing was written",
     AlertKind.RANK_OUTLIER: "a rank differs from the others",
-    AlertKind.VOLUME: "the document count is unusual",
+    AlertKind.VOLUME: "the count of documents or files is unusual",
     AlertKind.KEEP_RATE: "the share of documents kept is unusual",
     AlertKind.JOURNAL_DAMAGED: "the journal is damaged",
     AlertKind.NOT_CHECKED: "some output could not be checked",
@@ -76,21 +82,12 @@ _ALERTS = {
 def headline(report: Report) -> str:
     """Say which pipeline it is, what happened, and whether anyone must act. Alerts come first."""
     if not (report.stages or report.nights):
-        return f"{report.name} {report.stopped_because}.{' Action needed.' * (report.outcome is not Outcome.RUNNING)}"
-    tally = _tally(report)
-    failed = sum(stage.failed for stage in report.stages)
-    recovered = sum(len(stage.recovered) for stage in report.stages)
-    moved = sum(stage.moved for stage in report.stages)
-    parts = [
-        tally,
-        bool(report.ok and report.unverified) and "not verified",
-        failed and not report.nights and f"{failed:,} failed{_novelty(report)}",
-    ]
-    parts += [recovered and f"{recovered:,} recovered", moved and f"{count(moved, 'file')} set aside"]
-    facts, lead = ", ".join(part for part in parts if isinstance(part, str)), f"{report.name}:"
+        sentence = f"{report.name} {report.stopped_because}."
+        return sentence if report.outcome is Outcome.RUNNING else f"{sentence} Action needed."
+    facts, lead = _facts(report), f"{report.name}:"
     if report.alerts:
         certain = report.alerts[0].certain
-        titles = dict.fromkeys(_ALERTS[alert.kind] for alert in report.alerts if alert.certain == certain)
+        titles = dict.fromkeys(ALERT_HEADLINES[alert.kind] for alert in report.alerts if alert.certain == certain)
         lead += f" {'WRONG OUTPUT' if certain else 'ALERT'}, {some(titles, 3)};"
     if report.outcome is Outcome.STOPPED:
         return f"{lead} stopped {report.stopped_because}, {facts}. Action needed."
@@ -103,14 +100,71 @@ def headline(report: Report) -> str:
         return f"{lead} {facts}, and the script itself failed. Action needed."
     if not report.ok:
         is_cut_short = not (report.alerts or report.nights) and all(stage.is_done for stage in report.stages)
-        return f"{lead} {facts}{', but the run did not get to its end' * is_cut_short}. Action needed."
-    warnings = sum(len(stage.warnings) for stage in report.stages) + len(report.warnings)
+        is_cut_short &= not report.unverified  # which is why it fails under --strict
+        if is_cut_short:
+            facts += ", but the run did not get to its end"
+        return f"{lead} {facts}. Action needed."
     took = f" in {duration(report.seconds)}" if report.seconds else ""
-    closing = "The output was not checked." if any(s.checked for s in report.unverified) else "No action needed."
-    closing = f"{count(warnings, 'warning')} to read." if warnings else closing
-    took += ", the first good night after a bad one" * report.follows_a_bad_night
-    took += ", after an earlier run had failed" * report.follows_a_bad_run
-    return f"{lead} {facts}{took}. {'Check the output.' if report.alerts else closing}"
+    if report.follows_a_bad_night:
+        took += ", the first good night after a bad one"
+    if report.follows_a_bad_run:
+        took += ", after an earlier run had failed"
+    return f"{lead} {facts}{took}. {_closing_of_complete(report)}"
+
+
+def _closing_of_complete(report: Report) -> str:
+    if report.alerts:
+        return "Check the output."
+    if warnings := sum(len(stage.warnings) for stage in report.stages) + len(report.warnings):
+        return f"{count(warnings, 'warning')} to read."
+    if any(stage.checked for stage in report.unverified):
+        return "The output was not checked."
+    return "No action needed."
+
+
+def _facts(report: Report) -> str:
+    """Return the counts of the headline. The recovered ranks are among the complete ones, so they go in brackets."""
+    recovered = sum(len(stage.recovered) for stage in report.stages)
+    parts = [_tally(report)]
+    if recovered and report.nights:
+        parts.append(f"{count(recovered, 'rank')} recovered")
+    elif recovered:
+        parts[0] += f" ({recovered:,} recovered)"
+    if report.ok and report.unverified:
+        parts.append("not verified")
+    failed = [stage for stage in report.stages if stage.groups]
+    if failed and not report.nights:
+        where = f" in {some((stage_name(stage, report) for stage in failed), 3)}" if len(report.stages) > 1 else ""
+        parts.append(f"{sum(stage.failed for stage in failed):,} failed{where}{_novelty(report)}")
+    if moved := sum(stage.moved for stage in report.stages):
+        parts.append(f"{count(moved, 'file')} set aside")
+    return ", ".join(parts)
+
+
+def stage_name(stage: StageReport, report: Report) -> str:
+    """Return the part of a stage's logging folder that tells it from the others."""
+    return stage.logging_dir.removeprefix(f"{shared_folder([each.logging_dir for each in report.stages])}/")
+
+
+def with_stages_by_importance(report: Report) -> Report:
+    """For a message of limited size: the stages with a failure or an alert come first, and then the final one."""
+    alerted = {alert.logging_dir for alert in report.alerts}
+
+    def order(stage: StageReport) -> tuple[bool, bool]:
+        return not (stage.groups or stage.logging_dir in alerted), stage is not report.stages[-1]
+
+    return replace(report, stages=tuple(sorted(report.stages, key=order)))
+
+
+def usage_line(report: Report) -> str:
+    usage = report.usage
+    amounts = (
+        (usage.gpu_seconds, "of GPU time"),
+        (usage.queue_seconds, "in queues"),
+        (usage.lost_seconds, "of work lost"),
+    )
+    others = (f"{duration(seconds)} {what}" for seconds, what in amounts if seconds >= SHORTEST_SHOWN)
+    return ", ".join([f"{duration(usage.core_seconds)} of core time", *others])
 
 
 def _tally(report: Report) -> str:
@@ -155,7 +209,7 @@ def alert_lines(report: Report) -> Iterator[tuple[str, str]]:
 
 def warnings_of(stage: StageReport, report: Report) -> list[str]:
     """Return a stage's warnings, less those that an alert already gives."""
-    alerts = {alert.text for alert in report.alerts}
+    alerts = {alert.text for alert in (*report.alerts, *report.known_alerts)}
     return [text for text in stage.warnings if text not in alerts]
 
 
@@ -183,9 +237,16 @@ def documents_line(stage: StageReport) -> str | None:
 
 
 def files_line(stage: StageReport) -> str | None:
-    read, written = stage.files.read, stage.files.written
-    parts = [f"{count(read, 'input')} done" if read else "", f"{count(written, 'file')} written" if written else ""]
-    return ", ".join(filter(None, parts)) or None
+    parts = []
+    for number, usual, noun, verb in (
+        (stage.files.read, stage.usual_files.read, "input", "done"),
+        (stage.files.written, stage.usual_files.written, "file", "written"),
+    ):
+        if number and usual and stage.is_done:
+            parts.append(f"{count(number, noun)} {verb} ({change(number, usual)} from usual)")
+        elif number:
+            parts.append(f"{count(number, noun)} {verb}")
+    return ", ".join(parts) or None
 
 
 def failed_inputs(group: Group, limit: int = 5) -> Iterator[str]:
@@ -200,8 +261,10 @@ def failed_inputs(group: Group, limit: int = 5) -> Iterator[str]:
 
 def resume_without_command(report: Report) -> str | None:
     """Say how to follow the advice on a supervised run that was given an object, which no command can name."""
-    has_advice = any(stage.groups for stage in report.stages) or any(alert.redo for alert in report.alerts)
-    if report.command or not (report.page and has_advice):
+    has_advice = any(stage.groups for stage in report.stages) or any(
+        each.redo or each.options for each in report.alerts
+    )
+    if report.command or report.ok or not (report.page and has_advice):
         return None
     return (
         "To resume, run the flow or program that started this run again. Give any option as a keyword of its call, "
@@ -211,20 +274,20 @@ def resume_without_command(report: Report) -> str | None:
 
 def solution(group: Group) -> str:
     """Return the advice, without the part that one of the group's commands spells out."""
-    return group.solution.replace(WITHOUT_DOCUMENTS, "").strip() if group.leave_out else group.solution
+    return group.solution.removesuffix(WITHOUT_DOCUMENTS).strip() if group.leave_out else group.solution
 
 
 def commands(group: Group) -> Iterator[str]:
     if group.replay:
         yield f"To replay it: {group.replay}"
     if group.leave_out:
-        yield f"To finish without {'it' if len(group.ranks) == 1 else 'them'}: {group.leave_out}"
+        yield f"To resume without the bad input: {group.leave_out}"
 
 
 def group_title(group: Group, limit: int | None = 20) -> str:
     many = f" ({len(group.ranks):,} ranks)" if len(group.ranks) > 1 else ""
     inputs = f", on {some(group.input_files, 3):.200}" if group.is_of_command else ""
-    return f"{group.phrase}: {name_ranks(group.ranks, limit)}{many}{inputs}"
+    return f"{group.phrase}: {name_ranks(group.task_ids or group.ranks, limit)}{many}{inputs}"
 
 
 def owner(group: Group) -> str:
@@ -249,15 +312,17 @@ def _rerun(group: Group) -> str:
 
 def recovery_line(recovery: Recovery, limit: int | None = 20) -> str:
     cost = count(recovery.retries, "retry", "retries") + f", {duration(recovery.seconds_lost)} of work lost"
+    if recovery.seconds_saved:
+        cost += f", {duration(recovery.seconds_saved)} saved by checkpoints"
     before = f"; {recovery.history}" if recovery.history else ""
     setting = f", with {recovery.setting}" if recovery.setting else ""
-    return f"{name_ranks(recovery.ranks, limit)} from {recovery.phrase}{setting} ({cost}{before})"
+    return f"{name_ranks(recovery.task_ids or recovery.ranks, limit)} from {recovery.phrase}{setting} ({cost}{before})"
 
 
 def state_lines(stage: StageReport, limit: int | None = 20) -> Iterator[str]:
     for state, words in STATES.items():
         if ranks := stage.ranks_in(state):
-            yield f"{words}: {name_ranks(ranks, limit)}"
+            yield f"{words}: {Numbering(stage.task_ids).name(ranks, limit)}"
     if stage.waiting_for:
         yield f"Waiting for {stage.waiting_for}"
 
@@ -272,5 +337,7 @@ def notes(stage: StageReport, report: Report, limit: int | None = 20) -> Iterato
     yield from (("Pattern", text) for text in stage.findings)
     yield from (("Recovered", recovery_line(recovery, limit)) for recovery in stage.recoveries)
     yield from (("Decided", text) for text in stage.decisions)
+    known = (alert for alert in report.known_alerts if alert.logging_dir == stage.logging_dir)
+    yield from (("As on an earlier night", alert.text) for alert in known)
     yield from (("For next time", text) for text in filter(None, [stage.advice]))
     yield from (("Warning", text) for text in warnings_of(stage, report))

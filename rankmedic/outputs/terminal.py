@@ -38,19 +38,33 @@ def alert_lines(report: Report) -> Iterator[Text]:
 
 def report_lines(report: Report) -> Iterator[Text]:
     yield headline(report)
+    yield from body_lines(report)
+    yield from ending_lines(report)
+
+
+def body_lines(report: Report) -> Iterator[Text]:
     yield from map(line, phrasing.backfill_lines(report))
     yield from alert_lines(report)
     for stage in report.stages:
         yield from _stage_lines(stage, report)
     for warning in report.warnings:
         yield line(f"Warning: {warning}", "yellow")
+    if report.usage.core_seconds:
+        yield line(f"\nUsed: {phrasing.usage_line(report)}")
+    if report.time_spent:
+        yield line(f"Time: {report.time_spent}")
+
+
+def ending_lines(report: Report) -> Iterator[Text]:
     if report.page:
         yield line(f"\nThe report as a page: {report.page}")
     if report.link:
         yield line(f"\nFlow run: {report.link}")
-    if report.command and not report.ok:
+    if report.retry_link:
+        yield line("\nTo resume, press Retry on the flow run's page.")
+    elif report.command and not report.ok:
         yield line(f"\nTo resume: {report.command}")
-    if advice := phrasing.resume_without_command(report):
+    elif advice := phrasing.resume_without_command(report):
         yield line(f"\n{advice}")
 
 

@@ -107,5 +107,5 @@ def outer_environment() -> dict[str, str]:
 
 
 def variables_in_force() -> dict[str, str | None]:
-    """Return the variables that storage settings have set or unset, for a process that did not inherit them."""
+    """Return what `--env` and storage settings have set or unset, for a process that did not inherit it."""
     return {name: os.environ.get(name) for before in _overridden for name in before}

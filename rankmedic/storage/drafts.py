@@ -1,26 +1,36 @@
 """Files that no reader of their folder sees until they are published. Ranks use this, so it needs only fsspec."""
 
 import errno
-import io
+import filecmp
 import os
 import shutil
 import stat
-import uuid
-import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from fsspec.implementations.local import LocalFileOpener, LocalFileSystem
-from fsspec.spec import AbstractBufferedFile
 
-from rankmedic.storage.files import local_stamp, stamp, url_of
+from rankmedic.storage.files import local_stamp, stamp_of, url_of
+
+
+class DraftVanished(Exception):
+    """Something has removed a file that the attempt wrote, before the attempt could commit it."""
+
+
+class NameTaken(Exception):
+    """A file has appeared or changed under a draft's final name since the draft last looked there."""
 
 
 class Draft(ABC):
     def __init__(self, fs: Any, path: str) -> None:
         self.fs, self.path, self.url = fs, path, url_of(fs, path)
+        self.replaces: str | None = None
+        """The stamp of the file that `look` last found under the final name."""
+
+    def look(self) -> None:
+        self.replaces = stamp_of(self.fs, self.url)
 
     @property
     @abstractmethod
@@ -28,8 +38,11 @@ class Draft(ABC):
 
     @property
     @abstractmethod
-    def stamp(self) -> str:
-        """What is known beforehand of the published file."""
+    def is_empty(self) -> bool: ...
+
+    @abstractmethod
+    def expected_stamp(self) -> str:
+        """Return what is known beforehand of the published file."""
 
     @abstractmethod
     def open(self, mode: str) -> Any:
@@ -37,58 +50,184 @@ class Draft(ABC):
 
     @abstractmethod
     def publish(self) -> str:
-        """Make all of the file appear at once, and return its stamp."""
+        """Put the file into place, and return its stamp. Raise `NameTaken` if that would replace an unknown file."""
 
     def discard(self) -> None:  # noqa: B027 - a draft on a disk goes with its folder
         """Free what storage holds of a draft that will not be published."""
 
 
+class _DraftFile(LocalFileOpener):  # type: ignore[misc]
+    """Notes whether its writer asks where it is, as one does that hands the path to a native library."""
+
+    was_located = False
+
+    @property
+    def name(self) -> str:
+        self.was_located = True
+        return str(vars(self)["path"])
+
+    @property
+    def path(self) -> str:
+        return self.name
+
+    @path.setter
+    def path(self, path: str) -> None:
+        self.__dict__["path"] = path
+
+
 class DiskDraft(Draft):
-    """A local file that is renamed into place, or uploaded to a store that cannot hold an upload back."""
+    """A local file that is moved into place, or uploaded to a store that cannot hold an upload back."""
 
     def __init__(self, fs: Any, path: str, local: str) -> None:
         super().__init__(fs, path)
-        self.local = local
+        self.local, self.stays_local = local, isinstance(fs, LocalFileSystem)
+        self.has_moved = False
+        """It went into place together with its folder."""
         self._file: Any = None
+        self._state: dict[str, Any] = {}
+        """The attributes of the writer's file. Holding the file itself would keep its destructor from closing it."""
 
     @property
     def is_closed(self) -> bool:
         return self._file is None or bool(self._file.closed)
 
     @property
-    def is_renamed(self) -> bool:
-        return isinstance(self.fs, LocalFileSystem)
+    def is_empty(self) -> bool:
+        return not os.path.islink(self.local) and os.path.getsize(self.local) == 0
 
     @property
-    def stamp(self) -> str:
-        return local_stamp(self.local) or "" if self.is_renamed else f"{os.path.getsize(self.local)}:"
+    def was_located(self) -> bool:
+        """Say whether its writer has asked for its path, and so may yet work on it there."""
+        return bool(self._state.get("was_located"))
+
+    def forget_location(self) -> None:
+        self._state["was_located"] = False
+
+    def expected_stamp(self) -> str:
+        self._refuse_if_gone()
+        if not self.stays_local:
+            return f"{os.path.getsize(self.local)}:"
+        # A file that is still open may grow, and one that is copied may be cut short.
+        is_final = self.is_closed and can_rename(self.local, self._final)
+        return local_stamp(self.local) or "" if is_final else ""
 
     def open(self, mode: str) -> Any:
-        opener = LocalFileOpener(self.local, mode, fs=self.fs)
-        self._file = opener.f
-        if self.is_renamed:
-            opener.path = opener.f.raw.name = self.path  # gzip puts the name into the file
+        opener: Any = _DraftFile(self.local, mode, fs=self.fs)
+        self._file, self._state = opener.f, opener.__dict__
         return opener
 
     def publish(self) -> str:
-        if not self.is_renamed:
-            self.fs.put_file(self.local, self.path)
-            os.unlink(self.local)
-            self.fs.invalidate_cache()
-            return stamp(self.fs.info(self.path))
-        final = os.path.realpath(self.path) if self._file else self.path  # `open` writes through a link
-        if not os.path.lexists(self.local) and (there := local_stamp(final)):  # it went with its folder
-            return there
-        os.makedirs(os.path.dirname(final), exist_ok=True)
-        if self._file:
-            _inherit_access(self.local, final)
-        try:
-            os.replace(self.local, final)
-        except OSError as error:
-            if error.errno != errno.EXDEV:
-                raise
-            _copy_into_place(self.local, final)
+        if self.has_moved:
+            return local_stamp(self.path) or ""
+        self._refuse_if_gone()
+        if not self.stays_local:
+            return self._upload()
+        final = self._final
+        if self.is_closed and _has_same_bytes(self.local, final):
+            os.unlink(self.local)  # the older file keeps its time, by which later stages know it
+        elif local_stamp(final) not in (None, self.replaces):
+            raise NameTaken
+        else:
+            os.makedirs(os.path.dirname(final), exist_ok=True)
+            if self._file:
+                _inherit_access(self.local, final)
+            move_into_place(self.local, final)
         return local_stamp(final) or ""
+
+    def _refuse_if_gone(self) -> None:
+        if not os.path.lexists(self.local):
+            raise DraftVanished(f"the draft of {self.url} was removed before its commit. It was at {self.local}")
+
+    @cached_property
+    def _final(self) -> str:
+        return os.path.realpath(self.path) if self._file else self.path  # `open` writes through a link
+
+    def _upload(self) -> str:
+        if stamp_of(self.fs, self.url) not in (None, self.replaces):
+            raise NameTaken
+        self.fs.put_file(self.local, self.path)
+        os.unlink(self.local)
+        return stamp_of(self.fs, self.url) or ""
+
+
+def can_rename(source: str, target: str) -> bool:
+    """Say whether a file can be renamed from one place to the other. Neither has to exist yet."""
+    one, other = nearest_folder(source), nearest_folder(target)
+    missing = os.urandom(8).hex()
+    try:
+        os.rename(f"{one}/{missing}", f"{other}/{missing}")
+    except OSError as error:
+        # Linux compares the mounts before it looks for the file. A bind mount has the device of its source.
+        return error.errno != errno.EXDEV and os.stat(one).st_dev == os.stat(other).st_dev
+    return True
+
+
+def nearest_folder(path: str) -> str:
+    while not os.path.isdir(path):
+        path = os.path.dirname(path)
+    return path
+
+
+def move_into_place(draft: str, final: str) -> None:
+    try:
+        os.replace(draft, final)
+        return
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+    if os.path.islink(draft):
+        _remove(final)
+        os.symlink(os.readlink(draft), final)
+    else:
+        _copy_into_place(draft, final)
+        _redirect_open_files(draft, final)
+    os.unlink(draft)
+
+
+def _copy_into_place(draft: str, final: str) -> None:
+    """Copy to a file without a name, which no reader sees and no kill leaves behind, and then name it."""
+    try:
+        unnamed = os.open(os.path.dirname(final), os.O_TMPFILE | os.O_WRONLY, 0o600)
+    except OSError:  # the file system has none, so the file grows in place. The attempt's receipt already names it
+        _remove(final)
+        _copy(draft, final)
+        return
+    try:
+        _copy(draft, path := f"/proc/self/fd/{unnamed}")
+        _remove(final)
+        os.link(path, final, src_dir_fd=unnamed)  # only with a descriptor does Python ask Linux to follow the link
+    finally:
+        os.close(unnamed)
+
+
+def _copy(source: str, target: str) -> None:
+    shutil.copyfile(source, target)
+    with suppress(OSError):  # a mounted bucket has neither modes nor times to set
+        shutil.copystat(source, target)
+
+
+def _redirect_open_files(draft: str, final: str) -> None:
+    """Whoever still has the draft open must go on in its copy, as after a rename."""
+    original = os.stat(draft)
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(descriptor), original):
+                copy = os.open(final, os.O_RDWR)
+                os.lseek(copy, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
+                os.dup2(copy, descriptor, inheritable=False)
+                os.close(copy)
+
+
+def _remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def _has_same_bytes(draft: str, final: str) -> bool:
+    if os.path.islink(draft) or os.path.islink(final) or not os.path.isfile(final):
+        return False
+    filecmp.clear_cache()
+    return os.access(draft, os.X_OK) == os.access(final, os.X_OK) and filecmp.cmp(draft, final, shallow=False)
 
 
 def _inherit_access(draft: str, final: str) -> None:
@@ -98,104 +237,3 @@ def _inherit_access(draft: str, final: str) -> None:
             os.chown(draft, -1, folder.st_gid)
     with suppress(OSError):
         shutil.copymode(final, draft)
-
-
-def _copy_into_place(draft: str, final: str) -> None:
-    beside = os.path.join(os.path.dirname(final), f".{uuid.uuid4().hex}.tmp")
-    try:
-        shutil.copy2(draft, beside)
-        os.replace(beside, final)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(beside)
-
-
-class S3Draft(Draft):
-    """A multipart upload that is completed only on publishing. A small file waits in memory, and takes one request."""
-
-    def __init__(
-        self, fs: Any, path: str, may_hold: Callable[[int], bool], on_upload: Callable[[str], None], **options: Any
-    ) -> None:
-        """`may_hold` grants memory for so many bytes, and `on_upload` is told the id of the upload."""
-        super().__init__(fs, path)
-        self._may_hold, self._on_upload = may_hold, on_upload
-        self.part_size: int = options.pop("block_size", None) or fs.default_block_size
-        bucket, key, _ = fs.split_path(path)
-        self._request = {"Bucket": bucket, "Key": key, **fs.req_kw}
-        self._options = options | options.get("s3_additional_kwargs", {})
-        self._upload: str | None = None
-        self._parts: list[dict[str, Any]] = []
-        self._held, self._size, self._is_whole = b"", 0, False
-        self._file: Callable[[], Any] = lambda: None
-
-    @property
-    def is_closed(self) -> bool:
-        return bool(getattr(self._file(), "closed", True))
-
-    @property
-    def stamp(self) -> str:
-        return f"{self._size}:"
-
-    def open(self, mode: str) -> Any:
-        self._file = weakref.ref(file := _S3DraftFile(self))  # under gzip, only its destructor closes it
-        return file
-
-    def add(self, data: bytes, *, is_last: bool) -> None:
-        if is_last and not self._upload and (not data or self._may_hold(len(data))):
-            self._held = data
-        elif data:
-            if not self._upload:
-                self._upload = self._call("create_multipart_upload")["UploadId"]
-                self._on_upload(str(self._upload))
-            number = len(self._parts) + 1
-            answer = self._call("upload_part", UploadId=self._upload, PartNumber=number, Body=data)
-            self._parts.append({"PartNumber": number, **{k: answer[k] for k in {"ETag", "ChecksumSHA256"} & {*answer}}})
-        self._size, self._is_whole = self._size + len(data), is_last
-
-    def publish(self) -> str:
-        if not self._is_whole:
-            raise OSError(errno.EIO, f"{self.url} could not be uploaded to its end")
-        if self._upload:
-            parts = {"Parts": self._parts}
-            answer = self._call("complete_multipart_upload", UploadId=self._upload, MultipartUpload=parts)
-        else:
-            answer = self._call("put_object", Body=self._held)
-        self._upload, self._held = None, b""
-        self.fs.invalidate_cache(self.path)
-        return stamp({"size": self._size, "ETag": answer.get("ETag")})
-
-    def discard(self) -> None:
-        if file := self._file():
-            file.closed = True
-        if upload := self._upload:
-            self._upload = None
-            abort_upload(self.fs, self.path, upload)
-
-    def _call(self, method: str, **request: Any) -> Any:
-        return self.fs.call_s3(method, self._options, **self._request, **request)
-
-
-class _S3DraftFile(AbstractBufferedFile):  # type: ignore[misc]
-    buffer: io.BytesIO
-
-    def __init__(self, draft: S3Draft) -> None:
-        self._draft = draft
-        super().__init__(draft.fs, draft.path, "wb", draft.part_size)
-
-    def _upload_chunk(self, final: bool = False) -> bool:
-        self.buffer.seek(0)
-        # Cloudflare R2 wants every part but the last to have the same size.
-        while len(data := self.buffer.read(self.blocksize)) == self.blocksize:
-            self._draft.add(data, is_last=False)
-        self.buffer = io.BytesIO()
-        if final:
-            self._draft.add(data, is_last=True)
-        else:
-            self.buffer.write(data)
-        return False
-
-
-def abort_upload(fs: Any, path: str, upload: str) -> None:
-    bucket, key, _ = fs.split_path(path)
-    with suppress(FileNotFoundError):  # it was completed or aborted already
-        fs.call_s3("abort_multipart_upload", Bucket=bucket, Key=key, UploadId=upload, **fs.req_kw)

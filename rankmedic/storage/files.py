@@ -1,14 +1,18 @@
 """Single files on any fsspec file system. Ranks use this too, so it needs nothing but fsspec."""
 
 import errno
+import hashlib
+import inspect
 import os
 import re
+import shutil
 import time
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from fsspec.implementations.cached import CachingFileSystem
@@ -66,6 +70,12 @@ def stamps_differ(one: str, other: str) -> bool:
     return any(a != b and not {a, b} & _UNKNOWN for a, b in pairs)
 
 
+def known_parts(stamp: str) -> tuple[str | None, str | None]:
+    """Return a stamp's size and version, each None where it is not known."""
+    size, _, version = stamp.partition(":")
+    return None if size in _UNKNOWN else size, None if version in _UNKNOWN else version
+
+
 def has_version(stamp: str) -> bool:
     return stamp.partition(":")[2] not in _UNKNOWN
 
@@ -76,6 +86,11 @@ def local_stamp(path: str) -> str | None:
     except OSError:
         return None
     return stamp({"size": status.st_size, "mtime": status.st_mtime})
+
+
+def checksum_of(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def stamp_of(fs: Any, url: str) -> str | None:
@@ -126,7 +141,15 @@ def read_whole(fs: Any, path: str) -> bytes:
     if isinstance(fs, LocalFileSystem):  # fsspec's wrapping takes longer than the read
         with open(path, "rb", buffering=0) as file:
             return file.readall()
-    return bytes(fs.cat_file(path, **{"max_concurrency": 1} if "s3" in fs.protocol else {}))
+    if "s3" in fs.protocol and _reads_in_parts(fs.__class__):
+        return bytes(fs.cat_file(path, max_concurrency=1))
+    return bytes(fs.cat_file(path))
+
+
+@cache
+def _reads_in_parts(client: Any) -> bool:
+    """The oldest s3fs that is allowed does not, and refuses the option."""
+    return "max_concurrency" in inspect.signature(getattr(client, "_cat_file", client.cat_file)).parameters
 
 
 def write_whole(fs: Any, path: str, data: bytes, *, replace: bool = True) -> None:
@@ -144,14 +167,12 @@ def write_whole(fs: Any, path: str, data: bytes, *, replace: bool = True) -> Non
                     raise
                 _put(fs, path, data)  # the store has no conditional writes, so that look must do
         return
-    folder = os.path.dirname(path)
-    draft = f"{folder}/.{os.urandom(16).hex()}.tmp"
+    if replace and not data:  # it is whole at once, and may lie among output, where a kill must leave nothing else
+        _write(path, data)
+        return
+    draft = _name_beside(path)
     try:
-        try:
-            _write(draft, data)
-        except FileNotFoundError:
-            os.makedirs(folder, exist_ok=True)
-            _write(draft, data)
+        _write(draft, data)
         if replace:
             os.replace(draft, path)
             return
@@ -164,13 +185,32 @@ def write_whole(fs: Any, path: str, data: bytes, *, replace: bool = True) -> Non
     os.unlink(draft)
 
 
+def upload_whole(fs: Any, path: str, local: str) -> None:
+    if not isinstance(fs, LocalFileSystem):
+        fs.put_file(local, path)
+        return
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    os.replace(shutil.copyfile(local, _name_beside(path)), path)
+
+
+def _name_beside(path: str) -> str:
+    return f"{os.path.dirname(path)}/.{os.urandom(16).hex()}.tmp"
+
+
 def _write(path: str, data: bytes) -> None:
-    with open(path, "wb") as file:
+    try:
+        file = open(path, "wb")  # noqa: SIM115 - it is closed below
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        file = open(path, "wb")  # noqa: SIM115
+    with file:
         file.write(data)
 
 
 def _put(fs: Any, path: str, data: bytes, **options: str) -> None:
     """Cloudflare R2 takes one write a second to a key, and answers a sooner one with 429, which s3fs does not retry."""
+    if path.endswith(".html") and "s3" in fs.protocol:  # or a browser would download a page in place of showing it
+        options["ContentType"] = "text/html; charset=utf-8"
     for tries_left in reversed(range(_RATE_LIMITED_TRIES)):
         try:
             fs.pipe_file(path, data, **options)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fsspec.core import url_to_fs
@@ -15,10 +16,9 @@ from fsspec.implementations.local import LocalFileSystem
 from tenacity import Retrying, retry_if_exception, wait_exponential, wait_random
 
 from rankmedic.errors import StorageError, describe
-from rankmedic.storage.drafts import DiskDraft
-from rankmedic.storage.files import Tail, modified, read_whole, url_of, write_whole
+from rankmedic.storage.files import Tail, modified, read_whole, upload_whole, url_of, write_whole
 from rankmedic.storage.listing import Entry, s3_code, scan
-from rankmedic.storage.threads import CONCURRENT_READS
+from rankmedic.storage.threads import CONCURRENT_READS, concurrently
 from rankmedic.text.words import duration
 
 if TYPE_CHECKING:
@@ -87,6 +87,12 @@ class Folder:
         path = self.path(name)
         return self._either(name, lambda bulk: bulk.read(path), partial(read_whole, self.fs, path))
 
+    def read_each(self, names: Iterable[str]) -> Iterator[bytes | None]:
+        """Read many files, in order. On a disk, to hand each one to a thread would take longer than to read it."""
+        waiting, size = iter(names), 100 if self.is_local else 1
+        batches = iter(lambda: list(islice(waiting, size)), [])
+        return chain.from_iterable(concurrently(lambda batch: list(map(self.read, batch)), batches, self.width))
+
     def text(self, name: str) -> str | None:
         data = self.read(name)
         return None if data is None else data.decode(errors="replace")
@@ -138,8 +144,8 @@ class Folder:
         self.patiently(f"write {self.url}/{name}", lambda: write_whole(self.fs, self.path(name), data, replace=replace))
 
     def upload(self, name: str, local: str) -> None:
-        """As `write`, with the content of a local file that may be too large for memory. That file is used up."""
-        self.patiently(f"write {self.url}/{name}", DiskDraft(self.fs, self.path(name), local).publish)
+        """As `write`, with the content of a local file that may be too large for memory."""
+        self.patiently(f"write {self.url}/{name}", partial(upload_whole, self.fs, self.path(name), local))
 
     def append(self, name: str, data: bytes, size: int) -> bool:
         """Add to a file on a disk, if it has this size. Otherwise return False, and the caller writes all of it."""

@@ -12,14 +12,16 @@ from functools import partial
 from typing import Any
 
 from rankmedic.errors import StorageError
+from rankmedic.model.locations import Sealed
 from rankmedic.model.pins import Search
+from rankmedic.model.receipts import Location
 from rankmedic.storage.files import is_journal_file, is_local, is_s3, modified, stamp, store_of, url_of
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.listing import Entry
 from rankmedic.storage.spill import SpillMap
 from rankmedic.storage.threads import concurrently
 from rankmedic.text.redact import MASK, redact
-from rankmedic.text.sealing import digest, identity, is_masked, shown
+from rankmedic.text.sealing import digest, identity, locate, shown, unsealed
 from rankmedic.text.secrets import spellings
 
 
@@ -40,8 +42,8 @@ class Contents:
     """By the digest of each one's URL."""
     filled: set[str] = field(default_factory=set)
     """The digests of the folders that have a file directly in them."""
-    errors: dict[str, str] = field(default_factory=dict)
-    """By the sealed folder that could not be listed."""
+    errors: dict[Sealed, str] = field(default_factory=dict)
+    """By the folder that could not be listed."""
 
 
 class FileLookup:
@@ -51,23 +53,28 @@ class FileLookup:
         """Folders are reached through the file system of a `known` URL above them, or else like `home`."""
         self.home, self._known, self._options = home, dict(known or {}), options
         self._clients: dict[object, Folder] = {}
-        self._revealed: dict[str, str | None] = {}
+        self._revealed: dict[Sealed, str | None] = {}
 
-    def real_url(self, sealed: str) -> str | None:
+    def real_url(self, sealed: Sealed) -> str | None:
         """Return None if the URL held a secret that neither this process nor a search of storage can supply."""
-        if not is_masked(sealed):
-            return sealed
+        if (url := unsealed(sealed)) is not None:
+            return url
         if sealed not in self._revealed:
-            wanted = identity(sealed)
-            self._revealed[sealed] = next((url for url in self._guesses(shown(sealed)) if digest(url) == wanted), None)
+            wanted, guesses = identity(sealed), self._guesses(str(shown(sealed)))
+            self._revealed[sealed] = next((url for url in guesses if digest(url) == wanted), None)
         return self._revealed[sealed]
 
-    def folder(self, sealed: str) -> Folder | None:
+    def locate(self, sealed: Sealed) -> Location:
+        """A file whose URL cannot be recovered gets a folder that cannot be listed."""
+        url = self.real_url(sealed)
+        return Location(sealed, shown(sealed), identity(sealed)) if url is None else locate(url)
+
+    def folder(self, sealed: Sealed) -> Folder | None:
         url = self.real_url(sealed)
         return None if url is None else self._open(url)
 
-    def list(self, folders: Iterable[str], trees: Iterable[str] = ()) -> Contents:
-        """List these sealed folders, and the `trees` with all below them. A failure is part of the result."""
+    def list(self, folders: Iterable[Sealed], trees: Iterable[Sealed] = ()) -> Contents:
+        """List these folders, and the `trees` with all below them. A failure is part of the result."""
         contents, lock = Contents(), threading.Lock()
 
         def collect(top: str, entries: Iterator[Entry]) -> None:
@@ -78,7 +85,7 @@ class FileLookup:
                     contents.files[digest(url)] = Found(url, info["size"], stamp(info), written)
                     contents.filled.add(digest(url.rpartition("/")[0]))
 
-        def list_one(sealed: str, *, recursive: bool) -> None:
+        def list_one(sealed: Sealed, *, recursive: bool) -> None:
             try:
                 if (folder := self.folder(sealed)) is None:
                     raise StorageError(f"part of the path {shown(sealed)} is redacted, and nothing fits it")

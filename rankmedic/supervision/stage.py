@@ -1,21 +1,22 @@
-"""A stage together with what the supervisor holds for it: its folder, its lease, its journal and its engine."""
+"""What the supervisor holds for a stage, beside its state: its folder, its lease, its journal and its engine."""
 
 import socket
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Self
 
 from rankmedic.audit.records import StageRecords
+from rankmedic.audit.survey import Survey
 from rankmedic.engines.base import Engine
 from rankmedic.errors import PipelineError, StorageError
 from rankmedic.journal.files import encode
 from rankmedic.journal.launch import last_launch
 from rankmedic.journal.lease import Lease
+from rankmedic.journal.ledger import Ledger
 from rankmedic.journal.pins import read_pins
 from rankmedic.journal.receipts import ReceiptStore
 from rankmedic.journal.store import Heartbeats, Journal, heartbeats_name, read_ledger
-from rankmedic.model.culprits import Place
+from rankmedic.model.culprits import DocumentPosition
 from rankmedic.model.engines import LocalConfig
 from rankmedic.model.events import Closed, Event, Opened, Warned
 from rankmedic.model.layout import PLAN
@@ -23,60 +24,72 @@ from rankmedic.model.messages import Heartbeat, Item
 from rankmedic.model.pins import Pin
 from rankmedic.model.ranks import RankSet
 from rankmedic.storage.layout import EXECUTOR, read_markers
-from rankmedic.supervision.events import RunEvent, Surveyed
+from rankmedic.supervision.machine.events import RunEvent, Surveyed
+from rankmedic.supervision.machine.state import StagePhase, StageState
+from rankmedic.supervision.planner.checkpoints import logged_steps
 from rankmedic.supervision.settings import Settings
-from rankmedic.supervision.state import StagePhase, StageState
 from rankmedic.text.clean import printable
 from rankmedic.text.redact import redact
-from rankmedic.text.sealing import digest
-from rankmedic.workloads.base import Workload
+from rankmedic.text.sealing import digest, seal, unsealed
+from rankmedic.workloads.shared_files import versions_of
 
 
-class Stage(StageState):
-    def __init__(
-        self,
-        workload: Workload,
-        number: int,
-        parents: Sequence[Self],
-        settings: Settings,
-        tell: Callable[[RunEvent], None],
-    ) -> None:
+class Stage:
+    def __init__(self, state: StageState, settings: Settings, tell: Callable[[RunEvent], None]) -> None:
         """Refuse a stage that does not fit its folder. Nothing is written. `tell` leads to the state machine."""
-        super().__init__(workload=workload, number=number, selected=workload.ranks, parents=parents)
-        self.folder, self.setup, self.tell, self._settings = workload.folder, workload.setup, tell, settings
+        workload = state.workload
+        self.state = state
+        self.tell = tell
+        self._settings = settings
+        self.workload = workload
+        self.folder = workload.folder
+        self.url = state.url
+        self.setup = workload.setup
         launch = last_launch(self.folder)
-        has_grown = launch and workload.follows_its_input and launch.world_size < self.world_size
-        if launch and launch.world_size != self.world_size and not has_grown:
+        has_grown = launch and workload.follows_its_input and launch.world_size < self.state.world_size
+        if launch and launch.world_size != self.state.world_size and not has_grown:
             raise PipelineError(
                 f"{self.url} belongs to a run with world_size {launch.world_size}, and the executor has "
-                f"tasks={self.world_size}. Files would change rank: restore `tasks`, or use a new logging_dir."
+                f"tasks={self.state.world_size}. Files would change rank: restore `tasks`, or use a new logging_dir."
             )
         self.spec = settings.spec
-        self.depends: Sequence[Stage] = ()
-        """The parents that the user named."""
+        self.night = settings.night
+        self.logged_steps = logged_steps(workload.step_logging, settings)
+        self.shared_files: dict[str, str] = {}
+        """The version of each shared file, by URL, as of the last look."""
         self.shared_inputs: set[str] | None = None
-        """The only inputs whose pins it takes over from earlier stages. None is all."""
-        self.claimed: dict[str, Pin] = {}
-        """Under `--only-new`, the files of each input that are this night's."""
+        """The keys of the inputs whose pins it may take over from earlier stages, or None for all inputs."""
         self.receipts = ReceiptStore()
+        self._surveyed: Survey | None = Survey(self.receipts.known)
+        self.unsettled: set[int] = set()
+        """The failed ranks whose files have yet to be looked for."""
         self.lease: Lease | None = None
         self.journal: Journal | None = None
         self.engine: Engine | None = None
         self.items_of: Callable[[int], tuple[Item, ...]] = lambda rank: ()
         self.input_bytes: Sequence[int] = ()
-        self.inherited_skips: tuple[Place, ...] = ()
+        self.inherited_skips: tuple[DocumentPosition, ...] = ()
         self._damaged = [EXECUTOR] if launch and launch.is_rebuilt else []
-        self._is_removed = self._wrote_heartbeats = False
+        self._is_removed = False
+        self._wrote_heartbeats = False
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.state.ledger
+
+    @property
+    def has_checkpoints(self) -> bool:
+        return bool(self.logged_steps) or self.workload.keeps_checkpoints
 
     @property
     def queues(self) -> bool:
         return not isinstance(self.workload.config, LocalConfig)
 
-    def select(self, ranks: Set[int]) -> None:
-        share = self.workload.ranks
-        if outside := [rank for rank in ranks if rank not in share]:
-            raise PipelineError(f"--ranks names {min(outside)}, but the ranks are {share[0]}-{share[-1]}")
-        self.selected = ranks
+    def look_at_shared_files(self) -> None:
+        """Note their versions. Call this only when the stage's turn has come, since an earlier stage may write one."""
+        includes = self._settings.includes or filter(None, map(unsealed, self.ledger.declared.includes))
+        self.shared_files = versions_of(dict.fromkeys((*self.workload.shared_files, *includes)))
+        self.setup = replace(self.setup, shared_files={seal(url): each for url, each in self.shared_files.items()})
 
     def hold(self) -> None:
         if self.lease is None:
@@ -90,27 +103,28 @@ class Stage(StageState):
         if self.lease:
             self.lease.release()
             self.lease = None
-        # After the lease, since renewing that is what writes them. Jobs that go on are judged by them later.
-        if self._wrote_heartbeats and not (self.queue and self.queue.running):
+        # The heartbeats are removed after the lease is released, since each renewal of the lease writes them.
+        # They stay if jobs go on, since those are judged by them later.
+        if self._wrote_heartbeats and not (self.state.queue and self.state.queue.running):
             self._wrote_heartbeats = False
             with suppress(StorageError):
-                replace(self.folder, patience=0).remove(heartbeats_name(self.invocation))
+                replace(self.folder, patience=0).remove(heartbeats_name(self.state.invocation))
 
     def is_removed(self) -> bool:
         """Say whether the logging folder was removed after the stage ended. Nothing may then be written there."""
-        if self.phase is StagePhase.DONE and not self._is_removed:
+        if self.state.phase is StagePhase.DONE and not self._is_removed:
             self._is_removed = self.folder.info(PLAN) is None
         return self._is_removed
 
     def refresh(self) -> None:
         ledger = self.ledger if self.journal else read_ledger(self.folder)
-        self.tell(Surveyed(self, ledger, read_markers(self.folder, self.world_size)))
+        self.tell(Surveyed(self.state, ledger, read_markers(self.folder, self.state.world_size)))
 
     def open_journal(self) -> Journal:
         if self.journal is None:
             work, settings = self.workload, self._settings
-            self.journal = Journal(self.folder, self.ledger, self.run)
-            self.invocation = self.journal.invocation
+            self.journal = Journal(self.folder, self.ledger, self.state.run)
+            self.state.invocation = self.journal.invocation
             self.journal.record(
                 Opened(
                     pipeline=settings.name,
@@ -125,6 +139,7 @@ class Stage(StageState):
                     night=settings.night,
                     command=settings.command,
                     replay_command=settings.replay_command,
+                    task_ids=work.task_ids,
                 )
             )
         return self.journal
@@ -139,7 +154,7 @@ class Stage(StageState):
 
     def close_run(self, closed: Closed) -> None:
         """Close the run here too if only an earlier invocation worked on this stage."""
-        self.journal = self.journal or Journal(self.folder, self.ledger, self.run)
+        self.journal = self.journal or Journal(self.folder, self.ledger, self.state.run)
         self.record(closed)
 
     def warn(self, text: str) -> None:
@@ -155,11 +170,40 @@ class Stage(StageState):
 
     def records(self) -> StageRecords:
         """Return the stage as it is now, for the audit."""
-        ledger = read_ledger(self.folder) if self.is_shared and self.journal else self.ledger
+        ledger = read_ledger(self.folder) if self.state.is_shared and self.journal else self.ledger
         sources = frozenset(map(digest, self.workload.source_folders))
-        completed = RankSet(rank for rank in self.completed if rank in self.markers)
-        known = (self.receipts, sources, self.setup.outputs)
-        return StageRecords(self.folder, self.world_size, ledger, self.markers, completed, *known)
+        completed = RankSet(rank for rank in self.state.completed if rank in self.state.markers)
+        return StageRecords(
+            folder=self.folder,
+            world_size=self.state.world_size,
+            ledger=ledger,
+            markers=self.state.markers,
+            completed=completed,
+            store=self.receipts,
+            sources=sources,
+            destinations=self.setup.outputs,
+            surveyed=self._hand_over_survey(completed),
+        )
+
+    def survey_ended_ranks(self) -> None:
+        """Do a part of the audit ahead, for the ranks from 0 on that have succeeded and brought their receipts."""
+        survey = self._surveyed
+        if survey is None:
+            return
+        while len(survey) in self.state.completed:
+            rank = len(survey)
+            attempts = self.ledger.attempts.get(rank, ())
+            is_at_hand = all((rank, each.started.attempt) in survey.receipts for each in attempts[:-1])
+            if not (attempts and is_at_hand and self.receipts.has_taken(rank, attempts[-1].started.attempt)):
+                return
+            survey.add(rank, attempts[-1], self.ledger)
+
+    def _hand_over_survey(self, completed: RankSet) -> Survey | None:
+        """Give the survey away, once, to the first audit of the complete stage, which finishes it."""
+        if self.state.is_shared or len(completed) < self.state.world_size or self.engine:
+            return None
+        survey, self._surveyed = self._surveyed, None
+        return survey
 
     def pins(self) -> list[Pin]:
         return read_pins(self.folder, self.ledger.pins)
@@ -178,4 +222,4 @@ class Stage(StageState):
         if heartbeats := self.heartbeats():
             self._wrote_heartbeats = True
             content = encode(Heartbeats(tuple(heartbeats)))
-            replace(self.folder, patience=0).write(heartbeats_name(self.invocation), content)
+            replace(self.folder, patience=0).write(heartbeats_name(self.state.invocation), content)

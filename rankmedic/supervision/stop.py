@@ -48,11 +48,9 @@ def signals_noted(ask: Callable[[Stop], object]) -> Iterator[None]:
         heard = True
         ask(_REASONS.get(number, Stop.SIGNAL))
 
-    wanted = [
-        *_REASONS,
-        signal.SIGTERM,
-        *([] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]),
-    ]
+    wanted = [*_REASONS, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup, an ignored one stays ignored
+        wanted.append(signal.SIGHUP)
     before = {number: signal.signal(number, note) for number in wanted}
     try:
         yield

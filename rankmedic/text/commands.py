@@ -18,3 +18,8 @@ def without_option(command: str, option: str) -> str:
     """Take an option out, with its values. The script's own arguments stay."""
     own, dashes, rest = command.partition(" -- ")
     return re.sub(rf" {re.escape(option)} \S+", "", own) + dashes + rest
+
+
+def with_option(command: str, option: str) -> str:
+    """Add one word, unless the command has it."""
+    return command if f" {option} " in f"{command} " else with_options(command, option)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from rankmedic.model.ranks import RankSet
 
@@ -41,3 +42,20 @@ def parse_formatted(text: str) -> list[int]:
     """Undo `format_ranks`."""
     parts = (part.partition("-") for part in text.split(", ") if part)
     return [rank for first, _, last in parts for rank in range(int(first), int(last or first) + 1)]
+
+
+@dataclass(frozen=True, slots=True)
+class Numbering:
+    """The numbers by which people know a stage's ranks. Those of a Slurm array are its task ids."""
+
+    task_ids: tuple[int, ...] = ()
+    """By rank. It is empty where the ranks go by their own numbers."""
+
+    def number(self, rank: int) -> int:
+        return self.task_ids[rank] if rank < len(self.task_ids) else rank
+
+    def name(self, ranks: Iterable[int], limit: int | None = 20) -> str:
+        return name_ranks(map(self.number, ranks), limit)
+
+    def ids_of(self, ranks: Iterable[int]) -> tuple[int, ...]:
+        return tuple(map(self.number, ranks)) if self.task_ids else ()

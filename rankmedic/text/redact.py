@@ -24,6 +24,14 @@ _PATTERNS = tuple(
         ("xox xapp-", r"(?P<s>(?:xox[a-z]|xapp)-[A-Za-z0-9-]{8,})"),
         ("hooks.slack", r"hooks\.slack(?:-gov)?\.com/\w{1,20}/(?P<s>[\w/-]+)"),
         ("/services/t", r"/services/(?P<s>T[A-Z0-9]{1,20}/B[A-Z0-9]{1,20}/\w+)"),
+        ("/webhooks/", r"/api(?:/v\d{1,2})?/webhooks/\d{5,30}/(?P<s>[\w-]{20,})"),  # Discord
+        ("bot", r"\bbot\d{5,16}(?::|%3A)(?P<s>[\w-]{30,})"),  # Telegram
+        ("code=", r"(?:\.azurewebsites\.net|/api)/[^\s?'\"]{0,300}\?(?:[^\s'\"]{0,300}&)?code=(?P<s>[\w%+/=-]{20,})"),
+        (
+            "gsk_ xai- pplx- r8_ nvapi- tgp_v1_ fw_ csk- lsv2_ pcsk_ tvly- wandb_v1_",
+            r"(?<![\w-])(?P<s>(?:gsk_|xai-|pplx-|r8_|nvapi-|tgp_v1_|fw_|csk-|lsv2_|pcsk_|tvly-|wandb_v1_)"
+            r"(?=[\w-]{0,20}[A-Za-z0-9]{16})[\w-]{20,})",
+        ),
         ("ghp_ gho_ ghu_ ghs_ ghr_ github_pat_", r"(?P<s>(?:gh[pousr]|github_pat)_\w{20,})"),
         ("sk- glpat- pnu_ pnb_", r"(?<![\w-])(?P<s>(?:sk-|glpat-|pn[ub]_)[\w-]{20,})"),
         ("aiza ya29.", r"(?P<s>AIza[\w-]{35}|ya29\.[\w.-]{20,})"),
@@ -81,9 +89,19 @@ def redact(text: str) -> str:
     return (_remembered if len(text) <= _SHORT else _redacted)(text, spellings())
 
 
-def _redacted(text: str, secrets: tuple[str, ...]) -> str:
+def without_known_secrets(text: str) -> str:
+    """Mask only the secrets that this process knows. That is quick, and changes nothing else."""
+    return without(spellings(), text)
+
+
+def without(secrets: Iterable[str], text: str) -> str:
     for secret in secrets:
         text = text.replace(secret, MASK)
+    return text
+
+
+def _redacted(text: str, secrets: tuple[str, ...]) -> str:
+    text = without(secrets, text)
     lower = text.lower()
     for words, pattern in _PATTERNS:
         if not words or any(word in lower for word in words):

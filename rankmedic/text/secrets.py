@@ -12,6 +12,8 @@ from urllib.parse import quote, quote_plus, unquote
 MIN_SECRET = 6
 """Masking a shorter value wherever it stands would garble the text."""
 
+NOTIFY_URL = "RANKMEDIC_NOTIFY_URL"
+
 _TELLING = re.compile(
     r"(?:^|_)(?:[a-z0-9]*(?:secret|passw(?:or)?d|passphrase|token|apikey)|pass|pw|pwd|credentials?|webhook|cookie"
     r"|auth(?:orization)?|(?:api|access|account|private|signing|encryption|license|master|sas|subscription)_key)"
@@ -64,7 +66,13 @@ def secrets_in(named: Mapping[str, object]) -> tuple[str, ...]:
     texts = [(name, str(value)) for name, value in named.items()]
     passwords = (unquote(found) for _, text in texts if "@" in text for found in _URL_PASSWORD.findall(text))
     values = (_SCHEME.sub("", text.strip()) for name, text in texts if is_secret(name, text))
-    return (*values, *passwords)
+    return (*values, *passwords, *secrets_of_notify_urls(str(named.get(NOTIFY_URL, ""))))
+
+
+def secrets_of_notify_urls(urls: str) -> list[str]:
+    """Return each URL, and those of its parts that look like tokens, since an error may quote one alone."""
+    parts = re.split(r"[\s/:@?&=]+", unquote(urls))
+    return [*urls.split(), *(part for part in parts if _RANDOM.fullmatch(part))]
 
 
 def secrets_among(words: Sequence[str]) -> tuple[str, ...]:
@@ -92,7 +100,11 @@ def spellings() -> tuple[str, ...]:
 
 @lru_cache(maxsize=1)
 def _spellings(*_state: object) -> tuple[str, ...]:
-    known = (secret for secret in (*secrets_in(os.environ), *_told) if not _PLAIN_VALUE.fullmatch(secret))
+    return spellings_of((*secrets_in(os.environ), *_told))
+
+
+def spellings_of(secrets: Iterable[str]) -> tuple[str, ...]:
+    known = (secret for secret in secrets if not _PLAIN_VALUE.fullmatch(secret))
     found = {form for secret in known if len(secret) >= MIN_SECRET for form in _forms(secret)}
     return tuple(sorted(found, key=len, reverse=True))
 

@@ -1,10 +1,12 @@
-"""Finds, in the log of a command that exited with status 0, the death of a program that its shell took no notice of.
+"""Finds, in the log of a command that exited with status 0, a failure that its shell took no notice of.
 
-Each sign is what a runtime or a shell prints as a program ends. Mere error messages are not among them, since tools
-print those for what they go on to survive. It needs only the standard library.
+That is a disk's error, or what a runtime or a shell prints as a program dies. Other error messages do not count, since
+tools print those for what they go on to survive. It needs only the standard library.
 """
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 
 _DEATH = re.compile(
     r"^(?:\S+: (?:line )?\d+: )?(?: *\d+ )?(?:Killed|Segmentation fault|Bus error|Illegal instruction|Aborted"
@@ -15,7 +17,7 @@ _DEATH = re.compile(
     r"|^terminate called .*|^Execution halted$|^Node\.js v\d.*"
     r"|^(?:gzip|gunzip|zcat|pigz|bzip2|bzcat|xz|xzcat|zstd|zstdcat|tar): .*"
     r"(?i:unexpected end|ends unexpectedly|not in gzip format|crc error|corrupt|No such file|not recoverable).*"
-    r"|^cat: .*: (?:No such file or directory|Permission denied|Input/output error)$"
+    r"|^cat: .*: (?:No such file or directory|Permission denied)$"
     r"|^Traceback \(most recent call last\):\n  File \".*\", line \d+, in (?:<module>|_run_module_as_main)\n"
     r"(?:.*\n){0,400}?(?P<raised>[A-Za-z_][\w.]*(?::.*)?)$",
     re.MULTILINE,
@@ -23,6 +25,20 @@ _DEATH = re.compile(
 _TRIED_AGAIN = re.compile(r"(?i)\bretry|\bretrie[sd]\b|\b(?:trying|try) again|\battempt \d|\bfalling back|\bskipping\b")
 _LOGGED = re.compile(r"\b(?:ERROR|WARN(?:ING)?|CRITICAL)\b.*\n\Z")
 _NEARBY = 300
+
+
+def unnoticed_failure(log: str, storage_errors: Sequence[str]) -> str | None:
+    """Return a line that tells of a death, or else one that matches a pattern for a full or failing disk."""
+    return unnoticed_death(log) or _storage_error(log, storage_errors)
+
+
+def _storage_error(log: str, patterns: Sequence[str]) -> str | None:
+    lines = "\n".join(line[-_NEARBY:] for line in log.split("\n"))  # Python's patterns can be slow on a long line
+    for pattern in patterns:
+        with suppress(re.error):  # a user's pattern is written for RE2
+            if found := re.search(pattern, lines, re.MULTILINE):
+                return lines[lines.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0].strip()
+    return None
 
 
 def unnoticed_death(log: str) -> str | None:

@@ -8,6 +8,9 @@ from collections.abc import Iterable, Sequence
 from rankmedic.model.events import Resources
 from rankmedic.model.receipts import Dropped
 
+SHORTEST_SHOWN = 0.06
+"""Any shorter time may be shown as 0 s."""
+
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
@@ -27,10 +30,11 @@ def clock(at: float) -> str:
     return time.strftime("%H:%M", time.localtime(at))
 
 
-def some(names: Iterable[str], limit: int = 10) -> str:
-    """The first names of a list, and how many follow."""
+def some(names: Iterable[object], limit: int = 10) -> str:
+    """Return the first names of a list, and how many follow. Of a sealed name, only its text is shown."""
     every = list(names)
-    return ", ".join(every[:limit]) + (f" and {len(every) - limit:,} more" if len(every) > limit else "")
+    first = ", ".join(str(name).partition("\0")[0] for name in every[:limit])
+    return first + (f" and {len(every) - limit:,} more" if len(every) > limit else "")
 
 
 def describe_resources(given: Resources) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, S
 from dataclasses import dataclass, field
 from typing import Any
 
+from rankmedic.model.alerts import Alert
+from rankmedic.model.checkpoints import StepLogging
 from rankmedic.model.engines import EngineConfig
 from rankmedic.model.events import Setup, StepName
 from rankmedic.model.messages import Item, Job
@@ -16,7 +18,7 @@ class Input:
     """A set of files that the ranks share out."""
 
     key: str
-    """Names its pin. Two stages that read the same files have the same key."""
+    """The key names its pin. Two stages that read the same files have the same key."""
     url: str
     step: int
     list_now: Callable[[], Pin]
@@ -27,14 +29,35 @@ class Input:
     """The stored pin with the files that have come since, for a stage that takes those in."""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Index:
+    """How a stage takes part in deduplication against other nights."""
+
+    reads: tuple[str, ...] = ()
+    """The URLs of the index folders that it deduplicates against."""
+    writes: tuple[str, ...] = ()
+    """The URLs of the index files that it writes."""
+    keeps_own_duplicates: bool = False
+    """Once there is an index, the stage drops only the documents that match the index."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Dataset:
+    """A dataset on the Hub, at a branch or a tag that may move."""
+
+    key: str
+    name: str
+    commit_now: Callable[[], str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Workload:
     kind: str
-    """What reports call it."""
+    """The name of this kind of work in reports."""
     folder: Folder
     world_size: int
     ranks: range
-    """This machine's share."""
+    """The ranks that this machine runs."""
     config: EngineConfig
     job: Job
     """What each attempt needs. `Job.entry` names the module that runs one."""
@@ -42,7 +65,16 @@ class Workload:
     description: bytes
     """The content of `executor.json`."""
     inputs: tuple[Input, ...] = ()
+    datasets: tuple[Dataset, ...] = ()
+    shared_files: tuple[str, ...] = ()
+    """The URLs of the files and folders that it is known to read in every rank."""
+    index: Index = field(default_factory=Index)
+    task_ids: tuple[int, ...] = ()
+    """Slurm's task id for each rank of an array script. It is empty if the ids equal the ranks."""
     steps: tuple[StepName, ...] = ()
+    step_logging: tuple[StepLogging, ...] = ()
+    keeps_checkpoints: bool = False
+    """Its attempts leave something for the next even without `--checkpoint-every`."""
     skips_completed: bool = True
     runs_after_failed_parent: bool = False
     folders: Mapping[str, Any] = field(default_factory=dict)
@@ -51,10 +83,12 @@ class Workload:
     output_folders: frozenset[str] = frozenset()
     """The real URLs of the folders that it may read, and of those that it writes."""
     output_patterns: Mapping[str, str] = field(default_factory=dict)
-    """The folder of each pattern by which it names its output. Two stages with one pattern may write the same file."""
+    """The folder of each output pattern. Two stages with the same pattern may write the same file."""
     names_output_by_input: bool = False
     follows_its_input: bool = False
     """Once it is complete, it runs again for the inputs that are new or have changed."""
+    is_merge: bool = False
+    """It makes one output of all its inputs, so a new input makes it start over."""
     allowed_failures: int = 0
     """How many inputs may fail for good."""
     lists_at_run_time: bool = False
@@ -66,6 +100,7 @@ class Workload:
     refuses_other_folders: bool = False
     """A complete logging folder of other inputs or outputs is an error, and not only a warning."""
     warnings: tuple[str, ...] = ()
+    alerts: tuple[Alert, ...] = ()
 
     def setup_in(self, description: bytes) -> Setup | None:
         """Recover the folders from the description that a launch without a supervisor left."""
@@ -83,8 +118,16 @@ class Workload:
         """Return an input of the pin as a list of inputs would give it."""
         return name
 
-    def outputs_of(self, pin: Pin, names: Set[str]) -> list[str]:
-        """Return the files that these inputs become, for work that `names_output_by_input`."""
+    def items_named(self, names: Iterable[str]) -> list[Item]:
+        """Return these inputs of the pin as a rank gets them, less any that have left their list."""
+        return []
+
+    def outputs_of(self, rank: int, items: Sequence[Item]) -> list[str]:
+        """Return the files and folders that a rank makes of these inputs, where that is known beforehand."""
+        return []
+
+    def paths_named(self, rank: int, items: Sequence[Item]) -> list[str]:
+        """Return the paths that a rank is told of, for work whose receipts do not say what it reads."""
         return []
 
     def commands(self, rank: int, items: Sequence[Item]) -> list[str]:
@@ -94,5 +137,8 @@ class Workload:
 
 def overlaps(folders: Iterable[str], others: Collection[str]) -> bool:
     """Say whether one of the folders is one of the others, or lies above or below it."""
-    pairs = ((f"{one}/", f"{other}/") for one in folders for other in others)
-    return any(one.startswith(other) or other.startswith(one) for one, other in pairs)
+    for folder in folders:
+        for other in others:
+            if f"{folder}/".startswith(f"{other}/") or f"{other}/".startswith(f"{folder}/"):
+                return True
+    return False

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, slots=True)
 class PlannedWork:
     key: str
-    """Names this launch of the work, for later stages to depend on."""
+    """The key names this launch of the work, for later stages to depend on."""
     work: "Workload | CommandDefinition | None"
-    """None for a stage that was launched before."""
+    """It is None for a stage that was launched before."""
     parents: tuple[str, ...] = ()
 
 
@@ -35,6 +35,8 @@ class Launch:
     """The user named the last stage, on the command line or in a call."""
     is_scripted: bool = False
     """The run has several launches, or code of the user's between them."""
+    leads_to_another: bool = False
+    """Its stages are the parents of a command, whose launch follows with none of the user's code in between."""
     ends_at_named_stage: bool = True
     params: Mapping[str, Any] = field(default_factory=dict)
     """What the pipeline's factory was called with, as text."""

@@ -30,7 +30,7 @@ class PipelineSource:
     """The folder that its own imports are found in."""
     args: tuple[str, ...] = ()
     package: str | None = None
-    """That of a module which runs as `__main__`, for its relative imports."""
+    """The package of a module that runs as `__main__`, which its relative imports need."""
     launch_line: int | None = None
     """The top-level line that led to the first launch. A rank executes only the statements before it."""
 
@@ -41,13 +41,15 @@ class PipelineSource:
     def new_module(self, name: str) -> ModuleType:
         spec = importlib.util.spec_from_file_location(name, self.path)
         module = importlib.util.module_from_spec(spec) if spec and self.module != MAIN else ModuleType(name)
-        module.__file__, module.__package__ = self.path, self.package or module.__package__
+        module.__file__ = self.path
+        module.__package__ = self.package or module.__package__
         return module
 
     def execute_in(self, module: ModuleType) -> None:
         with open(self.path, "rb") as file:
             tree = ast.parse(file.read(), self.path)
-        tree.body = [each for each in tree.body if not self.launch_line or (each.end_lineno or 0) < self.launch_line]
+        if self.launch_line:
+            tree.body = [statement for statement in tree.body if (statement.end_lineno or 0) < self.launch_line]
         exec(compile(tree, self.path, "exec", dont_inherit=True), vars(module))
 
 
@@ -72,7 +74,7 @@ def launches_intercepted(on_launch: Callable[[Any], object] | None) -> Iterator[
 
 
 def intercept_launches(on_launch: Callable[[Any], object]) -> None:
-    """For the rest of the process's life, since a script's threads and exit handlers may launch too."""
+    """Intercept them until the process ends, since a script's threads and exit handlers may launch too."""
     _interceptors.append(on_launch)
 
 

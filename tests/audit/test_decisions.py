@@ -116,6 +116,11 @@ def test_a_step_that_remembers_gives_clearly_fewer_documents():
     assert compared((70, 69), (70, 70)) is compared((70, 70), (70, 68)) is None
 
 
+def test_a_step_that_keeps_a_larger_share_of_fewer_documents_is_not_blamed():
+    comparison = Comparison(source=0, earlier=(100_000, 100_000, 10_000), now=(100_000, 10_000, 9_000))
+    assert shortfall(comparison, own_steps=[2]) is None
+
+
 @pytest.mark.parametrize("size", [10, 300, 10_000])
 def test_sampling_is_seldom_taken_for_that(size):
     luck = random.Random(size)

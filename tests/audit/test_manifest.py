@@ -36,6 +36,7 @@ def test_the_documents_that_a_filter_rejected_are_handed_out_only_on_request(scr
     assert command("manifest", script.url("logs"), "--with-excluded").out.split() == script.files("out")
 
 
+@pytest.mark.system
 def test_only_a_complete_and_verified_stage_hands_out_its_files(script):
     script.add_input().write(SIMPLE).bug().run("--success-file")
     refused = command("manifest", script.url("logs"))
@@ -180,14 +181,20 @@ def test_a_copy_of_a_project_never_moves_the_originals_output(tmp_path):
     assert (script.as_main("--redo", "all").stage["moved"], script.ids()) == (1, script.ids("in"))
 
 
-def test_redo_all_keeps_the_result_of_an_input_that_was_archived(tmp_path):
+def test_redo_all_asks_what_to_do_about_an_input_that_was_archived(tmp_path):
     (inbox := tmp_path / "in").mkdir()
-    words = ["each", "logs", "--inputs", "in/*", "--output", "out/{name}"]
+
+    def copy(*options):
+        words = ["each", "logs", "--inputs", "in/*", "--output", "out/{name}", *options]
+        return command(*words, "--", "cp", "{input}", "{output}", cwd=tmp_path)
+
     (inbox / "monday").touch()
-    command(*words, "--", "cp", "{input}", "{output}", cwd=tmp_path)
+    copy()
     (inbox / "monday").rename(inbox / "tuesday")
-    assert command(*words, "--redo", "all", "--", "cp", "{input}", "{output}", cwd=tmp_path).status == 0
-    assert sorted(os.listdir(tmp_path / "out")) == ["monday", "tuesday"]
+    refusal = copy("--redo", "all").refusal()
+    assert ("Restore it" in refusal, os.listdir(tmp_path / "out")) == (True, ["monday"])
+    assert (copy().status, sorted(os.listdir(tmp_path / "out"))) == (0, ["monday", "tuesday"])
+    assert (copy("--redo", "all", refusal.split("`")[1]).status, os.listdir(tmp_path / "out")) == (0, ["tuesday"])
 
 
 @pytest.mark.system

@@ -108,7 +108,7 @@ copy("in", "out", 2).run()
 def test_a_command_runs_again_after_the_stage_that_it_depends_on_and_after_no_other(script):
     script.add_input(1).write(f"""{TWO_STAGES}
 import rankmedic
-first = copy("in", "model", 1)
+first = copy("in", "model", 1, tag)
 first.run()
 for number, depends in ((2, first), (3, None)):
     noting = ["sh", "-c", f"echo {{number}} >> notes; touch $0", "{{output}}", "{{input}}"]

@@ -60,8 +60,10 @@ def test_intermediate_output_may_go_once_its_readers_are_done(script):
     script.fs.rm(script.url("mid"), recursive=True)
     for result in (script.verify(), script.verify("logs/1"), script.run(), script.run(name="first")):
         assert (result.status, result.alerts) == (0, {})
-    result = script.run("--redo", "1:0")  # the second stage must then run again, and half of its input is gone
-    assert (result.status, result.alerts["output_missing"], len(script.ids())) == (1, True, 20)
+    result = script.run("--redo", "1:0")  # only the rank that reads its new file runs again
+    assert (result.status, result.alerts, len(script.ids())) == (0, {}, 20)
+    result = script.run("--redo", "2:1")
+    assert (result.status in (1, 2), len(script.ids())) == (True, 20)
 
 
 @pytest.mark.system

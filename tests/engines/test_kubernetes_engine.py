@@ -6,59 +6,21 @@ import os
 import signal
 import subprocess
 import sys
-import uuid
 
 import pytest
-import yaml
 
 from rankmedic.demo.receiver import as_plain_text
 from tests.conftest import require
 from tests.support.contract import ClusterContract
-from tests.support.kubernetes import ADDRESS, IMAGE, Cluster
+from tests.support.kubernetes import ADDRESS, IMAGE, NODES, Cluster
+from tests.support.namespaces import Namespace
 from tests.support.night import PIPELINE, documents_of, finish, rankmedic
+from tests.support.resuming import LONG_RANK, kept_of_long_rank
+from tests.support.script import Script
 from tests.support.servers import QUIET, ROOT, SECRET, s3_server, until
+from tests.support.worker_in_cluster import run_the_deployment
 
 pytestmark = pytest.mark.kubernetes
-
-
-class Namespace:
-    def __init__(self, cluster, home):
-        self.cluster, self.name, self.file = cluster, f"n{uuid.uuid4().hex[:8]}", home / "pod.yaml"
-        cluster.kubectl("create", "namespace", self.name)
-        until(lambda: cluster.items("serviceaccounts", self.name))
-        self.options = ["--engine=kubernetes", f"--namespace={self.name}", f"--pod-template={self.file}"]
-        self._home = str(home)
-        self.template()
-
-    def template(self, container=None, **spec):
-        """The test's folder is a volume, in which the faulty steps count their attempts."""
-        resources = {"requests": {"cpu": "100m"}, "limits": {"memory": "500Mi"}}
-        own = {"image": IMAGE, "resources": resources, "volumeMounts": [{"name": "home", "mountPath": self._home}]}
-        spec["volumes"] = [{"name": "home", "hostPath": {"path": self._home}}, *spec.get("volumes", ())]
-        soon = [
-            {"key": f"node.kubernetes.io/{k}", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1}
-            for k in ("unreachable", "not-ready")
-        ]
-        self.file.write_text(
-            yaml.safe_dump({"spec": {"containers": [own | (container or {})], "tolerations": soon, **spec}})
-        )
-
-    def kubectl(self, *words, **options):
-        return self.cluster.kubectl("-n", self.name, *words, **options)
-
-    def pods(self):
-        return self.cluster.items("pods", self.name)
-
-    def pod(self):
-        return until(lambda: [each for each in self.pods() if each["status"]["phase"] == "Running"], every=0.3)[0]
-
-    def is_empty(self):
-        return not self.cluster.items("pods,secrets,jobs", self.name)
-
-    def evict(self):
-        name = self.pod()["metadata"]["name"]
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-        self.kubectl("create", "--raw", f"/api/v1/namespaces/{self.name}/pods/{name}/eviction", "-f-", given=eviction)
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +58,15 @@ def each(each, bucket, space):
 
 class TestContract(ClusterContract):
     pass
+
+
+class TestContractWhenLockedDown(ClusterContract):
+    @pytest.fixture
+    def space(self, space, tmp_path):
+        tmp_path.chmod(0o777)
+        mask = os.umask(0)  # the pods have another user
+        yield space.lock_down()
+        os.umask(mask)
 
 
 def healed(night, result):
@@ -266,6 +237,181 @@ def test_a_pod_that_outlives_its_kubelet_cannot_commit(night, space):
         space.cluster.start(f"{node}-kubelet")
     assert night.fs.info(night.path("out0/00000.jsonl.gz"))["LastModified"] == written
     assert healed(night, result) == [("NODE_LOST", None)]
+
+
+def test_a_rank_with_checkpoints_survives_three_evictions(space, tmp_path, bucket):
+    script = Script(tmp_path, bucket).add_input(1, 25).write(f"{LONG_RANK}executor = stage(*steps, tasks=1)")
+    options = "--checkpoint-every=1", "--stateless=costly", "--max-retries=0", "--max-evictions=0"
+    process = script.start(*space.options, *options)
+    for attempt in "123":
+        until(lambda: any(name.split(".")[-3] == attempt for name in script.files("logs/rankmedic/checkpoints")), 120)  # noqa: B023
+        space.evict()
+    result = finish(process)
+    assert (result.status, result.stage["recoveries"][0]["retries"], script.ids()) == (0, 3, kept_of_long_rank(script))
+    assert result.stage["steps"][1]["replayed"] >= 3
+
+
+def test_a_namespace_that_refuses_plain_pods_takes_the_default_one_and_the_shipped_template(each, bucket, space):
+    space.lock_down().share_nothing()
+    each.remote(f"{bucket}/in", {"a": b"a"})
+    script = 'touch "$TMPDIR/x" "$XDG_CACHE_HOME/x" ~/x && cat "$0"'
+    words = (
+        f"--inputs={bucket}/in/*",
+        "--fetch",
+        f"--output={bucket}/out/{{name}}",
+        "--stdout",
+        "--",
+        "sh",
+        "-c",
+        script,
+    )
+    result = each(*words, "{input}")
+    assert (result.status, each.remote(f"{bucket}/out")) == (0, {"a": b"a"}), result.err
+    space.file.write_bytes((ROOT / "deployments/kubernetes/restricted-pod.yaml").read_bytes())
+    result = each(f"--image={IMAGE}", "--redo=all", "--cpus=0.25", *words, "{input}")
+    assert (result.status, "refuses a plain pod" in result.err) == (0, False), result.err
+
+
+@pytest.mark.parametrize(("megabytes", "groups"), [(650, {}), (1000, {"OUT_OF_MEMORY_KILL": [0]})])
+def test_a_memory_retry_stops_at_what_the_namespace_allows(each, bucket, space, megabytes, groups):
+    space.quota({"limits.memory": "900Mi"})
+    eat = f"import os; held = b'x' * ({megabytes} << 20 if os.environ['RANKMEDIC_RANK'] == '0' else 0)"
+    result = each("--tasks=2", f"--output={bucket}/out/{{rank}}", "--stdout", "--", "python3", "-c", eat)
+    assert (result.groups, result.stage["completed"]) == (groups, 2 - len(groups)), result.err
+    assert "a memory limit of 900Mi" in result.out
+
+
+BLOCKLIST = b"""
+import os
+from pathlib import Path
+from datatrove.pipeline.filters import LambdaFilter
+def blocklist():
+    def keeps(document):
+        files = [*(Path(__file__).parent / "data").iterdir(), *Path("extra").glob("*.txt")]
+        return document.id[-1] not in "".join(file.read_text() for file in files) + os.environ.get("ALSO_BLOCKED", "")
+    return LambdaFilter(keeps)
+"""
+
+
+def test_a_pod_has_what_the_script_has_or_the_run_says_what_it_lacks(space, tmp_path, bucket):
+    space.share_nothing()
+    for name, data in {"kit/steps.py": BLOCKLIST, "kit/data/a": b"1", "extra/b.txt": b"2"}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(data)
+    steps = "JsonlReader(f'{ROOT}/in'), blocklist(), JsonlWriter(f'{ROOT}/out')"
+    script = Script(tmp_path, bucket).add_input(1, 5)
+    script.write(f"from kit.steps import blocklist\nexecutor = stage({steps}, tasks=1)").env["ALSO_BLOCKED"] = "3"
+    result = script.run(*space.options)
+    assert (result.alerts, result.stage["verified"]) == ({"not_in_pod": False}, False), result.err
+    assert "--env ALSO_BLOCKED" in result.alert_text
+    assert script.verify().alerts == result.alerts
+    result = script.run(*space.options, "--env=ALSO_BLOCKED", "--redo=0")
+    assert (result.alerts, script.ids()) == ({}, ["in/part0/0", "in/part0/4"]), result.err
+
+
+FINDS_ITS_SETTINGS = b"""#!/usr/bin/env python3
+import configparser, glob, importlib, os, pkgutil, time
+from pathlib import Path
+from dotenv import load_dotenv
+import company.plugins
+
+def optional(path):
+    return Path(path).read_text() if os.path.exists(path) else None
+
+load_dotenv()
+settings = configparser.ConfigParser()
+settings.read(Path.home() / ".config" / "crawl.ini")
+try:
+    lazy = importlib.import_module("cleaners").NAME
+except ImportError:
+    lazy = None
+print(os.getenv("FROM_DOTENV"), optional(os.environ["BLOCKLIST"]), settings.sections(), lazy, time.timezone)
+print(optional(Path(__file__).resolve().parent / "stop.txt"), max(glob.glob("models/*"), key=os.path.getmtime))
+print([each.name for each in pkgutil.iter_modules(company.plugins.__path__)], glob.glob("rules/**/*.txt"))
+"""
+
+
+def test_a_command_finds_in_a_pod_what_it_finds_here(each, bucket, space):
+    space.share_nothing()
+    each.add("release/job.py", FINDS_ITS_SETTINGS).add("release/stop.txt").add("release/cleaners.py", b"NAME = 'lazy'")
+    each.add("release/company/plugins/one.py", b"").add(".env", b"FROM_DOTENV=50").add("lists/block")
+    each.add("home/.config/crawl.ini", b"[crawl]").add("rules/a.txt").add("common/b.txt")
+    each.add("models/b/weights").add("models/a/weights")
+    os.utime(each.home / "models/b", (0, 0))
+    (each.home / "job.py").symlink_to("release/job.py")
+    (each.home / "rules/linked").symlink_to("../common")
+    each.env = {"HOME": str(each.home / "home"), "BLOCKLIST": str(each.home / "lists/block"), "TZ": "JST-9"}
+    plain = subprocess.check_output([sys.executable, "job.py"], cwd=each.home, env=os.environ | each.env)
+    assert b"None" not in plain
+    options = "--tasks=1", f"--output={bucket}/out/{{rank}}", "--stdout", "--env=BLOCKLIST", "--include=rules"
+    result = each(*options, "--", "python3", "job.py")
+    assert (result.alerts, each.remote(f"{bucket}/out")) == ({}, {"0": plain}), result.err
+
+
+def test_a_pod_has_what_the_script_has_changed_in_its_own_modules(space, tmp_path, bucket):
+    space.share_nothing()
+    module = "import socket\nHOST = socket.gethostname()\nFIRST = None\nCONFIG = {}\nclass Limits:\n    third = None"
+    (tmp_path / "settings.py").write_text(module)
+    script = Script(tmp_path, bucket).add_input(1, 5)
+    script.write("""
+        import socket, settings
+        settings.FIRST, settings.CONFIG["second"], settings.Limits.third = "012"
+        def keeps(document):
+            assert settings.HOST == socket.gethostname()
+            return document.id[-1] not in (settings.FIRST, settings.CONFIG.get("second"), settings.Limits.third)
+        executor = stage(JsonlReader(f"{ROOT}/in"), LambdaFilter(keeps), JsonlWriter(f"{ROOT}/out"), tasks=1)
+        executor.run()
+    """)
+    result = script.run(*space.options)
+    assert (result.alerts, script.ids()) == ({}, ["in/part0/3", "in/part0/4"]), result.err
+
+
+def test_a_commands_files_are_copied_and_one_that_is_not_is_named(each, bucket, space):
+    space.share_nothing()
+    each.add("near.txt").add("far/away.txt").add("hidden")
+    script = f"cat near.txt {each.home}/far/away.txt ./$(echo neddih | rev)"
+    words = "--tasks=1", f"--output={bucket}/out/{{rank}}", "--stdout", "--", "sh", "-c", script
+    assert each(*words).groups == {"FILE_NOT_COPIED": [0]}
+    assert each("--include=hidden", *words).status == 0
+    assert each.remote(f"{bucket}/out") == {"0": b"near.txtfar/away.txthidden"}
+
+
+def test_a_pod_is_named_shows_its_log_and_can_be_drained(each, bucket, space):
+    script = 'echo "using $AWS_SECRET_ACCESS_KEY"; [ $ATTEMPT = 2 ] || sleep 99'
+    words = "--tasks=1", "--name=Daily OCR", "--scheduled-date=2026-03-04", "--max-retries=0", "--", "sh", "-c", script
+    process, pod = each.start(*words), space.pod()
+    name, labels, node = pod["metadata"]["name"], pod["metadata"]["labels"], pod["spec"]["nodeName"]
+    assert (name[:22], labels["rankmedic/night"], labels["rankmedic/rank"]) == (
+        "daily-ocr-20260304-r0-",
+        "2026-03-04",
+        "0",
+    )
+    assert until(lambda: space.kubectl("logs", name), every=0.5) == "using [redacted]\n"
+    try:
+        space.kubectl("drain", node, "--delete-emptydir-data", "--pod-selector=rankmedic/night=2026-03-04")
+    finally:
+        space.kubectl("uncordon", node)
+    assert [each["phrase"] for each in finish(process).stage["recoveries"]] == ["PREEMPTED"]
+
+
+def test_a_retry_that_finds_no_room_does_not_keep_karpenter_from_adding_a_node(each, space):
+    """Karpenter adds none for a pod whose node affinity names a node."""
+    process = each.start("--tasks=1", "--", "sh", "-c", "[ $ATTEMPT = 2 ] || sleep 99")
+    space.pod()
+    space.kubectl("cordon", *NODES)
+    try:
+        space.kubectl("delete", "pods", "--all")
+        until(
+            lambda: [p for p in space.pods() if "affinity" not in p["spec"] and "nodeName" not in p["spec"]], every=0.3
+        )
+    finally:
+        space.kubectl("uncordon", *NODES)
+    assert finish(process).status == 0
+
+
+@pytest.mark.parametrize("environment", [".venv", ".venv-oldest"])
+def test_the_shipped_deployment_with_a_worker_in_the_cluster(space, bucket, tmp_path, environment):
+    run_the_deployment(space, bucket, tmp_path, ROOT / environment)
 
 
 def test_a_lost_node(night, space):

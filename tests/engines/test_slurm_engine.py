@@ -12,10 +12,12 @@ import pytest
 from tests.support.bad_documents import check_every_kind_of_failure
 from tests.support.clusters import SLURM_DEFAULTS
 from tests.support.contract import ClusterContract
-from tests.support.each import CommandContract
+from tests.support.each import CommandContract, Each
 from tests.support.examples import Example
 from tests.support.guide import SLURM, follow
 from tests.support.night import documents_of, finish, rankmedic
+from tests.support.resuming import LONG_RANK, kept_of_long_rank
+from tests.support.samples import check_five_days
 from tests.support.servers import ROOT, until
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("slurm")]
@@ -351,3 +353,18 @@ def test_the_guide(slurm, tmp_path):
     (tmp_path / "raw/0.jsonl").write_text("{}\n")
     follow(SLURM, tmp_path, slurm.env)
     assert (tmp_path / "counts/0.txt").read_text().startswith("1 ")
+
+
+@pytest.mark.timeout(900)
+def test_a_chain_from_a_sample_sheet_over_five_days(slurm, tmp_path):
+    each = Each(tmp_path / "lab")
+    each.env = dict(slurm.env)
+    check_five_days(each, {"engine": "slurm", "time": 5, "mem_per_cpu_gb": 0.3, "workers": 1})
+
+
+@pytest.mark.timeout(900)
+def test_a_rank_that_needs_three_times_its_time_limit_completes_with_checkpoints(slurm, script):
+    options = 'tasks=1, time="1", partition="main", mem_per_cpu_gb=1, logging_dir=f"{ROOT}/logs"'
+    script.add_input(1, 185).write(f"{LONG_RANK}executor = SlurmPipelineExecutor(steps, {options})").env = slurm.env
+    result = finish(script.start("--checkpoint-every=20", "--stateless=costly", "--max-retries=0"), 880)
+    assert (result.status, recoveries(result), script.ids()) == (0, [("TIME_LIMIT", None)], kept_of_long_rank(script))

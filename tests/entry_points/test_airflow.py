@@ -54,6 +54,7 @@ with DAG("scripted"):
         pipeline="{{{{ dag_run.conf.file }}}}",
         args=["--day={{scheduled_date}}"],
         skip_bad_documents=1,
+        notify_conn_id="pager",
         python={sys.executable!r},
     )
 """
@@ -113,6 +114,7 @@ def airflow(tmp_path_factory, s3, receiver):
         "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{port}/execution/",
         "AIRFLOW_CONN_AWS_NIGHTLY": json.dumps(aws),
         "AIRFLOW_CONN_SLACK_NIGHTLY": json.dumps({"conn_type": "slackwebhook", "password": receiver.url}),
+        "AIRFLOW_CONN_PAGER": json.dumps({"conn_type": "generic", "password": receiver.url.replace("http", "json")}),
         "AIRFLOW_VAR_NIGHTLY_ROOT": "s3://airflow",
     }
     fs, today = S3FileSystem(skip_instance_cache=True), datetime.now(UTC).toordinal()
@@ -171,7 +173,7 @@ def test_a_task_that_is_killed_stops_its_ranks(airflow, s3_night, receiver):
     until(lambda: is_gone(rank) and "stopped by cancellation" in receiver.messages[-1]["text"], 90)
 
 
-def test_a_script_gets_its_arguments_and_may_skip_a_document(airflow, script):
+def test_a_script_gets_its_arguments_may_skip_a_document_and_tells_any_notifier(airflow, script, receiver):
     script.add_input(1).bug().write("""
         note(sys.argv[1])
         step = LambdaFilter(lambda document: 1 / (not document.id.endswith("3")))
@@ -180,6 +182,7 @@ def test_a_script_gets_its_arguments_and_may_skip_a_document(airflow, script):
     airflow("dags", "trigger", "scripted", "--run-id", "scripted", "--conf", json.dumps({"file": str(script.file)}))
     assert airflow.tasks_of("scripted") == {"run": ("success", 1)}
     assert (script.notes()[0].startswith("--day=20"), len(script.ids())) == (True, 9)
+    assert "ALERT" in receiver.messages[-1]["title"]
 
 
 def test_mapped_tasks_push_their_manifests_and_only_verified_output_updates_an_asset(airflow, script):

@@ -53,7 +53,7 @@ def test_a_folder_in_batches_loses_what_only_a_failed_attempt_wrote(each):
     script = 'cp "$1" "$2/try$ATTEMPT"; [ ${1##*/}$ATTEMPT != c1 ] || kill -9 $$'
     result = each("--inputs", "in/*", "--batch", 2, "--output", "out/{stem}/", *shell(script, "{input}", "{output}"))
     assert (result.status, result.stage["world_size"], result.alerts) == (0, 2, {}), result.err
-    assert each.files() == {"a/try2": b"in/a", "b/try1": b"in/b", "c/try2": b"in/c"}
+    assert each.files() == {"a/try1": b"in/a", "b/try1": b"in/b", "c/try2": b"in/c"}
 
 
 @pytest.mark.system
@@ -226,3 +226,19 @@ def test_files_that_a_command_writes_beside_its_output_are_kept(each):
     )
     assert (result.status, each.files()) == (0, {"a/copy": b"in/a", "a.md5": b"sum\n"})
     assert (result.alerts, list(each.files("logs/set_aside"))) == ({"side_effect_lost": False}, ["00000.1/a/index"])
+
+
+def test_a_variable_reaches_the_ranks_and_its_value_is_stored_nowhere(each):
+    words = (
+        "--tasks=2",
+        "--output=out/{rank}",
+        "--stdout",
+        "--",
+        "sh",
+        "-c",
+        'printf %s "$REGION"; exit $RANKMEDIC_RANK',
+    )
+    result = each("--env=REGION=north=east", "--max-retries=0", *words)
+    assert (result.status, each.files()) == (1, {"0": b"north=east"})
+    assert b"north" not in b"".join(each.files("logs/rankmedic/events").values()) + result.out.encode()
+    assert "give --env REGION=VALUE" in each.shell(result.json["command"]).refusal()

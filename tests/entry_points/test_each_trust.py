@@ -5,10 +5,8 @@ import sys
 
 import pytest
 
-from rankmedic.errors import PipelineError
 from rankmedic.text.unnoticed import unnoticed_death
 from rankmedic.workloads.command.engines import usable_cpus
-from rankmedic.workloads.command.table import read_table
 from tests.support.successes import DEATHS, SURVIVED, log_of
 
 UNZIP = ("--inputs", "in/*.gz", "--output", "out/{stem}", "--stdout", "--", "gzip", "-dc", "{input}")
@@ -50,6 +48,7 @@ def test_errors_that_real_tools_survived_are_no_doubt(tmp_path):
     assert {script: line for script, log in logs.items() if (line := unnoticed_death(log))} == {}
 
 
+@pytest.mark.system
 def test_an_empty_output_among_full_ones_is_a_doubt_unless_its_input_or_its_status_explains_it(each):
     for name, data in {"a": b"x", "b": b"x", "c": b"x", "d": b"", "e": b"y"}.items():
         each.add(f"in/{name}", data)
@@ -69,6 +68,7 @@ def test_repeated_globs_are_all_used_and_no_other_option_is_dropped(each):
     assert "--workers may be given only once" in each("--workers=1", "--workers=2", *words).refusal()
 
 
+@pytest.mark.system
 def test_a_sample_sheet_and_named_outputs_that_commit_together(each):
     def run(sheet):
         outputs = ["--output=sum=sums/{sample_id}.txt", "--output=log=notes/{Sample_ID}.txt"]
@@ -89,34 +89,7 @@ def test_a_sample_sheet_and_named_outputs_that_commit_together(each):
     assert (sorted(each.files("")["ran"].split()), each.files("sums")["007.txt"]) == ([b"006", b"007"], b"007 3\n")
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        'sample,note\n007,"a, b"\n1e3,\n',
-        "Run 12\n\nSAMPLE\tNote\t\r\n007\ta, b\t\r\n\t\t\r\n1e3\t\t\r\n",
-        "sep=;\nsample;note\n007; a, b\n;\nsample;note\n1e3;",
-        '[Header],\nDate,today\n[Data],\nsample,note\r007,"a, b"\r1e3,',
-    ],
-)
-def test_a_sheet_as_it_is_really_saved(text):
-    rows = read_table(text, "sheet", {"sample", "note"})
-    assert [(row["sample"], row["note"]) for row in rows.values()] == [("007", "a, b"), ("1e3", "")]
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("name,note\na,b", "no column sample. Its columns are name, note"),
-        ("sample,note\na,b,c", "line 2: it has 3 cells"),
-        ('sample,note\na,"b\nc,d', "Check its quotes"),
-        ("sample,Sample,note\na,b,c", "two columns"),
-    ],
-)
-def test_a_sheet_that_is_ambiguous_is_refused(text, words):
-    with pytest.raises(PipelineError, match=words):
-        read_table(text, "sheet", {"sample", "note"})
-
-
+@pytest.mark.system
 def test_a_bad_input_does_not_stop_its_batch_and_is_listed_for_another_run(each):
     result = archives(each, "bcd", "ae")("--batch=5", *UNZIP)
     assert (result.status, sorted(each.files()), result.stage["groups"][0]["input_files"]) == (
@@ -137,6 +110,7 @@ def test_a_batch_is_retried_for_an_input_that_can_recover(each):
 
 
 @pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.system
 def test_allowed_failures_end_the_night_with_an_alert_and_stay_out_of_the_manifest(each, batch):
     archives(each, "abcd", "ef")
     assert each.other("each", "strict", "--allow-failures=1", f"--batch={batch}", *UNZIP).status == 1

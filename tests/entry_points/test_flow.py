@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from tests.support.night import PIPELINE, rankmedic
+from tests.support.night import PIPELINE, finish, rankmedic, start
+from tests.support.servers import is_gone, until
 
 # In a process of its own, since the harness changes Prefect's settings for good.
 NIGHTS = """
@@ -87,6 +88,14 @@ def moves_its_output():
         shutil.move(f"{ROOT}/out/moved", f"{ROOT}/published")
         raise ConnectionError("the warehouse")
 
+def counted(data, rank, world_size):
+    note("ran")
+    yield from data
+
+@flow(retries=1)
+def redone():
+    supervise(work("redone", counted, trouble(flag="in the redo")), max_retries=0, redo="all")
+
 @flow
 def with_a_bug():
     before = os.getcwd(), dict(os.environ), signal.getsignal(signal.SIGINT), logging.getLogger("rankmedic").handlers[:]
@@ -101,6 +110,9 @@ if __name__ == "__main__":
         note(timed_out(return_state=True).name)
         note(moves_its_output(return_state=True).name)
         note(with_a_bug())
+        webhook = os.environ.pop("SLACK_WEBHOOK_URL")
+        redone()
+        os.environ["SLACK_WEBHOOK_URL"] = webhook
         note(run_pipeline(work("given")).ok)
 """
 
@@ -109,8 +121,47 @@ if __name__ == "__main__":
 def test_the_task_in_flows_of_ones_own(script, slack):
     script.add_input().bug().write(OWN_FLOW)
     result = rankmedic(command=[sys.executable, script.file], env={"SLACK_WEBHOOK_URL": slack.url})
-    assert script.notes() == ["2", "True", "TimedOut", "Completed", "RanksIncomplete", "True"], result.err
+    assert script.notes() == ["2", "True", "TimedOut", "Completed", "RanksIncomplete", *["ran"] * 3, "True"], result.err
     assert script.ids("out/retried") == script.ids("published") == script.ids("in")
     texts = [each["text"] for each in slack.messages]
     assert ["No action needed" in text for text in texts] == [False, True, True, False, True, False, True], texts
     assert "time limit" in texts[3]
+
+
+SUBMITTED = """
+from prefect import flow
+from rankmedic.flows.server import prefect_server
+from rankmedic.tasks import supervise
+
+def hang(data, rank, world_size):
+    note(os.getpid())
+    time.sleep(600)
+
+@flow
+def nightly():
+    supervise.submit(stage(hang, tasks=1)).result()
+
+if __name__ == "__main__":
+    with prefect_server():
+        nightly()
+"""
+
+
+@pytest.mark.system
+def test_sigterm_to_a_flow_ends_the_ranks_of_a_submitted_task_and_tells_slack(script, slack):
+    process = start(command=[sys.executable, script.write(SUBMITTED).file], env={"SLACK_WEBHOOK_URL": slack.url})
+    try:
+        (rank,) = until(script.notes, 300)
+        process.terminate()
+        until(lambda: slack.messages and is_gone(int(rank)), 30)
+    finally:
+        finish(process, 120)
+    assert ["stopped by a signal" in each["text"] for each in slack.messages] == [True]
+
+
+@pytest.mark.system
+def test_a_refusal_on_the_temporary_server_is_the_last_line(script):
+    script.write("import not_installed")
+    result = rankmedic("run", f"{script.file}:executor", cwd=script.home)
+    assert result.status == 2
+    assert "not_installed" in result.err.splitlines()[-1]

@@ -1,5 +1,7 @@
 """The package as users get it, outside the checkout."""
 
+import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -42,3 +44,21 @@ def test_the_demo_goes_as_scripted(tmp_path):
     result = rankmedic("demo", cwd=tmp_path)
     assert result.status == 0, result.out + result.err
     assert "The message that Slack received" in result.out
+
+
+def test_the_dockerfiles_install_steps_give_what_the_shipped_pipeline_needs(tmp_path):
+    context, python = tmp_path / "context", tmp_path / "venv/bin/python"
+    context.mkdir()
+    for name in re.findall(r"(?m)^!(.+)", (ROOT / ".dockerignore").read_text()):
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, context / name)
+    subprocess.run([UV, "venv", "-q", "--python", sys.executable, tmp_path / "venv"], check=True)
+    steps = re.findall(r"RUN pip install --no-cache-dir (.+)", (ROOT / "deployments/kubernetes/Dockerfile").read_text())
+    (tmp_path / "raw/2026-01-01").mkdir(parents=True)
+    (tmp_path / "raw/2026-01-01/a.jsonl").write_text('{"text": "three whole words"}')
+    of_ranks = ["-c", f"import deployments.nightly as n; n.build('{tmp_path}', '2026-01-01', 1).run()"]
+    of_supervisor = ["-P", "-c", "import rankmedic.flows"]
+    for step, check in zip(steps, [of_ranks, of_supervisor], strict=True):
+        words = step.replace("/tmp/", f"{context}/").replace("/opt/rankmedic", str(context)).split()
+        subprocess.run([UV, "pip", "install", "-q", "--python", python, *words], check=True)
+        subprocess.run([python, *check], cwd=context, check=True)
+    assert (tmp_path / "clean/2026-01-01/00000.jsonl.gz").exists()

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 
 import psutil
@@ -82,7 +83,7 @@ def supervisor_of(rank):
 
 def await_label(prefect, run):
     """The ranks do not wait for a busy server to store where their journal is."""
-    until(lambda: "rankmedic.run" in prefect.api(f"flow_runs/{run}")["labels"], 120, 0.5)
+    until(lambda: "logging_dir" in str(prefect.api(f"flow_runs/{run}")["labels"]), 120, 0.5)
 
 
 def kill_with_its_supervisor(rank):
@@ -112,7 +113,7 @@ def test_the_runs_page_its_events_and_no_secret(prefect, worker, messages, recei
     assert f"{prefect.url}/runs/flow-run/{run}" in json.dumps(message)
     artifacts = {each["type"]: each["data"] for each in prefect.of(run, "artifacts")}
     assert artifacts["progress"] == 75
-    assert "(bottleneck)" in artifacts["markdown"]
+    assert "| JsonlWriter |" in artifacts["markdown"]
 
     def events():
         found = prefect.api("events/filter", {"filter": {"event": {"prefix": ["rankmedic."]}}})["events"]
@@ -285,3 +286,23 @@ def test_slack_hears_once_of_each_mapped_run_whose_flow_is_ended(prefect, worker
     assert flow.end() == ("CANCELLED" if how == "cancel" else "CRASHED")
     assert [words in each["text"] for each in messages] == [True, True]
     assert not (tmp_path / "latest.txt").exists()
+
+
+@pytest.mark.parametrize("loses_worker", [False, True])
+def test_the_watchdog_reports_a_flow_of_ones_own_that_died_with_its_supervisors(
+    prefect, worker, messages, tmp_path, loses_worker
+):
+    flow = Languages(prefect, tmp_path)
+    process = flow.start_and_hold()
+    until(lambda: str(prefect.api(f"flow_runs/{flow.run}")["labels"]).count("logging_dir") == 2, 120, 0.2)
+    family = [process, *process.children(recursive=True)]
+    if loses_worker:
+        os.kill(worker.pid, signal.SIGKILL)
+    for send in (psutil.Process.suspend, psutil.Process.kill):
+        for each in family:
+            with suppress(psutil.NoSuchProcess):
+                send(each)
+    with prefect.worker() if loses_worker else nullcontext():
+        until(lambda: len(messages) >= 2, 240)
+        assert flow.end() == "CRASHED"
+    assert ["death of its supervisor" in each["text"] for each in messages] == [True, True]

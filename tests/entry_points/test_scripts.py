@@ -58,7 +58,7 @@ def test_arguments_stats_and_the_code_between_stages(script, slack):
     assert result.status == 0, result.err + result.out
     assert script.notes() == ["x y 2026-01-05 40"]
     assert script.ids() == script.ids("in")
-    assert result.out.startswith("a line of the script's\npipeline: 4 of 4 ranks complete, 1 recovered")
+    assert result.out.startswith("a line of the script's\npipeline: 4 of 4 ranks complete (1 recovered)")
     assert "Prefect" not in result.err
     assert len(slack.messages) == 1
     assert script.verify().status == 0
@@ -95,6 +95,7 @@ def test_an_error_of_the_script_is_reported_as_such_everywhere(script, slack):
 
 
 @pytest.mark.parametrize("name", [None, "second"])
+@pytest.mark.system
 def test_a_dry_run_executes_nothing_past_the_first_launch(script, name):
     result = script.add_input().write(STAGED).run("--dry-run", name=name)
     assert (result.status, len(script.files("in")), script.files("logs")) == (0, 4, [])

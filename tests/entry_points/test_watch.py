@@ -23,6 +23,7 @@ def columns(stage, *names):
     return [tuple(step[name] for name in names) for step in stage["steps"]]
 
 
+@pytest.mark.system
 def test_a_plain_function_is_measured_apart_from_its_neighbours(tmp_path):
     source = """
         import time
@@ -55,7 +56,7 @@ def test_each_rank_counts_once_and_the_error_is_on_the_step_that_raised(night):
         (26, 0, None, "success"),
     ]
     plain = watch(night.logs, env={"COLUMNS": "80", "NO_COLOR": "1"}).out
-    assert "(bottleneck)" in plain
+    assert "JsonlWriter" in plain
     assert "CODE_BUG: rank 2" in plain
     assert max(map(len, plain.splitlines())) <= 80
     assert "\x1b[31merror" in watch(night.logs, env={"FORCE_COLOR": "1", "TERM": "xterm"}).out

@@ -41,6 +41,7 @@ def damage(night, pattern, how):
 
 
 @pytest.mark.parametrize("how", DAMAGES)
+@pytest.mark.system
 def test_damaged_events_are_an_alert_until_the_stage_starts_over(night, how):
     damage(night, "rankmedic/events/*", how)
     report = rankmedic.verify(night.logs)
@@ -52,6 +53,7 @@ def test_damaged_events_are_an_alert_until_the_stage_starts_over(night, how):
         assert night.run("--redo", "all").alerts == {}
 
 
+@pytest.mark.system
 def test_files_that_can_be_rebuilt_are(night):
     for name in ("leases/0123456789abcdef.journal", "probes/00001-01234567.journal"):
         night.write(f"logs0/rankmedic/{name}", b"")

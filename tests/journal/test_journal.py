@@ -28,7 +28,7 @@ def test_a_journal_of_version_1(stored):
     folder = Folder.open(str(stored))
     ledger = store.read_ledger(folder)
     assert {rank: len(attempts) for rank, attempts in ledger.attempts.items()} == {0: 1, 1: 3, 2: 3, 3: 1}
-    assert ledger.dropped == {"/data/in/part-006.jsonl"}
+    assert ledger.dropped == ["/data/in/part-006.jsonl"]
     events = (json.loads(line) for file in stored.glob("rankmedic/events/*") for line in file.read_text().splitlines())
     (repair,) = (each for each in events if each.get("event") == "input_replaced")
     assert read_pins(folder)[0].files["part-002.jsonl"] == repair["stamp"]

@@ -3,7 +3,9 @@
 import pytest
 from s3fs import S3FileSystem
 
+from tests.support.night import rankmedic
 from tests.support.script import Script
+from tests.support.weeks import Dataset
 
 ROOT = "s3://stored-nights"
 """The samples name this bucket, since a pin holds its input's location."""
@@ -29,6 +31,7 @@ def restore(s3, data, tmp_path):
     return upload
 
 
+@pytest.mark.system
 def test_a_night_that_the_first_release_left_half_done(restore):
     script = restore("half-done-v1")
     expected = script.ids("in")
@@ -43,6 +46,7 @@ def test_a_night_that_the_first_release_left_half_done(restore):
     assert script.verify().status == 0
 
 
+@pytest.mark.system
 def test_a_night_that_the_second_release_left_half_done(restore):
     """Its writer wrote in place, so the parts of a failed attempt and of a killed one are in the output."""
     script = restore("half-done-0.2", PIPELINE.replace("compression=None", "compression=None, max_file_size=300"))
@@ -61,3 +65,14 @@ def test_a_night_with_receipts_of_version_1(restore):
     script.fs.rm(script.url("logs/rankmedic/receipt_bundles"), recursive=True)
     script.fs.rm(script.files("out")[0])
     assert script.verify().alerts == {"output_missing": True}
+
+
+@pytest.mark.system
+def test_nights_with_an_index_that_the_third_release_left(restore, tmp_path):
+    """Two are finished, and the third has claimed its files."""
+    dataset = Dataset(tmp_path, rankmedic, restore("nights-0.3").root, kind="minhash", shape="chain")
+    assert dataset.texts() == {1: ["apple", "berry"], 2: ["cherry"]}
+    assert dataset.night(3).status == 0
+    assert dataset.texts()[3] == ["damson", "elder"]
+    assert dataset.follow(dataset.night(1, "--redo=all", "--drop-input=a.jsonl")).status == 0
+    assert dataset.texts() == {2: ["berry", "cherry"], 3: ["damson", "elder"]}

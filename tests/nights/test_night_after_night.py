@@ -10,6 +10,8 @@ from tests.support.servers import until
 
 NOTING = ("--output", "out/{name}", "--", "sh", "-c", 'echo "$1" >> ran; cp "$1" "$2"', "sh", "{input}", "{output}")
 
+GAPS = ["2026-01-03", "2026-01-05"]  # between the runs, and after the last
+
 
 def ran(each):
     names = sorted(line.rpartition("/")[2] for line in (each.home / "ran").read_text().split())
@@ -18,6 +20,7 @@ def ran(each):
 
 
 @pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.system
 def test_a_complete_folder_runs_what_is_new_and_nothing_else(each, batch):
     def run(*new):
         for name in new:
@@ -34,6 +37,7 @@ def test_a_complete_folder_runs_what_is_new_and_nothing_else(each, batch):
     assert len(each.other("manifest", "logs").out.split()) == 7
 
 
+@pytest.mark.system
 def test_a_grown_list_raises_no_alert_and_a_changed_command_does(each):
     each.add("in/a").add("in/b").add("list", b"in/b\n")("--inputs-from", "list", *NOTING)
     grown = each.add("list", b"in/a\nin/b\n")("--inputs-from", "list", *NOTING)
@@ -82,8 +86,8 @@ def test_a_backfill_skips_complete_nights_goes_on_after_a_failure_and_sends_one_
     (message,) = slack.messages
     assert (result.status, len(each.files())) == (1, 3)
     assert "3 of 4 nights complete (1 already), 2026-01-03 failed. Action needed." in message["text"]
-    assert each.other("history", "logs", "--json", "--html=nights.html").json["missing_dates"] == ["2026-01-03"]
-    assert "No run for 1 date: 2026-01-03" in (each.home / "nights.html").read_text()
+    assert each.other("history", "logs", "--json", "--html=nights.html").json["missing_dates"][:2] == GAPS
+    assert "2026-01-03: no run" in (each.home / "nights.html").read_text()
     each.add("in/2026-01-03/a")
     assert (each.other(*result.json["command"].replace("'", "").split()[1:]).status, len(each.files())) == (0, 4)
 
@@ -99,6 +103,7 @@ def test_bad_dates_are_named(each, text):
     assert text in each(f"--scheduled-date={text}", "--tasks=1", "--", "true").refusal()
 
 
+@pytest.mark.system
 def test_a_failure_is_new_or_known_by_its_error_and_the_first_good_night_says_so(each, slack):
     each.env |= {"SLACK_WEBHOOK_URL": slack.url, "SLACK_WHEN": "failure"}
     good = "import shutil, sys; shutil.copy(*sys.argv[1:])"
@@ -122,8 +127,6 @@ def test_nights_are_in_the_order_of_their_dates_and_one_that_a_person_mended_has
     (each.home / "mended").chmod(0o755)
     assert ", after an earlier run had failed" in night("2026-01-01", "./mended").out
     listed = each.other("history", "logs", "--json", "--html=nights.html").json
-    assert ([row["logging_dir"][-1] for row in listed["results"]], listed["missing_dates"]) == (
-        list("124"),
-        ["2026-01-03"],
-    )
+    assert [row["logging_dir"][-1] for row in listed["results"]] == list("124")
+    assert listed["missing_dates"][:2] == GAPS
     assert ", recovered" not in (each.home / "nights.html").read_text()

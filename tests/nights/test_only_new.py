@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rankmedic as library
-from rankmedic.journal.claims import Act, ClaimedInput, Claims, Entry
+from rankmedic.journal.claims import Claims
+from rankmedic.journal.nights import Act, ClaimedInput, Entry
 from rankmedic.storage.folder import Folder
 from tests.support.night import finish, rankmedic
 from tests.support.nights import Nights
@@ -78,9 +79,19 @@ def test_a_file_that_was_written_over_is_taken_again_only_on_request(tmp_path):
     nights.night(day(1))
     second = nights.arrive(name="in/000.jsonl").night(day(2))
     assert (second.status, second.alerts, nights.ids()) == (0, {"input_rewritten": False}, ["document 0"])
+    repeat = nights.night(day(5))
+    assert (repeat.alerts, "As on an earlier night" in repeat.stage["decisions"][0]) == ({}, True)
     assert nights.night(day(3), "--rewritten=ignore").alerts == {}
     assert (nights.night(day(4), "--rewritten=take").alerts, nights.ids(f"out/{day(4)}")) == ({}, ["document 1"])
     assert nights.night(day(5)).alerts == {}
+
+
+def test_a_redo_of_its_night_replaces_the_output_of_a_file_that_was_written_over(tmp_path):
+    nights = Nights(tmp_path, "each").arrive()
+    nights.night(day(1))
+    assert "run that night again with --redo all" in nights.arrive(name="in/000.jsonl").night(day(2)).out
+    assert (nights.night(day(1), "--redo=all").status, nights.night(day(3)).alerts) == (0, {})
+    assert nights.ids() == ["document 1"]
 
 
 def test_a_night_with_nothing_new_is_unusual_after_nights_that_all_had_some(tmp_path):
@@ -148,7 +159,7 @@ def test_of_nights_that_claim_at_once_one_gets_each_file(tmp_path, request, on_s
     def claim(night):
         claims = Claims(Folder.open(url))
         while True:
-            free = [name for name, holder in claims.holders("/in", files)[0].items() if holder is None][:4]
+            free = sorted(files.keys() - claims.holdings("/in", files).holders.keys())[:4]
             entry = Entry(act=Act.CLAIM, night=night, inputs=(ClaimedInput("pin", "/in", 4),))
             if claims.append(entry, [dict.fromkeys(free, "1:1")]):
                 return free

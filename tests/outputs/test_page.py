@@ -1,9 +1,11 @@
 """The HTML pages, in headless Chromium."""
 
+import json
 import os
 import shlex
 
 import pytest
+from s3fs import S3FileSystem
 
 from tests.diagnosis.test_diagnose import files_of, make
 from tests.support.browser import check_page, page_at, violations
@@ -24,7 +26,7 @@ def test_a_morning_with_two_causes(night, tmp_path):
         assert all(words in actions for words in ("CODE_BUG", "fewer workers", "--no-prefect"))
         assert not any(words in page.inner_text("main") for words in ("`", "mem_per_cpu_gb"))
         assert page.locator(".map .cell").all_inner_texts() == ["", "↻", "", "", "A", "B"]
-        assert ("Bottleneck" in page.inner_text("main"), page.locator(".slowest a").count()) == (True, 5)
+        assert "0 s" not in page.locator(".slowest td, .bottleneck td").all_inner_texts()
 
         page.click(".map [data-rank='1']")
         attempts = ["Attempt 3: succeeded", "Attempt 2: CONNECTION_FAILED", "Attempt 1: KILLED"]
@@ -38,12 +40,12 @@ def test_a_morning_with_two_causes(night, tmp_path):
         for key in ("Tab", "Tab", "Enter"):  # to "Next problem"
             page.keyboard.press(key)
         assert "KeyError: 'language'" in page.inner_text(".detail")
-        log, rerun = page.locator(".detail .command code").all_inner_texts()
+        log, whole_log, rerun = page.locator(".detail .command code").all_inner_texts()
         link = page.url
         assert violations(page) == []
         page.emulate_media(color_scheme="dark")
         assert violations(page) == []
-    assert "KeyError" in night.fs.cat(log).decode()
+    assert all("KeyError" in night.fs.cat(each).decode() for each in (log, whole_log))
 
     with page_at(link, viewport=PHONE) as page:
         assert page.inner_text(".detail h3").startswith("Rank 4")
@@ -105,7 +107,8 @@ def test_every_path_of_a_pipelines_page_exists_and_its_commands_do_what_it_says(
     assert (len(paths) >= 4, all(map(os.path.exists, paths))) == (True, True)
     bug, corrupt = sorted(result.stage["groups"], key=lambda group: group["ranks"])
     assert "KeyError" in (replayed := paste(bug["replay"])).out + replayed.err
-    assert paste(corrupt["leave_out"]).status == 1
+    assert corrupt["leave_out"] == bug["leave_out"]
+    assert paste(corrupt["leave_out"].replace("--skip-bad-documents 1", "")).status == 1
     assert script.verify().groups == {"CODE_BUG": [2]}
     script.bug(False)
     os.remove(script.url("out/00000.jsonl.gz"))
@@ -157,10 +160,10 @@ def test_the_page_of_many_nights_and_of_one_whose_supervisor_was_killed(make_nig
     assert all(words in listed.out for words in ("monday", "Incomplete", "No report"))
     with page_at(f"file://{tmp_path}/all.html") as page:
         assert page.locator("#nights .badge").all_inner_texts() == ["No report", "Incomplete", "Complete"]
-        assert [plot.locator("rect").count() for plot in page.locator(".plot").all()] == [2, 2, 2]
+        assert [plot.locator("rect").count() for plot in page.locator(".plot").all()] == [2] * 5
         assert "2 of 3 nights were bad, most recently wednesday" in page.inner_text("header")
         assert "1 rank failed with CODE_BUG: KeyError" in page.inner_text("#nights tr >> nth=2")
-        assert page.locator(".plot a rect").count() == 6
+        assert page.locator(".plot a rect").count() == 10
         assert "CONNECTION_FAILED, recovered" in page.locator(".legend").last.inner_text()
         assert violations(page) == []
         link = page.locator("#nights a").first.evaluate("link => link.href")
@@ -171,3 +174,16 @@ def test_the_page_of_many_nights_and_of_one_whose_supervisor_was_killed(make_nig
     with page_at(f"file://{tmp_path}/killed.html") as page:
         assert "It was killed" in page.inner_text("header")
         assert page.inner_text("#actions .command code").startswith("rankmedic run")
+
+
+def test_the_page_of_many_nights_links_to_a_report_when_both_are_served_from_s3(each, bucket, s3):
+    each.logs = f"{bucket}/logs/first night #1"
+    assert each("--tasks=1", "--", "true").status == 0
+    assert each.other("history", f"{bucket}/logs", "--html", f"{bucket}/site/nights.html").status == 0
+    name = bucket.removeprefix("s3://")
+    readable = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": f"arn:aws:s3:::{name}/*"}
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [readable]})
+    S3FileSystem(skip_instance_cache=True).call_s3("put_bucket_policy", Bucket=name, Policy=policy)
+    with page_at(f"{s3}/{name}/site/nights.html") as page:
+        page.click("#nights a")
+        assert "1 of 1 rank complete" in page.inner_text("h1")

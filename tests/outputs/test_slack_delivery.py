@@ -7,7 +7,7 @@ import pytest
 from rankmedic.cli import main
 from rankmedic.demo.receiver import as_plain_text
 from rankmedic.outputs.slack import client
-from rankmedic.outputs.slack.notifier import Notifier
+from rankmedic.outputs.slack.poster import SlackPoster
 from rankmedic.outputs.slack.settings import SlackSettings
 from tests.support.night import CANARY, finish, rankmedic
 from tests.support.servers import until
@@ -108,5 +108,5 @@ def test_a_message_whose_answer_is_late_is_not_posted_again(slack, monkeypatch):
     answer = slack.answer
     monkeypatch.setattr(client, "REQUEST_SECONDS", 0.2)
     monkeypatch.setattr(slack, "answer", lambda *request: (answer(*request), time.sleep(1))[0])
-    assert "may have arrived" in Notifier(SlackSettings(webhook_url=slack.url)).test()
+    assert "may have arrived" in SlackPoster(SlackSettings(webhook_url=slack.url)).test()
     assert len(slack.messages) == 1

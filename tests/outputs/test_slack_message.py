@@ -14,7 +14,7 @@ from rankmedic.errors import RankmedicError
 from rankmedic.model.report import Group, Outcome, Recovery, Report, StageReport
 from rankmedic.model.verdict import Evidence
 from rankmedic.outputs import markdown
-from rankmedic.outputs.slack.lateness import late_from
+from rankmedic.outputs.lateness import late_from
 from rankmedic.outputs.slack.message import render, render_details, render_short
 from rankmedic.verdicts.classify.verdict import classify
 from rankmedic.verdicts.spec.load import load_spec

@@ -8,7 +8,7 @@ import pytest
 
 from rankmedic.journal.store import read_ledger
 from rankmedic.storage.folder import Folder
-from rankmedic.supervision.settling import fence
+from rankmedic.supervision.files.settling import fence
 from tests.support.night import finish
 from tests.support.script import Script
 from tests.support.servers import until
@@ -129,7 +129,7 @@ def test_a_large_file_is_uploaded_as_it_grows_and_a_killed_upload_is_aborted(scr
 def test_a_kill_in_the_middle_of_a_commit_is_undone_and_one_after_it_is_finished(script, on_s3, published):
     script.add_input(1).write(f"""
         def sabotage(data, rank, world_size):
-            from rankmedic.runner.receipts import ReceiptWriter
+            from rankmedic.runner.inside.receipts import ReceiptWriter
             def dying(writer, *arguments, plain=ReceiptWriter.check_fence, calls=[]):
                 calls.append(plain(writer))
                 if len(calls) == {published} + 2 and not (HOME / "struck").exists():

@@ -23,7 +23,10 @@ def test_each_chain_on_a_disk_or_on_s3(seed, tmp_path, bucket):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("seed", range(6))
-def test_a_strangers_steps_are_right_or_get_an_alert(seed, tmp_path):
-    result = try_draw(Draw.of(seed), tmp_path)
-    assert result.is_right or (result.alerts and not result.is_verified), Draw.of(seed)
+def test_strangers_steps_are_right_or_get_an_alert_and_right_nights_are_quiet(tmp_path):
+    draws = list(map(Draw.of, range(40)))
+    results = {draw: try_draw(draw, tmp_path / str(n), *draw.advised_options) for n, draw in enumerate(draws)}
+    assert [draw for draw, each in results.items() if not each.is_right and (each.is_verified or not each.alerts)] == []
+    right = {draw: each.alerts for draw, each in results.items() if each.is_right}
+    noisy = {draw: alerts for draw, alerts in right.items() if alerts}
+    assert len(noisy) <= 0.05 * len(right), noisy

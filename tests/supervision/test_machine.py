@@ -10,15 +10,15 @@ from rankmedic.errors import RankmedicError, StorageError
 from rankmedic.journal.ledger import failures
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.messages import Exit
-from rankmedic.supervision import actions as do
-from rankmedic.supervision import events as on
+from rankmedic.supervision.machine import actions as do
+from rankmedic.supervision.machine import events as on
 from rankmedic.supervision.stop import Stop
 from rankmedic.workloads.launches import LaunchResult
 from tests.support.world import World
 
 
 def kinds(actions):
-    return [type(each).__name__ for each in actions]
+    return [type(each).__name__ for each in actions if not isinstance(each, do.MarkFolders)]
 
 
 def reply(world):
@@ -28,9 +28,9 @@ def reply(world):
 
 def test_a_child_starts_only_after_the_audit_of_its_parent():
     world = World([1, 1])
-    assert kinds(world.settle()) == ["Prepare", "Submit"]
+    assert kinds(world.settle()) == ["MakePlan", "Revise", "Prepare", "Submit"]
     world.end(1, 0)
-    assert kinds(world.settle()) == ["Close", "Audit", "Release", "Prepare", "Submit"]
+    assert kinds(world.settle()) == ["Close", "Audit", "Release", "MakePlan", "Revise", "Prepare", "Submit"]
     world.end(2, 0)
     world.settle()
     assert (reply(world), world.run.is_over) == (LaunchResult.COMPLETED, True)
@@ -61,7 +61,7 @@ def test_a_failure_just_before_a_stop_gets_its_verdict_and_no_retry():
     world.settle()
     world.end(1, 0, "reset")
     world.tell(on.StopAsked(Stop.INTERRUPT))
-    assert kinds(world.settle()) == ["Cancel", "StopScript", "Classify", "Close", "Release"]
+    assert kinds(world.settle()) == ["Cancel", "StopScript", "Classify", "Close", "Release", "Audit"]
     assert (world.running, world.run.is_over) == ({}, True)
 
 

@@ -137,6 +137,17 @@ def test_deduplication_on_input_that_changed_between_its_stages_is_certainly_wro
 
 
 @pytest.mark.system
+def test_so_is_deduplication_on_as_many_documents_in_another_order_whose_ids_are_positions(script):
+    path = duplicated(script).write(EXACT).url("in/part0.jsonl")
+    script.fs.pipe_file(path, b'{"text": "twice"}\n{"text": "twice"}\n{"text": "once"}\n')
+    script.run(name="second")
+    script.fs.pipe_file(path, b'{"text": "twice"}\n{"text": "once"}\n{"text": "twice"}\n')
+    result = script.run()
+    assert (result.status, result.alerts["positions_differ"]) == (1, True)
+    assert (script.run("--redo=all").status, script.run().alerts) == (0, {})
+
+
+@pytest.mark.system
 def test_a_stage_sees_what_an_earlier_one_wrote_into_their_common_input(script):
     result = (
         script.add_input()

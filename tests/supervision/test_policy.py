@@ -8,8 +8,8 @@ from rankmedic.journal.attempts import Attempt
 from rankmedic.model.events import Judged, Resources, Started
 from rankmedic.model.policy import Policy
 from rankmedic.model.verdict import Evidence
-from rankmedic.supervision.policy import decide
-from rankmedic.supervision.schedule import Schedule
+from rankmedic.supervision.rules.policy import Remedies, decide
+from rankmedic.supervision.rules.schedule import Schedule
 from rankmedic.text.ranges import format_ranks
 from rankmedic.verdicts.classify.verdict import classify
 from rankmedic.verdicts.spec.load import load_spec
@@ -20,7 +20,7 @@ def decisions(verdict, policy, chance=0.0):
     attempts, made = [], []
     while not made or made[-1].retry:
         started = Started(rank=0, attempt=len(made) + 1)
-        made.append(decide(verdict, [*attempts, Attempt("r", "i", started)], policy, {False: "no", True: "no"}, chance))
+        made.append(decide(verdict, [*attempts, Attempt("r", "i", started)], policy, Remedies("no", "no"), chance))
         attempts.append(
             Attempt("r", "i", started, judged=Judged(rank=0, attempt=1, verdict=verdict, decision=made[-1]))
         )
@@ -56,6 +56,6 @@ def test_the_schedule_runs_every_rank_to_its_end_within_its_limits(capacity, out
             if outcome == "alone":
                 alone.add(rank)
             elif outcome == "throttle":
-                schedule.ease_off(now, 0.1, together)
+                schedule.halve_window(now, 0.1, together)
             schedule.retry(rank, now + 1, Resources(together=1 if outcome == "alone" else None))
     assert sorted(done) == list(range(12))

@@ -6,6 +6,7 @@ import threading
 import time
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from rankmedic.demo.proxy import RESET
@@ -139,3 +140,30 @@ def test_a_kill_before_the_stats_were_merged_is_made_up_for(night):
     night.write("logs0/stats.json", b"[]")
     assert night.run().status == 0
     assert b'"documents"' in night.read("logs0/stats.json")
+
+
+def test_after_a_lost_machine_diagnose_blames_no_error_that_a_rank_had_survived(script):
+    script.add_input().write("""
+        from loguru import logger
+
+        def step(data, rank, world_size):
+            time.sleep(2.5)
+            try:
+                raise KeyError("survived")
+            except KeyError:
+                logger.exception("Going on without it")
+            note("logged")
+            time.sleep(600)
+            yield from data
+
+        executor = stage(JsonlReader(f"{ROOT}/in"), step, tasks=1)
+    """)
+    process = script.start()
+    until(script.notes)
+    family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    for send in (psutil.Process.suspend, psutil.Process.kill):
+        for each in family:
+            send(each)
+    process.communicate()
+    stage = script.verify(command="diagnose").stage
+    assert (stage["groups"], stage["interrupted"]) == ([], [0])

@@ -3,13 +3,13 @@
 import pytest
 
 from rankmedic.diagnosis.view import StageView, tempo
-from rankmedic.engines.base import JobRequest
 from rankmedic.journal.ledger import Ledger
+from rankmedic.model.engines import JobRequest
 from rankmedic.model.events import Ended, Result, Started
 from rankmedic.model.messages import Progress
 from rankmedic.model.pins import Pin
 from rankmedic.model.report import StageReport
-from rankmedic.supervision.tuning import Usage, advice, starting_order
+from rankmedic.supervision.rules.tuning import RankTotals, advice, starting_order
 
 SIZES = [30, 0, 90, 10, 50, 70]
 
@@ -51,7 +51,7 @@ def took(seconds, memory=0):
     ],
 )
 def test_advice_comes_only_for_a_large_gain_and_gives_the_figure(sizes, seconds, asked, words):
-    usage, pin = Usage(), Pin("in", {f"f{number}": f"{size}:" for number, size in enumerate(sizes)})
+    usage, pin = RankTotals(), Pin("in", {f"f{number}": f"{size}:" for number, size in enumerate(sizes)})
     for rank, each in enumerate(seconds):
         usage.add(rank, took(each, 1 << 30))
     request = asked and JobRequest(2, asked[0], "memory={:g}".format, asked[1])

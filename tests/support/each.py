@@ -1,6 +1,7 @@
 """`rankmedic each` in a folder of its own, and what it must do on every engine."""
 
 import gzip
+import shlex
 import socket
 import struct
 import threading
@@ -31,6 +32,10 @@ class Each:
 
     def other(self, *words):
         return rankmedic(*words, env=self.env, cwd=self.home)
+
+    def shell(self, command):
+        """Run a command that a report gives."""
+        return self.other(*shlex.split(command)[1:])
 
     def remote(self, url, files=None):
         """Store these files in a folder on S3, and return all that it holds."""
@@ -72,8 +77,22 @@ def flaky_server():
         server.shutdown()
 
 
+COUNTING = """
+n=$(cat "$1/count" 2>/dev/null || echo 0)
+echo $((n + 1)) > "$1/count"
+[ "$n" -ge 3 ] || kill -9 $$
+echo "$n" > "$2"
+"""
+"""It is killed three times, and each time it has got further."""
+
+
 class CommandContract:
     """A test class inherits this, and has an `each` on its own engine."""
+
+    def test_a_checkpoint_outlives_failed_attempts_which_cost_no_retry(self, each):
+        words = "--", "sh", "-c", COUNTING, "-", "{checkpoint}", "{output}"
+        result = each("--tasks=1", "--max-retries=0", "--output=out/{rank}", *words)
+        assert (result.status, each.files(), each.files("logs/rankmedic/checkpoints")) == (0, {"0": b"3\n"}, {})
 
     def test_curl_against_a_flaky_server(self, each):
         names = ["fine", "busy", "cut", "reset", "throttled", "missing"]

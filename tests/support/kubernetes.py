@@ -148,7 +148,8 @@ class Cluster:
             --bind-address={ADDRESS} --advertise-address={ADDRESS} --service-cluster-ip-range=10.200.0.0/24
             --token-auth-file=tokens --authorization-mode=RBAC --kubelet-preferred-address-types=InternalIP
             --service-account-issuer=test --service-account-key-file=accounts.key
-            --service-account-signing-key-file=accounts.key --feature-gates=SizeBasedListCostEstimate=false"""
+            --service-account-signing-key-file=accounts.key --runtime-config=admissionregistration.k8s.io/v1beta1=true
+            --feature-gates=SizeBasedListCostEstimate=false,MutatingAdmissionPolicy=true"""
         self.start("apiserver", "control", api.split())
         until(lambda: self.kubectl("get", "--raw=/readyz", check=False) == "ok", 120, 0.3)
         shared = ["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0"]

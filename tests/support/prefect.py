@@ -15,8 +15,8 @@ PREFECT = str(Path(sys.executable).with_name("prefect"))
 
 
 class Prefect:
-    def __init__(self, home, port):
-        self.home, self.url = home, f"http://127.0.0.1:{port}"
+    def __init__(self, home, host, port):
+        self.home, self.url = home, f"http://{host}:{port}"
         own = {
             "PREFECT_HOME": str(home / "prefect"),
             "PREFECT_API_URL": f"{self.url}/api",
@@ -70,9 +70,9 @@ class Prefect:
 
 
 @contextmanager
-def prefect_server(home):
+def prefect_server(home, host="127.0.0.1", program=PREFECT):
     port = free_port()
-    server = Prefect(home, port)
-    command = [PREFECT, "server", "start", "--host", "127.0.0.1", "--port", port]
+    server = Prefect(home, host, port)
+    command = [program, "server", "start", "--host", host, "--port", port]
     with serving(command, home / "server.log", f"{server.url}/api/health", env=server.env):
         yield server

@@ -95,6 +95,11 @@ class Script:
     def run(self, *arguments, **options):
         return finish(self.start(*arguments, **options))
 
+    def play(self, player, *arguments, name="executor"):
+        """As `run`, but sooner, and without `env`."""
+        target = f"{self.file}:{name}" if name else self.file
+        return player("run", target, "--no-prefect", "--backoff=0.05", "--json", *arguments, cwd=self.home)
+
     def as_main(self, *arguments, **options):
         return self.run(*arguments, name=None, **options)
 

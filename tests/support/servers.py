@@ -36,7 +36,7 @@ QUIET = {
 def seal_environment():
     """Nothing of the developer's own AWS, Slack, Prefect or cluster set-up is used."""
     for name in list(os.environ):
-        if name.startswith(("AWS_", "SLACK_", "PREFECT_", "FSSPEC_", "RAY_", "SLURM_", "AIRFLOW")):
+        if name.startswith(("AWS_", "SLACK_", "RANKMEDIC_", "PREFECT_", "FSSPEC_", "RAY_", "SLURM_", "AIRFLOW")):
             del os.environ[name]
     os.environ.update(QUIET)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of commands would compile the package anew

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from rankmedic.engines.base import Submission
-from rankmedic.engines.kubernetes import anchor, api, engine
+from rankmedic.engines.kubernetes import anchor, api, creation, engine
 from rankmedic.engines.kubernetes.api import ApiError
 from rankmedic.engines.kubernetes.pods import status_of
 from rankmedic.journal.ledger import Ledger
@@ -24,7 +24,7 @@ from rankmedic.storage.folder import Folder
 
 
 class SimulatedApi:
-    """A pod takes five to fifteen minutes. `trouble` is the chance of a 429, a lost answer or an expired watch."""
+    """A pod takes five to fifteen minutes. `trouble` is the chance of a 429, a conflict, or a lost answer or watch."""
 
     namespace = "test"
 
@@ -70,8 +70,10 @@ class SimulatedApi:
         if self._luck.random() < self._trouble:
             self._quiet_until = self.now + 3
             raise ApiError("too many requests", 429, 3)
+        if self._luck.random() < self._trouble:
+            raise ApiError("the quota has been modified", 409, 0, "Conflict")
         if (name := pod["metadata"]["name"]) in self.pods:
-            raise ApiError("already exists", 409)
+            raise ApiError("already exists", 409, reason="AlreadyExists")
         self.pods[name], self.created = pod, self.created + 1
         pod["metadata"]["resourceVersion"] = "1"
         pod["spec"] = {"nodeName": "node", "containers": [{"name": "rank"}]}
@@ -82,7 +84,8 @@ class SimulatedApi:
         return pod
 
     def _tell(self, pod, phase):
-        pod["status"] = {"phase": phase}
+        state = {"running": {}} if phase == "Running" else {"terminated": {"exitCode": 0}}
+        pod["status"] = {"phase": phase, "containerStatuses": [{"name": "rank", "state": state}]}
         self._events.append(pod)
 
 
@@ -90,11 +93,12 @@ def simulate(root, *, ranks, pods, per_job=1, trouble=0):
     """Return the exits of a stage that the engine was kept full for, and the server."""
     journal = Journal(folder := Folder.open(str(root)), Ledger(), "run")
     journal.record(Opened(pipeline="", host="", engine="", world_size=ranks, first=0, last=ranks - 1))
-    server, template = SimulatedApi(folder, trouble), {"spec": {"containers": [{"image": "a"}]}}
+    server, template = SimulatedApi(folder, trouble), {"metadata": {}, "spec": {"containers": [{"image": "a"}]}}
     config = KubernetesConfig(namespace=None, template=template, workers=pods, ranks_per_job=per_job)
     clock = SimpleNamespace(monotonic=lambda: server.now, time=lambda: server.now, sleep=server.sleep)
     with (
         mock.patch.object(engine, "time", clock),
+        mock.patch.object(creation, "time", clock),
         mock.patch.object(anchor, "time", clock),
         mock.patch.object(api, "time", clock),
     ):

@@ -2,11 +2,17 @@
 
 import gzip
 import json
+import os
 import random
+import socketserver
 import sys
+import threading
+import uuid
 import zipfile
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 import pyarrow.parquet
 
@@ -25,6 +31,9 @@ from datatrove.pipeline.readers import JsonlReader
 from datatrove.pipeline.writers import JsonlWriter, ParquetWriter
 from datatrove.pipeline.writers.disk_base import DiskWriter
 from datatrove.utils.batching import batched
+
+def finally_():
+    pass
 
 def line(document):
     return json.dumps({"id": document.id, "text": document.text}) + "\\n"
@@ -107,6 +116,45 @@ def middle(data, rank, world_size):
         subprocess.run(["true"], check=True)
         yield from batch
 """,
+    "a child of the script": """
+import subprocess
+if __name__ == "__main__":
+    fetch = subprocess.Popen(["sh", "-c", "exit 3"])
+def middle(data, rank, world_size):
+    yield from data
+def finally_():
+    assert fetch.wait() == 3
+""",
+    "a service": """
+import socket
+def connect():
+    (client := socket.socket(socket.AF_UNIX)).connect(os.environ["ECHO"].replace("@", "\\0"))
+    return client.makefile("rw")
+service = connect()
+def ask(text):
+    global service
+    try:
+        print(text, file=service, flush=True)
+    except OSError:
+        print(text, file=(service := connect()), flush=True)
+def middle(data, rank, world_size):
+    waiting = []
+    for document in data:
+        ask(document.text)
+        for earlier in waiting:
+            earlier.text = service.readline().strip()
+            yield earlier
+        waiting = [document]
+    for earlier in waiting:
+        earlier.text = service.readline().strip()
+        yield earlier
+""",
+    "a shared ledger": """
+ledger = open("ledger.txt", "a", buffering=1)
+def middle(data, rank, world_size):
+    yield from data
+    print("rank", rank, "is done", file=ledger)
+""",
     "seen in sqlite": """
 import sqlite3
 def middle(data, rank, world_size):
@@ -147,6 +195,26 @@ class Lines(DiskWriter):
     def _write(self, document, file, name):
         print(json.dumps(document), file=file)
 sink = Lines("out")
+""",
+    "native, by the handle": """
+import pyarrow.parquet
+class Tables(DiskWriter):
+    rows = ()
+    def _write(self, document, file, name):
+        self.rows, self.path = [*self.rows, {"id": document["id"], "text": document["text"]}], file.name
+    def close(self):
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(self.rows), self.path)
+        super().close()
+sink = Tables("out", "${rank}.parquet", None, mode="wb")
+""",
+    "compressed by the handle": """
+import subprocess
+class Compressing(JsonlWriter):
+    def close(self):
+        paths = [file.name for file in self.output_mg.get_open_files().values()]
+        super().close()
+        subprocess.run(["gzip", "-f", *paths], check=True)
+sink = Compressing("out", compression=None)
 """,
     "writer in a step": f"""{_OWN}
     with JsonlWriter("out", f"${{{{rank}}}}-{{uuid.uuid4().hex}}.jsonl") as writer:
@@ -223,6 +291,12 @@ class Draw:
         faults = tuple(f"{luck.randrange(tasks)}-{at}-{kind}" for at, kind in zip(places, kinds, strict=False))
         return cls(*parts, tasks, luck.randint(1, min(2, tasks)), luck.random() < 0.3, faults)
 
+    @property
+    def advised_options(self):
+        """What the report asks for after any night of such a script, with or without a fault."""
+        is_unseen = self.sink.startswith(("native", "program")) and "handle" not in self.sink
+        return ["--output-dir=out"] * is_unseen
+
     def set_up(self, home, *, faults, workers=None):
         for folder in ("in", "zips", "out", *(f"armed/{fault}" for fault in faults)):
             (home / folder).mkdir(parents=True)
@@ -235,9 +309,8 @@ class Draw:
         if self.shares_folder:
             (home / "out/yesterday-00000.jsonl").write_text('{"id": "yesterday", "text": "old"}\n')
         options = f'tasks={self.tasks}, workers={workers or self.workers}, logging_dir="logs"'
-        launch = (
-            f"if __name__ == '__main__':\n    LocalPipelineExecutor([source, trouble, middle, sink], {options}).run()"
-        )
+        run = f"LocalPipelineExecutor([source, trouble, middle, sink], {options}).run()"
+        launch = f"if __name__ == '__main__':\n    {run}\n    finally_()"
         parts = HEADER, SOURCES[self.source], MIDDLES[self.middle], SINKS[self.sink], launch
         (home / "p.py").write_text("\n".join(parts))
         return home
@@ -251,8 +324,24 @@ class Result:
     alerts: tuple[str, ...]
 
 
+class _Echo(socketserver.StreamRequestHandler):
+    def handle(self):
+        with suppress(OSError):
+            for line in self.rfile:
+                self.wfile.write(line)
+
+
+@cache
+def _start_service():
+    server = socketserver.ThreadingUnixStreamServer(f"\0echo-{uuid.uuid4().hex}", _Echo)
+    server.daemon_threads = True
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    os.environ["ECHO"] = os.fsdecode(server.server_address).replace("\0", "@")
+
+
 def try_draw(draw, home, *options):
-    """A rank that hangs has its supervisor killed, and the night is then resumed."""
+    """A rank that hangs has its supervisor killed, and the night is then resumed. So is one that asks for that."""
+    _start_service()
     expected = _plain(draw.set_up(home / "plain", faults=(), workers=1))
     ours, words = draw.set_up(home / "ours", faults=draw.faults), ["run", "p.py", "--json", "--backoff=0.05", *options]
     process = start(*words, cwd=ours)
@@ -262,6 +351,8 @@ def try_draw(draw, home, *options):
         finish(process)
         process = start(*words, cwd=ours)
     result = finish(process)
+    while "Run the same command again to resume" in result.err:
+        result = finish(start(*words, cwd=ours))
     assert result.stage["completed"] == draw.tasks, (draw, result.err)
     harm, is_worse = _harm(expected, _output(ours)), False
     if any(harm):

@@ -12,11 +12,12 @@ from rankmedic.model.policy import Policy
 from rankmedic.model.ranks import RankTimes
 from rankmedic.model.verdict import Evidence
 from rankmedic.storage.folder import Folder
-from rankmedic.supervision import actions as do
-from rankmedic.supervision import events as on
-from rankmedic.supervision.machine import handle
+from rankmedic.supervision.machine import actions as do
+from rankmedic.supervision.machine import events as on
+from rankmedic.supervision.machine.handle import handle
+from rankmedic.supervision.machine.plan import Plan, StagePlan
+from rankmedic.supervision.machine.state import Moment, OpenLaunch, RunState, StageState
 from rankmedic.supervision.settings import Settings
-from rankmedic.supervision.state import Moment, OpenLaunch, RunState, StageState
 from rankmedic.verdicts.classify.verdict import classify
 from rankmedic.verdicts.spec.load import load_spec
 from rankmedic.workloads.base import Workload
@@ -127,6 +128,10 @@ class World:
     def _carry_out(self, action):
         stage = getattr(action, "stage", None)
         match action:
+            case do.MakePlan():
+                self.tell(on.Planned(action.stages, Plan(stages=[StagePlan()], is_arrival=False)))
+            case do.Revise():
+                self.tell(on.Revised(stage, action.plan))
             case do.Prepare() if stage.to_do and not stage.blocked:
                 self._prepare(stage)
             case do.Submit():

@@ -23,6 +23,10 @@ SECRETS = [
     ("Authorization: Bearer {}", "abc.def-123456"),
     ("https://b.s3.amazonaws.com/k?X-Amz-Signature={}&x=1", "0f" * 32),
     ("https://a.blob.core.windows.net/c?sv=1&sig={}", "Zm9v%2Bbar"),
+    ("https://discord.com/api/webhooks/123456789012345678/{}", "aB3-x_9Z" * 8),
+    ("https://api.telegram.org/bot123456789:{}/sendMessage", "AAH" + "dq7-Tc" * 6),
+    ("https://etl.azurewebsites.net/api/notify?name=a&code={}", "Zx9_" * 10 + "=="),
+    ("key {} is wrong", "gsk_" + "aB3d" * 13),
     ("postgres://user:{}@db/x", "p@ss/w0rd"),
     ("{{'secret': '{}'}}", "short one"),
 ]
@@ -35,7 +39,12 @@ def test_secrets_are_masked(template, secret):
 
 @pytest.mark.parametrize(
     "text",
-    ["s3://bucket/CC-MAIN-2026-04/000_00012.jsonl.gz", "Invalid token: expected a name", "http://127.0.0.1:9000/a@b"],
+    [
+        "s3://bucket/CC-MAIN-2026-04/000_00012.jsonl.gz",
+        "Invalid token: expected a name",
+        "http://127.0.0.1:9000/a@b",
+        "s3://corpus/fw_edu_filtered_2026_shard_0001",
+    ],
 )
 def test_ordinary_text_stays(text):
     assert redact(text) == text

@@ -16,7 +16,11 @@ LOGS = [
     for folder in ("tool-logs", "other-tool-logs")
     for label in map(json.loads, (DATA / folder / "labels.jsonl").open())
 ]
-LIBRARY_LABELS = list(map(json.loads, (DATA / "library-logs/labels.jsonl").open()))
+LIBRARY_LOGS = [
+    pytest.param(DATA / folder / label["file"], label, id=label["file"])
+    for folder in ("library-logs", "http-logs")
+    for label in map(json.loads, (DATA / folder / "labels.jsonl").open())
+]
 BARE_KILLS = ("nextflow-137.log", "mpirun-killed.log")
 HANDLED = "\nDuring handling of the above exception, another exception occurred:\n\n"
 
@@ -28,9 +32,9 @@ def test_labelled_logs(path, label):
     assert re.search(label.get("key") or re.escape(label["key_line"]), found.excerpt)
 
 
-@pytest.mark.parametrize("label", LIBRARY_LABELS, ids=lambda e: e["file"])
-def test_a_log_of_a_library_gets_its_class_or_is_called_unknown(label):
-    found = verdict((DATA / "library-logs" / label["file"]).read_text(), exit_code=label["exit_code"])
+@pytest.mark.parametrize(("path", "label"), LIBRARY_LOGS)
+def test_a_log_of_a_library_gets_its_class_or_is_called_unknown(path, label):
+    found = verdict(path.read_text(), exit_code=label["exit_code"])
     is_of_a_dead_worker = found.phrase == "WORKER_DIED"
     assert kind(found) in (label["verdict"], "unknown") or is_of_a_dead_worker, found.phrase
 

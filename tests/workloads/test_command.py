@@ -5,7 +5,7 @@ import pytest
 from rankmedic.errors import PipelineError
 from rankmedic.workloads.command.definition import CommandDefinition
 from rankmedic.workloads.command.fields import fill
-from rankmedic.workloads.command.inputs import read_list
+from rankmedic.workloads.command.lists import lines_of, read_text
 from rankmedic.workloads.command.sbatch import parse_array, read_array
 from rankmedic.workloads.command.workload import CommandWorkload
 
@@ -63,12 +63,12 @@ def test_a_mistake_is_refused_before_anything_runs(each, monkeypatch, command, o
     "data", [b"a b\nc", b"\xef\xbb\xbfa b\r\nc\r\n", b"\n a b \n\n\nc\n", b"a b\0c\0", b"a b\rc\r"]
 )
 def test_a_list_as_it_is_really_saved(each, data):
-    assert read_list(str(each.add("list", data).home / "list")) == ["a b", "c"]
+    assert lines_of(read_text(str(each.add("list", data).home / "list"))) == ["a b", "c"]
 
 
 def test_a_list_in_utf_16_is_named(each):
     with pytest.raises(PipelineError, match="UTF-16"):
-        read_list(str(each.add("list", "a\nb\n".encode("utf-16")).home / "list"))
+        read_text(str(each.add("list", "a\nb\n".encode("utf-16")).home / "list"))
 
 
 def test_arrays():

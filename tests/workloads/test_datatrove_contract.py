@@ -7,6 +7,8 @@ from datatrove.executor import LocalPipelineExecutor
 from datatrove.pipeline.readers import JsonlReader
 
 from rankmedic.workloads.datatrove import private
+from rankmedic.workloads.datatrove.indexes import index_of
+from tests.examples import nightly_dedup
 from tests.support.servers import ROOT
 
 
@@ -41,3 +43,13 @@ def test_no_other_module_uses_a_private_name_of_an_executor():
         if re.search(r"(?i)executor\)?\._[a-z]", path.read_text())
     ]
     assert users == ["private.py"]
+
+
+@pytest.mark.parametrize("kind", ["exact", "minhash", "sentence"])
+def test_an_index_has_the_file_names_that_are_foreseen(tmp_path, kind):
+    (tmp_path / "raw").mkdir(), (tmp_path / "index").mkdir()
+    (tmp_path / "raw/a.jsonl").write_text('{"id": "a", "text": "some words"}')
+    nightly_dedup.main(str(tmp_path), "night", kind)
+    steps = getattr(nightly_dedup, f"{kind}_steps")(f"{tmp_path}/work/night", *[f"{tmp_path}/index"] * 2, "night")
+    written = [str(path) for path in (tmp_path / "index").rglob("*") if path.is_file()]
+    assert list(index_of(steps, 1).writes) == written != []

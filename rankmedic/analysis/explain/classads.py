@@ -7,8 +7,9 @@ from functools import cache
 from rankmedic.analysis.explain.options import Options
 from rankmedic.analysis.explain.outcome import FailureFilter
 from rankmedic.analysis.explain.records import Reason
-from rankmedic.analysis.explain.sheet import AttemptTable, Sheet, key
+from rankmedic.analysis.explain.sheet import AttemptTable, Sheet
 from rankmedic.errors import RankmedicError
+from rankmedic.text.tables import column_key
 from rankmedic.text.words import count
 
 ATTRIBUTE = re.compile(r"([A-Za-z_][\w.]*) = (.*)")
@@ -59,36 +60,37 @@ def long_records(lines: Iterable[str]) -> Iterator[dict[str, str]]:
 
 
 def is_job_ad(record: Mapping[str, str]) -> bool:
-    keys = set(map(key, record))
+    keys = set(map(column_key, record))
     is_condors = keys & {"clusterid", "procid", "globaljobid", "exitbysignal", "lastremotehost"}
     return bool(is_condors) and ("jobstatus" in keys or "ExitCode" in record or "ExitBySignal" in record)
 
 
 def history_source(ads: Iterable[Mapping[str, str]], options: Options) -> AttemptTable:
     named = (*(FailureFilter.parse(text).column for text in options.failed), options.job, options.host, options.seconds)
-    needed = {key(name) for name in (*_NEEDED, *options.keep, *options.ignore, *named) if name}
+    needed = {column_key(name) for name in (*_NEEDED, *options.keep, *options.ignore, *named) if name}
     left_out: dict[str, Reason] = {}
 
     @cache
     def is_stored(name: str) -> bool:
-        if _IDS.fullmatch(key(name)):
+        if _IDS.fullmatch(column_key(name)):
             left_out[name] = Reason.ID
-        elif _RESULTS.fullmatch(key(name)) and key(name) != "lastremotehost":
+        elif _RESULTS.fullmatch(column_key(name)) and column_key(name) != "lastremotehost":
             left_out[name] = Reason.OUTCOME
-        return name not in left_out or key(name) in needed
+        return name not in left_out or column_key(name) in needed
 
     sheet = Sheet.of({name: value for name, value in ad.items() if is_stored(name)} for ad in ads)
     endings = list(map(cache(_ending), *(sheet.cells(sheet.find(name)) for name in _JUDGED_BY)))
     unjudged = f"Left out {count(endings.count(None), 'job')} that had not ended, or that a user removed or held."
     notes = []
     if not any(
-        key(name).startswith(("machineattr", "match")) and "slotweight" not in key(name) for name in sheet.names
+        column_key(name).startswith(("machineattr", "match")) and "slotweight" not in column_key(name)
+        for name in sheet.names
     ):
         notes.append("To compare machines by their properties, list these in the submit file's job_machine_attrs.")
     if host := sheet.find("LastRemoteHost", "MachineAttrMachine0", "Machine"):
         sheet.put(host, [cell.rpartition("@")[2] for cell in sheet.cells(host)])  # slots share their machine's faults
     for name in sheet.names:
-        if key(name).startswith("request"):
+        if column_key(name).startswith("request"):
             # A request may be a formula, whose value the ad does not keep.
             sheet.put(name, [cell if cell[:1].isdigit() else "" for cell in sheet.cells(name)])
     return AttemptTable(

@@ -1,17 +1,16 @@
 """Reads a table whose fields are separated by commas, semicolons, tabs or bars."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
 from rankmedic.analysis.explain.database import MAX_RECORD, fetch, open_database
 from rankmedic.analysis.explain.records import shown
-from rankmedic.analysis.explain.sheet import CELL_END, Sheet, check_size, key
+from rankmedic.analysis.explain.sheet import CELL_END, Sheet, check_size
 from rankmedic.errors import RankmedicError
+from rankmedic.text.tables import Header, column_key
 
 # Python takes one string for a row twice as fast as it takes the cells.
 _ROWS = r"""
@@ -25,33 +24,6 @@ _ROWS = r"""
 _REJECTS = "SELECT DISTINCT line_byte_position, error_type, csv_line FROM reject_errors ORDER BY 1"
 # DuckDB silently drops all that follows a quote which is never closed, so rows of this mark follow the last one.
 _END = "\x04"
-
-
-@dataclass(frozen=True, slots=True)
-class Header:
-    line: int
-    separator: str
-    names: tuple[str, ...]
-    has_quotes: bool
-
-    @property
-    def width(self) -> int:
-        return sum(map(bool, self.names))
-
-    def has(self, *names: str) -> bool:
-        return set(map(key, names)) <= set(map(key, self.names))
-
-
-def possible_headers(lines: Sequence[str]) -> list[Header]:
-    """Splits each line at each separator, and orders the results by line and then by their number of columns."""
-    headers = [
-        Header(number, separator, tuple(map(str.strip, cells)), '"' in line)
-        for number, line in enumerate(lines, 1)
-        for separator in "|\t;,"
-        for cells in csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
-    ]
-    # A title may be the very name that is looked for, so a line of one column comes last.
-    return sorted(headers, key=lambda header: (header.width < 2, header.line, -header.width))
 
 
 def read_csv(chunks: Iterator[str], header: Header, *, unquoted: bool = False) -> tuple[Sheet, int]:
@@ -132,5 +104,5 @@ def _numbered(names: Sequence[str]) -> Iterator[str]:
     """Renames a second `size` to `size.2`."""
     seen: Counter[str] = Counter()
     for name in names:
-        seen[key(name)] += 1
-        yield f"{name}.{seen[key(name)]}" if name and seen[key(name)] > 1 else name
+        seen[column_key(name)] += 1
+        yield f"{name}.{seen[column_key(name)]}" if name and seen[column_key(name)] > 1 else name

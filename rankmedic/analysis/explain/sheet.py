@@ -1,15 +1,14 @@
 """Holds a source as it was read: columns of text, before anything is known of their types."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import lru_cache
 from itertools import chain, compress, islice
 from typing import Any, Self, TypeVar
 
 from rankmedic.analysis.explain.records import Reason, shown
 from rankmedic.errors import RankmedicError
+from rankmedic.text.tables import column_key
 from rankmedic.text.words import some
 
 MAX_ROWS = 2_000_000
@@ -28,12 +27,6 @@ class ColumnType(Enum):
     NUMBER = auto()
     TIME = auto()  # seconds since 1970
     CLOCK = auto()  # the same, on a clock whose time zone is unknown
-
-
-@lru_cache(maxsize=1 << 14)
-def key(name: str) -> str:
-    """Normalises a column name, so that `Exit Code`, `exit_code` and `ExitCode` are one."""
-    return re.sub(r"[\s_-]+", "", name.casefold())
 
 
 class Sheet:
@@ -69,7 +62,7 @@ class Sheet:
     def extend(self, columns: Mapping[str, Sequence[Any]], rows: int) -> None:
         merged: dict[str, Sequence[Any]] = {}
         for spelling, cells in columns.items():
-            name = self._spellings.setdefault(key(spelling), spelling.strip())
+            name = self._spellings.setdefault(column_key(spelling), spelling.strip())
             earlier = merged.get(name)
             merged[name] = [b if a == "" else a for a, b in zip(earlier, cells, strict=True)] if earlier else cells
             if name not in self._columns:
@@ -81,7 +74,7 @@ class Sheet:
 
     def put(self, name: str, cells: Sequence[Any]) -> str:
         """Adds a column or replaces it, and returns its name."""
-        name = self._spellings.setdefault(key(name), name)
+        name = self._spellings.setdefault(column_key(name), name)
         self._columns[name] = [_pack(cells)]
         return name
 
@@ -102,7 +95,7 @@ class Sheet:
 
     def find(self, *names: str) -> str | None:
         """Returns the sheet's own spelling of the first of these names that it has."""
-        return next((self._spellings[key(name)] for name in names if key(name) in self._spellings), None)
+        return next((self._spellings[column_key(name)] for name in names if column_key(name) in self._spellings), None)
 
     def named(self, name: str, option: str) -> str:
         if found := self.find(name):

@@ -1,11 +1,10 @@
 """Measures how far a group's failures go beyond chance. Probabilities are natural logarithms, as most are tiny."""
 
-from math import lgamma, log
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rankmedic.analysis.explain.columns import Floats
+from rankmedic.model.fisher import log_chance_of_at_least
 
 MIN_ODDS_RATIO = 1.25
 """Among a million jobs, 4.2% against 4.0% is beyond chance, and of no use to anyone."""
@@ -17,14 +16,7 @@ def log_p(failed: int, total: int, all_failed: int, everyone: int) -> float:
     passed_outside = everyone - total - failed_outside
     if failed * passed_outside <= MIN_ODDS_RATIO * passed * failed_outside:
         return 0.0
-    first = _log_ways(all_failed, failed) + _log_ways(everyone - all_failed, passed) - _log_ways(everyone, total)
-    term = tail = 1.0
-    for step in range(min(passed, failed_outside)):
-        term *= (passed - step) * (failed_outside - step) / ((failed + step + 1) * (passed_outside + step + 1))
-        tail += term
-        if term < 1e-12 * tail:
-            break
-    return min(0.0, first + log(tail))
+    return log_chance_of_at_least(failed, total, all_failed, everyone)
 
 
 def gain(failed: ArrayLike, total: ArrayLike, all_failed: int, everyone: int) -> Floats:
@@ -41,7 +33,3 @@ def gain(failed: ArrayLike, total: ArrayLike, all_failed: int, everyone: int) ->
 def _x_log_x(x: Floats) -> Floats:
     result: Floats = x * np.log(np.maximum(x, 1))
     return result
-
-
-def _log_ways(n: int, k: int) -> float:
-    return lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1)

@@ -7,9 +7,9 @@ from functools import cache
 from math import isnan
 
 from rankmedic.analysis.explain import spelling
-from rankmedic.analysis.explain.csv_table import Header
 from rankmedic.analysis.explain.records import Reason, shown
-from rankmedic.analysis.explain.sheet import MEMBERS, AttemptTable, ColumnType, Sheet, key
+from rankmedic.analysis.explain.sheet import MEMBERS, AttemptTable, ColumnType, Sheet
+from rankmedic.text.tables import Header, column_key
 from rankmedic.text.words import count, some
 
 MAX_NODES = 20_000
@@ -51,11 +51,11 @@ def is_sacct(header: Header) -> bool:
 def result_columns(names: Sequence[str]) -> list[str]:
     """Finds Slurm's results of running in a table that is not read as sacct's, such as one joined with other data."""
     pattern = _RESULTS if _has_sacct_fields(names) else _MEASUREMENTS
-    return [name for name in names if pattern.fullmatch(key(name))]
+    return [name for name in names if pattern.fullmatch(column_key(name))]
 
 
 def _has_sacct_fields(names: Sequence[str]) -> bool:
-    keys = [key(name) for name in names if name]
+    keys = [column_key(name) for name in names if name]
     known = [name for name in keys if any(p.fullmatch(name) for p in (_IDS, _RESULTS, _SETTINGS, _COMMON_SETTINGS))]
     is_slurms = any(_SETTINGS.fullmatch(name) or _MEASUREMENTS.fullmatch(name) for name in keys)
     return is_slurms and len(known) >= 0.75 * len(keys)
@@ -104,8 +104,8 @@ def slurm_source(sheet: Sheet, broken_rows: int) -> AttemptTable:
         seconds=sheet.find("ElapsedRaw", "Elapsed"),
         ending=sheet.put(state or "State", states),
         kinds=kinds,
-        left_out={name: Reason.ID for name in sheet.names if _IDS.fullmatch(key(name))}
-        | {name: Reason.OUTCOME for name in sheet.names if _RESULTS.fullmatch(key(name))},
+        left_out={name: Reason.ID for name in sheet.names if _IDS.fullmatch(column_key(name))}
+        | {name: Reason.OUTCOME for name in sheet.names if _RESULTS.fullmatch(column_key(name))},
         outcome_notes=(unjudged,) if others else (),
         notes=tuple(notes),
     )

@@ -13,7 +13,7 @@ from rankmedic.analysis.condor.files import plain
 from rankmedic.analysis.condor.table import is_condor_log
 from rankmedic.analysis.explain.classads import ATTRIBUTE, history_source, is_job_ad, long_records
 from rankmedic.analysis.explain.condor_logs import logs_source
-from rankmedic.analysis.explain.csv_table import possible_headers, read_csv
+from rankmedic.analysis.explain.csv_table import read_csv
 from rankmedic.analysis.explain.database import MAX_RECORD
 from rankmedic.analysis.explain.generic import table_source, with_options
 from rankmedic.analysis.explain.json_table import json_records
@@ -25,10 +25,10 @@ from rankmedic.analysis.explain.slurm import is_sacct, slurm_source
 from rankmedic.errors import RankmedicError, StorageError, describe
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import check_reachable
+from rankmedic.text.tables import HEAD_LINES, possible_headers
 from rankmedic.text.words import some
 
 MAX_BYTES = 8 << 30
-HEAD_LINES = 50
 _CHUNK = 1 << 20
 _HEAD = 1 << 16
 _JSON = re.compile(r'[\[\]\s]*+(?:\{|\Z)|(?:\s*+.*\n){1,2}\s*\{["\n]')

@@ -29,7 +29,8 @@ def as_json(explanation: Explanation) -> dict[str, Any]:
 
 
 def headline(explanation: Explanation) -> str:
-    retried = f" at least once, in {explanation.attempts:,} attempts" * (explanation.attempts > explanation.total)
+    has_retries = explanation.attempts > explanation.total
+    retried = f" at least once, in {explanation.attempts:,} attempts" if has_retries else ""
     return f"{explanation.failed:,} of {count(explanation.total, explanation.noun)} failed{retried}."
 
 

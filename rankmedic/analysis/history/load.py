@@ -15,7 +15,7 @@ from rankmedic.storage.threads import concurrently
 from rankmedic.text.redact import redact
 
 
-def load_history(stages: Iterable[Folder], *, without: Set[str] = frozenset()) -> History:
+def load_history(stages: Iterable[Folder], *, without: Set[str] = frozenset(), refusals: Iterable[str] = ()) -> History:
     """`without` names the runs that are being reported on, which are not their own history."""
 
     outcomes: list[Outcomes] = []
@@ -26,7 +26,9 @@ def load_history(stages: Iterable[Folder], *, without: Set[str] = frozenset()) -
         folders.append(runs)
         if counted := [each for each in runs.values() if each.documents != Documents()]:
             volumes.append(Night(min(runs), redact(folder.url), counted[-1].series, counted[-1].documents))
-    return History(outcomes, volumes, folders)
+        elif counted := [each for each in runs.values() if each.files != Documents()]:
+            volumes.append(Night(min(runs), redact(folder.url), counted[-1].series, counted[-1].files, is_command=True))
+    return History(outcomes, volumes, folders, refusals)
 
 
 def _runs(folder: Folder) -> Iterator[tuple[str, Outcomes]]:

@@ -1,12 +1,13 @@
 """Many nights' tallies, added up. Pure."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from itertools import takewhile
 
 from rankmedic.analysis.history.learning import Record, learned_budget
-from rankmedic.analysis.history.volume import Night, check_night, usual_documents
+from rankmedic.analysis.history.volume import WINDOW, Night, check_night, usual_documents
 from rankmedic.analysis.intervals import wilson
 from rankmedic.diagnosis.view import StageView
 from rankmedic.journal.outcomes import Outcomes, Tally, variant_of
@@ -21,7 +22,15 @@ Runs = Mapping[str, Outcomes]
 
 
 class History:
-    def __init__(self, nights: Iterable[Outcomes], volumes: Iterable[Night] = (), folders: Iterable[Runs] = ()) -> None:
+    def __init__(
+        self,
+        nights: Iterable[Outcomes],
+        volumes: Iterable[Night] = (),
+        folders: Iterable[Runs] = (),
+        refusals: Iterable[str] = (),
+    ) -> None:
+        """`refusals` are the run ids of the nights that could not start."""
+        self._refusals = list(refusals)
         self._folders = sorted(filter(None, folders), key=min)
         self.volumes = sorted(volumes, key=lambda night: night.run)
         by_phrase: dict[str, list[list[Tally]]] = defaultdict(list)
@@ -52,21 +61,28 @@ class History:
         def said(record: Record | None) -> str | None:
             return record.describe() if record else None
 
-        stages, alerts = [], list[Alert]()
+        stages, alerts, kept = [], list[Alert](), _share_of_input_kept(report, views)
         for stage, view in zip(report.stages, views, strict=True):
-            earlier = self._nights_before(view)
+            earlier, is_command = self._nights_before(view), view.ledger.is_command
             if stage.completed == stage.world_size:
                 known = {(alert.kind, alert.logging_dir) for alert in report.alerts}
-                found = check_night(stage.documents, earlier, stage.logging_dir)
+                counts = stage.files if is_command else stage.documents
+                found = list(check_night(counts, earlier, stage.logging_dir, is_command=is_command))
+                if kept < 1:  # a fall that the dropped files explain is what the user has asked for
+                    whole = Documents(*(number and round(number / kept) for number in astuple(counts)))
+                    still_odd = {alert.kind for alert in check_night(whole, earlier, stage.logging_dir)}
+                    found = [alert for alert in found if alert.kind in still_odd]
                 alerts += (alert for alert in found if (alert.kind, alert.logging_dir) not in known)
             groups = tuple(self._with_record(group, view) for group in stage.groups)
             recoveries = tuple(replace(each, history=said(self.kinds.get(each.phrase))) for each in stage.recoveries)
-            stages.append(
-                replace(stage, groups=groups, recoveries=recoveries, usual_documents=usual_documents(earlier))
-            )
+            usual = usual_documents(earlier)
+            stage = replace(stage, usual_files=usual) if is_command else replace(stage, usual_documents=usual)
+            stages.append(replace(stage, groups=groups, recoveries=recoveries))
         bad = self._bad_run_before(views) if report.ok else None
         is_own = any(bad in view.ledger.runs for view in views)
-        report = replace(report, follows_a_bad_night=bool(bad) and not is_own, follows_a_bad_run=is_own)
+        follows_a_bad_night = (bool(bad) and not is_own) or (report.ok and self._follows_a_refusal(views))
+        report = replace(report, follows_a_bad_night=follows_a_bad_night, follows_a_bad_run=is_own)
+        report = replace(report, usual_seconds=self._usual_seconds(views))
         return replace(report, stages=tuple(stages)).with_alerts(alerts)
 
     def _with_record(self, group: Group, view: StageView) -> Group:
@@ -94,6 +110,23 @@ class History:
         ended = {run: each.outcome for run, each in runs if each.outcome and each.series in series | {""}}
         return max(ended) if views and ended and ended[max(ended)] != Outcome.COMPLETE else None
 
+    def _follows_a_refusal(self, views: Sequence[StageView]) -> bool:
+        """Say whether a night could not start since the last run before this one."""
+        began = min((run for view in views for run in view.runs), default="")
+        last = max((run for runs in self._folders for run in runs if run < began), default="")
+        return any(last < refusal < began for refusal in self._refusals)
+
+    def _usual_seconds(self, views: Sequence[StageView]) -> float | None:
+        """Return the median duration of the latest complete nights of the same pipeline."""
+        series = {view.ledger.configured.series for view in views if view.ledger.configured}
+        own = {run for view in views for run in view.ledger.runs}
+        durations = []
+        for runs in self._folders:
+            last = runs[max(runs)]
+            if own.isdisjoint(runs) and last.series in series and last.outcome == Outcome.COMPLETE and last.seconds:
+                durations.append(last.seconds)
+        return round(statistics.median(durations[-WINDOW:]), 1) if len(durations) >= 2 else None
+
     def with_usual_documents(self) -> Iterator[tuple[Night, Documents]]:
         """Yield each night with what was usual before it."""
         earlier: dict[str, list[Documents]] = defaultdict(list)
@@ -105,7 +138,7 @@ class History:
         """Say how each logging folder's counts differ from those before it, whether or not its run was told."""
         found, earlier = dict[str, list[str]](), defaultdict[str, list[Documents]](list)
         for night in self.volumes:
-            alerts = check_night(night.documents, earlier[night.series], night.logging_dir)
+            alerts = check_night(night.documents, earlier[night.series], night.logging_dir, is_command=night.is_command)
             found[night.logging_dir] = [alert.text for alert in alerts]
             earlier[night.series].append(night.documents)
         return found
@@ -116,6 +149,14 @@ class History:
         own = view.ledger.runs
         same = (night for night in self.volumes if night.series == configured.series)
         return [night.documents for night in same if night.run not in own and night.run < min(own)]
+
+
+def _share_of_input_kept(report: Report, views: Sequence[StageView]) -> float:
+    shares = [1.0]
+    for stage, view in zip(report.stages, views, strict=True):
+        if 0 < len(stage.dropped_inputs) < (files := sum(view.ledger.files.values())):
+            shares.append(1 - len(stage.dropped_inputs) / files)
+    return min(shares)
 
 
 def _add_up(nights: Sequence[Sequence[Tally]]) -> Record:

@@ -22,6 +22,8 @@ class Night:
     logging_dir: str
     series: str
     documents: Documents
+    is_command: bool = False
+    """Its counts are of input and output files."""
 
 
 def volume(documents: Documents) -> float | None:
@@ -38,17 +40,20 @@ def usual_documents(earlier: Sequence[Documents]) -> Documents:
     return Documents(*(round(statistics.median(each)) if each else None for each in (read, written)))
 
 
-def check_night(tonight: Documents, earlier: Sequence[Documents], logging_dir: str) -> Iterator[Alert]:
+def check_night(
+    tonight: Documents, earlier: Sequence[Documents], logging_dir: str, *, is_command: bool = False
+) -> Iterator[Alert]:
     for kind, measure in ((AlertKind.VOLUME, volume), (AlertKind.KEEP_RATE, keep_rate)):
         value, values = measure(tonight), [measure(night) or 0 for night in _baseline(earlier, measure)]
         if not (value and is_odd(value, values)):  # a night of no documents has an alert of its own
             continue
+        if is_command and kind is AlertKind.KEEP_RATE:
+            continue
         usual, nights = statistics.median(values), count(len(values), "earlier night")
         if kind is AlertKind.VOLUME:
             verb = "read" if tonight.written is None else "wrote"
-            text = (
-                f"The stage {verb} {value:,} documents, {change(value, usual)} from the usual {usual:,.0f} of {nights}."
-            )
+            amount = count(int(value), "file" if is_command else "document")
+            text = f"The stage {verb} {amount}, {change(value, usual)} from the usual {round(usual):,} of {nights}."
         else:
             text = f"The stage kept {value:.1%} of its documents, against the usual {usual:.1%} of {nights}."
         yield Alert(kind=kind, logging_dir=logging_dir, text=text)

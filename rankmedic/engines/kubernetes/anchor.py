@@ -4,17 +4,17 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
-from rankmedic.engines.kubernetes import spec
 from rankmedic.engines.kubernetes.api import Api, ApiError
+from rankmedic.engines.kubernetes.spec import PodWriter
 from rankmedic.errors import RankmedicError
 from rankmedic.model.policy import Policy
 
-_EXISTS = 409
 _RENEW_SECONDS = 60
 _FIRST_CONTACT_SECONDS = 20
 
@@ -22,10 +22,9 @@ _FIRST_CONTACT_SECONDS = 20
 class Anchor:
     """The supervisor keeps pushing the Job's deadline back. If it never returns, the cluster cleans up by itself."""
 
-    def __init__(
-        self, api: Api, name: str, secret: str, image: str, policy: Policy, variables: Callable[[], Mapping[str, str]]
-    ) -> None:
-        self._api, self.name, self._secret, self._policy, self._variables = api, name, secret, policy, variables
+    def __init__(self, api: Api, writer: PodWriter, policy: Policy, variables: Callable[[], Mapping[str, str]]) -> None:
+        self._api, self._policy, self._variables = api, policy, variables
+        self.name, self._secret = writer.stage, writer.secret
         self._renew_at, self._stored = 0.0, variables()
         patiently = Retrying(
             retry=retry_if_exception(lambda error: isinstance(error, ApiError) and error.is_transient),
@@ -34,14 +33,16 @@ class Anchor:
             reraise=True,
         )
         try:
-            job = patiently(self._hold, image)["metadata"]
-            self._created = datetime.fromisoformat(job["creationTimestamp"]).timestamp()
-            reference = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job["uid"]}
-            self.owner: dict[str, Any] = {"labels": {spec.STAGE: name}, "ownerReferences": [reference]}
-            content = {"metadata": {"name": secret, **self.owner}, "stringData": self._stored}
-            patiently(self._create, "secrets", content)
+            job = patiently(self._hold_job, writer)["metadata"]
+            of_job = {"apiVersion": "batch/v1", "kind": "Job", "name": self.name, "uid": job["uid"]}
+            metadata = {"name": self._secret, "labels": writer.labels, "ownerReferences": [of_job]}
+            secret = patiently(self._hold_secret, metadata)["metadata"]
         except ApiError as error:
             raise RankmedicError(f"cannot use the Kubernetes namespace {api.namespace}: {error}") from None
+        self._created = datetime.fromisoformat(job["creationTimestamp"]).timestamp()
+        # `kubectl drain` refuses a pod without a controller. A Job in that role would delete or disown the pod.
+        of_secret = {"apiVersion": "v1", "kind": "Secret", "name": self._secret, "uid": secret["uid"]}
+        self.owners = [of_job, of_secret | {"controller": True}]
 
     def renew(self) -> None:
         """Temporary credentials are renewed too, for the pods that start from here on."""
@@ -63,17 +64,23 @@ class Anchor:
             with suppress(ApiError):  # the deadline does it later
                 self._api.call("DELETE", path, propagationPolicy="Background")
 
-    def _hold(self, image: str) -> dict[str, Any]:
-        job = spec.anchor(self.name, image, math.ceil(self._policy.abandon_after))
-        job = self._create("jobs", job) or self._api.call("GET", f"jobs/{self.name}")
+    def _hold_job(self, writer: PodWriter) -> dict[str, Any]:
+        try:
+            job = self._api.call("POST", "jobs", writer.job(math.ceil(self._policy.abandon_after)))
+        except ApiError as error:
+            if error.is_refusal and not writer.is_locked_down:
+                return self._hold_job(replace(writer, is_locked_down=True))
+            if not error.exists_already:
+                raise
+            job = self._api.call("GET", f"jobs/{self.name}")
         if job.get("status", {}).get("conditions") or "deletionTimestamp" in job["metadata"]:
             raise ApiError(f"the Job {self.name} of an earlier run is still being removed")
         return job
 
-    def _create(self, kind: str, content: Mapping[str, Any]) -> dict[str, Any] | None:
+    def _hold_secret(self, metadata: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            return self._api.call("POST", kind, content)
+            return self._api.call("POST", "secrets", {"metadata": metadata, "stringData": self._stored})
         except ApiError as error:
-            if error.code != _EXISTS:
+            if not error.exists_already:
                 raise
-            return None
+        return self._api.call("PATCH", f"secrets/{self._secret}", {})  # the role may read no Secret

@@ -1,4 +1,4 @@
-"""Speaks to the Kubernetes API, in one namespace. lightkube supplies the configuration and the login."""
+"""Speaks to the Kubernetes API, in one namespace."""
 
 import json
 import logging
@@ -6,13 +6,14 @@ import queue
 import threading
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Self
 
 import httpx2
-from lightkube import ConfigError, KubeConfig
-from lightkube.config import client_adapter
 
+from rankmedic.engines.kubernetes.kubeconfig import current_context
+from rankmedic.engines.kubernetes.login import Login, LoginFailed
 from rankmedic.engines.kubernetes.pods import PodStatus, status_of
 from rankmedic.errors import PipelineError, RankmedicError, describe
 
@@ -20,20 +21,31 @@ PAGE = 500
 WATCH_SECONDS = 240
 """The server ends a watch after this long, so a longer silence means that the connection is dead."""
 _GROUPS = {"jobs": "apis/batch/v1"}
-_GONE = 410
+_UNAUTHORIZED, _CONFLICT, _GONE = 401, 409, 410
 
 log = logging.getLogger(__name__)
 
 
 class ApiError(RankmedicError):
-    def __init__(self, text: str, code: int | None = None, retry_after: float = 1) -> None:
+    def __init__(self, text: str, code: int | None = None, retry_after: float = 1, reason: str = "") -> None:
         super().__init__(text)
-        self.code, self.retry_after = code, retry_after
+        self.code, self.retry_after, self.reason = code, retry_after, reason
 
     @property
     def is_transient(self) -> bool:
-        """A request that got no answer may have been carried out."""
-        return self.code is None or self.code in (408, 429) or self.code >= 500
+        """A request that got no answer may have been carried out. A login that has worked once may work again."""
+        if self.code is None or self.code in (_UNAUTHORIZED, 408, 429) or self.code >= 500:
+            return True
+        return self.reason == "Conflict" or "status unknown for quota" in str(self)
+
+    @property
+    def exists_already(self) -> bool:
+        return self.code == _CONFLICT and not self.is_transient
+
+    @property
+    def is_refusal(self) -> bool:
+        """Say whether the object is invalid, or against a rule of the namespace."""
+        return self.code in (400, 403, 422) and not self.is_transient
 
     @property
     def is_quota(self) -> bool:
@@ -41,40 +53,50 @@ class ApiError(RankmedicError):
 
 
 class Api:
-    def __init__(self, client: httpx2.Client, namespace: str) -> None:
-        self._client, self.namespace = client, namespace
+    def __init__(self, login: Login, namespace: str) -> None:
+        self._login, self.namespace = login, namespace
 
     @classmethod
     def connect(cls, namespace: str | None) -> Self:
-        """Use the service account inside a pod, and the current context of the kubeconfig elsewhere."""
+        """Refuse a login that cannot work. A server that does not answer is waited for later."""
+        context = current_context()
+        api = cls(Login(context), namespace or context.namespace)
         try:
-            config = KubeConfig.from_env().get()
-            assert config
-            client = client_adapter.Client(config, client_adapter.ConnectionParams(httpx2.Timeout(30)))
-        except (ConfigError, OSError, LookupError) as error:
-            raise PipelineError(f"there is no usable Kubernetes configuration: {describe(error)}") from None
-        return cls(client, namespace or config.namespace)
+            api.call("GET", "pods", limit=1)
+        except ApiError as error:
+            if error.code in (_UNAUTHORIZED, 403, 407) or any(n in str(error) for n in ("[SSL", "ProxyError")):
+                raise PipelineError(f"cannot log in to Kubernetes at {context.cluster['server']}: {error}") from None
+        return api
 
     def call(self, method: str, path: str, body: object = None, **query: Any) -> dict[str, Any]:
         """`path` is a kind, as in `pods`, or that and a name."""
         headers = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
         try:
-            response = self._client.request(method, self._url(path), json=body, params=query, headers=headers)
-        except (httpx2.HTTPError, ConfigError, OSError) as error:
+            with closing(self._send(method, path, json=body, params=query, headers=headers)) as response:
+                return dict(json.loads(_checked(response).read()))
+        except (httpx2.HTTPError, OSError, ValueError) as error:
             raise ApiError(describe(error)) from None
-        answer: dict[str, Any] = _checked(response).json()
-        return answer
 
     def watch(self, path: str, **query: Any) -> Iterator[dict[str, Any]]:
         query |= {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": WATCH_SECONDS}
         try:
-            with self._client.stream("GET", self._url(path), params=query, timeout=WATCH_SECONDS + 30) as response:
+            with closing(self._send("GET", path, params=query, timeout=WATCH_SECONDS + 30)) as response:
                 yield from map(json.loads, _checked(response).iter_lines())
-        except (httpx2.HTTPError, ConfigError, OSError, ValueError) as error:
+        except (httpx2.HTTPError, OSError, ValueError) as error:
             raise ApiError(describe(error)) from None
 
-    def _url(self, path: str) -> str:
-        return f"{_GROUPS.get(path.partition('/')[0], 'api/v1')}/namespaces/{self.namespace}/{path}"
+    def _send(self, method: str, path: str, refused: httpx2.Client | None = None, **options: Any) -> httpx2.Response:
+        try:
+            client = self._login.client(refused)
+        except LoginFailed as error:
+            raise ApiError(str(error), _UNAUTHORIZED) from None
+        url = f"{_GROUPS.get(path.partition('/')[0], 'api/v1')}/namespaces/{self.namespace}/{path}"
+        request = client.build_request(method, url, extensions=self._login.extensions, **options)
+        response = client.send(request, stream=True)
+        if response.status_code == _UNAUTHORIZED and refused is None:
+            response.close()
+            return self._send(method, path, client, **options)
+        return response
 
 
 def _checked(response: httpx2.Response) -> httpx2.Response:
@@ -82,9 +104,12 @@ def _checked(response: httpx2.Response) -> httpx2.Response:
         return response
     response.read()
     is_json = response.headers.get("Content-Type", "").startswith("application/json")
-    text = response.json().get("message") if is_json else response.text[:500]
+    status = response.json() if is_json else {"message": response.text[:500]}
+    text = status.get("message") or response.reason_phrase
+    if response.status_code == _UNAUTHORIZED:
+        text = f"the server does not accept the credentials ({text}). Check that `kubectl get pods` works"
     pause = response.headers.get("Retry-After", "")
-    raise ApiError(text or response.reason_phrase, response.status_code, float(pause) if pause.isdecimal() else 1)
+    raise ApiError(text, response.status_code, float(pause) if pause.isdecimal() else 1, status.get("reason", ""))
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,10 @@ import re
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
+from rankmedic.model.engines import MAIN_CONTAINER
 from rankmedic.model.messages import REFUSAL, Exit, PodRecord, Progress, State
 from rankmedic.text.clean import clean
 from rankmedic.text.redact import redact
@@ -18,6 +20,13 @@ _NO_SUCH_IMAGE = re.compile(r"(?i)not found|manifest unknown|denied|unauthorized
 
 AttemptId = tuple[int, int]
 """A rank, and the number of its attempt."""
+
+
+class Trouble(Enum):
+    """What keeps a kubelet from starting a container, and is not waited for as long as a lack of room."""
+
+    REGISTRY = auto()
+    CONFIGURATION = auto()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,6 +42,9 @@ class PodStatus:
     exit_code: int | None = None
     is_deleted: bool = False
     is_gone: bool = False
+    is_running: bool = False
+    """Our container is, whatever the others do."""
+    version: str = ""
 
     @property
     def has_stopped(self) -> bool:
@@ -50,7 +62,14 @@ class PodStatus:
 
     @property
     def is_waiting(self) -> bool:
-        return self.phase == "Pending" and not self.is_over
+        return not (self.is_running or self.exit_code is not None or self.is_over)
+
+    @property
+    def trouble(self) -> Trouble | None:
+        if self.reason in ("ErrImagePull", "ImagePullBackOff"):
+            return Trouble.REGISTRY
+        is_passing = "failed to sync" in self.message or "timed out" in self.message  # the kubelet's cache is behind
+        return Trouble.CONFIGURATION if self.reason == "CreateContainerConfigError" and not is_passing else None
 
     @property
     def can_never_start(self) -> bool:
@@ -68,7 +87,8 @@ def status_of(pod: Mapping[str, Any], *, is_gone: bool = False) -> PodStatus:
     conditions = {each["type"]: each for each in status.get("conditions", ())}
     disruption = each if (each := conditions.get("DisruptionTarget", {})).get("status") == "True" else {}
     unscheduled = each if (each := conditions.get("PodScheduled", {})).get("status") == "False" else {}
-    ours = (each for each in status.get("containerStatuses", ()) if each["name"] == spec["containers"][0]["name"])
+    own_name = metadata.get("annotations", {}).get(MAIN_CONTAINER) or spec["containers"][0]["name"]
+    ours = (each for each in status.get("containerStatuses", ()) if each["name"] == own_name)
     state: dict[str, Any] = next((each.get("state", {}) for each in ours), {})
     container = state.get("terminated") or state.get("waiting") or unscheduled
     pairs = (text.split(".") for text in metadata.get("annotations", {}).get(ATTEMPTS, "").split())
@@ -85,6 +105,8 @@ def status_of(pod: Mapping[str, Any], *, is_gone: bool = False) -> PodStatus:
         exit_code=state.get("terminated", {}).get("exitCode"),
         is_deleted="deletionTimestamp" in metadata,
         is_gone=is_gone,
+        is_running="running" in state,
+        version=metadata.get("resourceVersion", ""),
     )
 
 

@@ -14,14 +14,14 @@ import psutil
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from rankmedic.engines.base import Engine, JobRequest, Submission
+from rankmedic.engines.base import Engine, Submission
 from rankmedic.engines.bundle import runner_bundle
 from rankmedic.engines.jobs import Allowance, Backlog, memory_option_of, more_of
 from rankmedic.engines.ray import task
 from rankmedic.engines.ray.job import NodeTask, RayJob
 from rankmedic.errors import RankmedicError, describe
 from rankmedic.journal.attempts import Attempt
-from rankmedic.model.engines import RayConfig
+from rankmedic.model.engines import JobRequest, RayConfig
 from rankmedic.model.events import Resources
 from rankmedic.model.kinds import Need
 from rankmedic.model.messages import Exit, Heartbeat, Job, State
@@ -37,7 +37,7 @@ class RayEngine(Engine):
     def __init__(
         self, config: RayConfig, job: Job, policy: Policy, environment: Callable[[], Mapping[str, str | None]]
     ) -> None:
-        """`environment` gives the storage credentials as of now, for nodes that do not inherit this process's."""
+        """`environment` gives `--env` and the current storage credentials, which other nodes do not inherit."""
         self._config, self._job, self._policy, self._environment = config, job, policy, environment
         self._workers = config.workers
         self.capacity = config.workers * config.ranks_per_job

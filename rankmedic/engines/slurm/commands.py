@@ -18,6 +18,8 @@ SHARED_QUEUE_SECONDS = 5
 UNSTARTED = -1
 """The index of Slurm's one record of all the tasks that were still waiting when their array was cancelled."""
 
+HELD_AFTER_A_RUN = ("SPECIAL_EXIT", "REQUEUE_HOLD")
+
 _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
 _QUEUE_FORMAT = "ArrayJobID:|,ArrayTaskID:|,State:|,NodeList:|,Reason:|,exit_code:|,RestartCnt:|,Command:"
 _ENDED = frozenset(
@@ -54,7 +56,15 @@ class Answer:
 
     @property
     def refusal(self) -> Refusal:
-        return next((kind for kind, pattern in _REFUSALS if re.search(pattern, self.text)), Refusal.REJECTED)
+        for kind, pattern in _REFUSALS:
+            if re.search(pattern, self.text):
+                return kind
+        return Refusal.REJECTED
+
+    @property
+    def may_have_submitted(self) -> bool:
+        """Say whether the job of this `sbatch` call exists, or may exist."""
+        return self.ok or self.refusal is Refusal.UNCERTAIN
 
     @property
     def is_own_quota(self) -> bool:
@@ -79,21 +89,36 @@ class Listed:
     def has_ended(self) -> bool:
         return self.state in _ENDED
 
+    @property
+    def is_held(self) -> bool:
+        """Say whether it waits for a person to release it."""
+        return self.state in HELD_AFTER_A_RUN or (self.state == "PENDING" and self.reason.startswith("JobH"))
+
+    @property
+    def failed_to_launch(self) -> bool:
+        """Say whether Slurm holds it because a node could not launch it."""
+        return "launch" in self.reason and "held" in self.reason
+
 
 @dataclass(frozen=True, slots=True)
 class Partition:
     nodes: frozenset[str] = frozenset()
-    """Those that can take work."""
+    """The nodes that can take work."""
     memory_mb: int | None = None
     minutes: int | None = None
 
 
 def own_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    """Without what a surrounding job, or a person's preferences for the listings, would make the commands do."""
-    dropped = ("SLURM_", "SLURMD_", "SRUN_", "SQUEUE_", "SACCT_", "SCANCEL_", "SINFO_", "SBATCH_WAIT", "SBATCH_ARRAY")
-    gpus = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-    dropped_too = gpus if "SLURM_JOB_ID" in environment else ()
-    return {k: v for k, v in environment.items() if k in _KEPT or not (k.startswith(dropped) or k in dropped_too)}
+    """Drop the variables by which a surrounding job, or a person's taste in listings, would change the commands."""
+    prefixes = ("SLURM_", "SLURMD_", "SRUN_", "SQUEUE_", "SACCT_", "SCANCEL_", "SINFO_", "SBATCH_WAIT", "SBATCH_ARRAY")
+    gpu_variables = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+    is_in_job = "SLURM_JOB_ID" in environment
+    kept = {}
+    for name, value in environment.items():
+        is_dropped = name.startswith(prefixes) or (is_in_job and name in gpu_variables)
+        if name in _KEPT or not is_dropped:
+            kept[name] = value
+    return kept
 
 
 class Commands:
@@ -139,12 +164,17 @@ def run_command(
         return Answer(False, f"{words[0]} timed out after {COMMAND_SECONDS} s")
     except OSError as error:
         return Answer(False, f"{words[0]}: {error.strerror}")
-    return Answer(done.returncode == 0, done.stdout if done.returncode == 0 else (done.stderr or done.stdout).strip())
+    if done.returncode == 0:
+        return Answer(True, done.stdout)
+    return Answer(False, (done.stderr or done.stdout).strip())
 
 
 class Slurm:
     def __init__(self, run: Callable[[Sequence[str]], Answer], clusters: str | None = None) -> None:
-        self._run, self._where = run, [f"--clusters={clusters}"] if clusters else []
+        self._run = run
+        self._where = [f"--clusters={clusters}"] if clusters else []
+        self.has_accounting = True
+        """Whether the cluster has accounting, as far as the last call of `accounts` has shown."""
 
     def submit(self, arguments: Sequence[str]) -> Answer:
         return self._run(["sbatch", *arguments])
@@ -156,11 +186,25 @@ class Slurm:
         if not answer.ok:
             return answer
         found = []
-        for array, index, state, node, reason, status, restarts, command in _rows(answer.text, 8):
+        for array, index_text, state, node, reason, status, restarts, command in _rows(answer.text, 8):
             script = re.sub(r"(/\d+\.sh) .*", r"\1", command)  # some releases add its arguments
             exit_code = _exit_code(status)
-            indexes = _all(index) or ([UNSTARTED] if state == "CANCELLED" else [])
-            found += [Listed(array, i, state, node, reason, exit_code, int(restarts or 0), script) for i in indexes]
+            indexes = _indexes(index_text)
+            if not indexes and state == "CANCELLED":
+                indexes = [UNSTARTED]
+            for index in indexes:
+                found.append(
+                    Listed(
+                        array,
+                        index,
+                        state,
+                        node=node,
+                        reason=reason,
+                        exit_code=exit_code,
+                        restarts=int(restarts or 0),
+                        script=script,
+                    )
+                )
         return found
 
     def has_jobs(self) -> bool:
@@ -169,15 +213,20 @@ class Slurm:
         return not answer.ok or any(_rows(answer.text, 2))
 
     def accounts(self, arrays: Iterable[str], *, latest: bool = False) -> dict[tuple[str, int], Listed]:
-        """Return how the first run of each job ended, or the latest. It is empty where there is no accounting."""
+        """Return how the first run of each job ended, or the latest. It is empty if the accounting does not answer."""
         flags = ["--noheader", "--parsable2", "--allocations", "--format=JobID,State,ExitCode,NodeList"]
-        flags += [] if latest else ["--duplicates"]
+        if not latest:
+            flags.append("--duplicates")
         answer = self._run(["sacct", *self._where, *flags, f"--jobs={','.join(sorted(set(arrays)))}"])
+        self.has_accounting = not re.search("accounting storage is disabled|sacct: No such file", answer.text)
         found: dict[tuple[str, int], Listed] = {}
         for job, state, code, node in _rows(answer.text if answer.ok else "", 4):
-            (array, _, indexes), exit_code = job.partition("_"), _exit_code(code)
-            for index in _all(indexes):
-                listed = Listed(array, index, state.partition(" ")[0], node.replace("None assigned", ""), "", exit_code)
+            array, _, indexes = job.partition("_")
+            state = state.partition(" ")[0]  # as of "CANCELLED by 1000"
+            node = node.replace("None assigned", "")
+            exit_code = _exit_code(code)
+            for index in _indexes(indexes):
+                listed = Listed(array, index, state, node=node, exit_code=exit_code)
                 found.setdefault((array, index), listed)
         return found
 
@@ -189,11 +238,19 @@ class Slurm:
         return {array: name for (array, _), name in self._column(arrays, "Name", "JobName").items()}
 
     def _column(self, arrays: Iterable[str], in_queue: str, in_accounts: str) -> dict[tuple[str, int], str]:
+        """Return one field of each job, which has a name in each listing. The queue's value is the newer one."""
         jobs = f"--jobs={','.join(sorted(arrays))}"
         old = self._run(["sacct", *self._where, "-nPX", f"--format=JobID,{in_accounts}", jobs])
         new = self._run(["squeue", *self._where, "-hr", "--states=all", f"--Format=JobArrayID:|,{in_queue}:", jobs])
-        rows = ((job.partition("_"), value) for each in (old, new) if each.ok for job, value in _rows(each.text, 2))
-        return {(array, index): value for (array, _, indexes), value in rows for index in _all(indexes)}
+        values = {}
+        for answer in (old, new):
+            if not answer.ok:
+                continue
+            for job, value in _rows(answer.text, 2):
+                array, _, indexes = job.partition("_")
+                for index in _indexes(indexes):
+                    values[array, index] = value
+        return values
 
     def cancel(self, jobs: Iterable[str]) -> Answer:
         return self._run(["scancel", *self._where, "--quiet", *jobs])
@@ -201,20 +258,26 @@ class Slurm:
     def partition(self, name: str | None) -> Partition:
         which = [f"--partition={name}"] if name else []
         answer = self._run(["sinfo", *self._where, "-h", "--Node", *which, "--format=%N|%T|%m|%l"])
-        rows = list(_rows(answer.text if answer.ok else "", 4))
-        limits = [parse_minutes(row[3]) for row in rows]
-        return Partition(
-            frozenset(node for node, state, _, _ in rows if _USABLE.fullmatch(state)),
-            max((int(row[2]) for row in rows if row[2].isdecimal()), default=None),
-            max(filter(None, limits)) if limits and all(limits) else None,
-        )
+        if not answer.ok:
+            return Partition()
+        usable, memories, limits = set(), [], []
+        for node, state, memory, limit in _rows(answer.text, 4):
+            if _USABLE.fullmatch(state):
+                usable.add(node)
+            if memory.isdecimal():
+                memories.append(int(memory))
+            limits.append(parse_minutes(limit) or 0)
+        minutes = max(limits, default=None) if all(limits) else None  # one node without a limit lifts it
+        return Partition(frozenset(usable), memory_mb=max(memories, default=None), minutes=minutes)
 
 
 def job_id(printed: str, users_reader: bytes | None) -> str:
     """Return the id in `sbatch`'s answer. datatrove takes the last word, which in `123 on cluster gpu` is not it."""
     found = re.search(r"Submitted batch job (\d+)|^(\d+);", printed, re.MULTILINE)
-    if found or users_reader is None:
-        return found[1] or found[2] if found else printed.split()[-1]
+    if found:
+        return found[1] or found[2]
+    if users_reader is None:
+        return printed.split()[-1]
     program = "import pickle, sys; print(pickle.load(sys.stdin.buffer)(sys.argv[1]))"  # it is the user's code
     read = subprocess.run(
         [sys.executable, "-c", program, printed], input=users_reader, capture_output=True, check=False
@@ -228,16 +291,24 @@ def _exit_code(text: str) -> int:
     if found is None:
         return 0
     first = int(found[1])
-    code, signal = (first, int(found[2])) if found[2] else (first >> 8 & 0xFF, first & 0x7F)
+    if found[2]:
+        code, signal = first, int(found[2])
+    else:
+        code, signal = first >> 8 & 0xFF, first & 0x7F
     return 128 + signal if signal else code
 
 
 def _rows(text: str, width: int) -> Iterable[list[str]]:
-    rows = ([cell.strip() for cell in line.split("|", width - 1)] for line in text.splitlines())
-    return (row for row in rows if len(row) == width)
+    """Yield the cells of each line that has so many."""
+    for line in text.splitlines():
+        cells = [cell.strip() for cell in line.split("|", width - 1)]
+        if len(cells) == width:
+            yield cells
 
 
-def _all(indexes: str) -> list[int]:
-    """`3`, or `[0-4,7%2]`."""
-    spans = re.findall(r"(\d+)(?:-(\d+))?", indexes.partition("%")[0])
-    return [index for first, last in spans for index in range(int(first), int(last or first) + 1)]
+def _indexes(text: str) -> list[int]:
+    """Read array indexes, such as `3` or `[0-4,7%2]`."""
+    indexes: list[int] = []
+    for first, last in re.findall(r"(\d+)(?:-(\d+))?", text.partition("%")[0]):
+        indexes += range(int(first), int(last or first) + 1)
+    return indexes

@@ -2,123 +2,125 @@
 
 import logging
 import os
-import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence, Set
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
-from rankmedic.engines.base import Engine, JobRequest, Submission
-from rankmedic.engines.jobs import Allowance, Backlog, exits_for, memory_option_of, more_of
-from rankmedic.engines.slurm.commands import Answer, Commands, Partition, Refusal, Slurm, job_id, run_command
+from rankmedic.engines.base import Submission
+from rankmedic.engines.jobs import memory_option_of
+from rankmedic.engines.slurm.base import BaseSlurmEngine, World
+from rankmedic.engines.slurm.commands import Answer, Commands, Partition, Refusal, job_id
 from rankmedic.engines.slurm.options import JobOptions
-from rankmedic.engines.slurm.pace import Pace
 from rankmedic.engines.slurm.spool import Manifest, Spool
 from rankmedic.engines.slurm.tracker import DOUBT_SECONDS, Batch, Tracker
-from rankmedic.errors import RankmedicError
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import failed_on
 from rankmedic.journal.store import Journal
-from rankmedic.model.engines import SlurmConfig
-from rankmedic.model.events import Resources, Spooled
+from rankmedic.model.engines import JobRequest, SlurmConfig
+from rankmedic.model.events import Spooled
 from rankmedic.model.kinds import Need
-from rankmedic.model.messages import Exit, Heartbeat, Job, State
+from rankmedic.model.messages import Exit, Heartbeat, Job, Start, State
 from rankmedic.model.policy import Policy
-from rankmedic.text.clean import clean
 from rankmedic.text.redact import redact
 from rankmedic.text.words import duration
 
-CANCEL_SECONDS = 90
-"""Slurm's KillWait is 30 s by default."""
 PARTITION_SECONDS = 60
+"""For how long an answer of `sinfo` is used again."""
+_STRAY_SECONDS = 15
+"""How long `close` waits for stray jobs to leave the queue."""
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class World:
-    """What a simulation replaces."""
-
-    run: Callable[[Sequence[str]], Answer] = run_command
-    now: Callable[[], float] = time.monotonic
-    sleep: Callable[[float], None] = time.sleep
-
-
-class SlurmEngine(Engine):
-    name = "Slurm"
-    outlives_supervisor = True
-
+class SlurmEngine(BaseSlurmEngine):
     def __init__(
         self, config: SlurmConfig, job: Job, journal: Journal, policy: Policy, world: World | None = None
     ) -> None:
-        self._config, self._ledger, self._policy = config, journal.ledger, policy
-        self._world = world or World(Commands(config.environment, config.working_folder))
-        self._options, self._memory_option = JobOptions(config), memory_option_of(job)
-        clusters = self._options.given.get("clusters") or (config.environment or os.environ).get("SBATCH_CLUSTERS")
-        self._slurm = Slurm(self._world.run, clusters)
-        self._array_size = self._batch_size = config.array_size
-        self._workers = config.workers
-        self.capacity, self.ranks_per_job = self._workers * config.ranks_per_job, config.ranks_per_job
-        cpus, asked = self._options.cpus, self._options.asked
-        self.request = JobRequest(cpus, asked.memory_gb, self._memory_option, asked.minutes, config.ranks_per_job)
-        self._backlog, self._tracker = Backlog(config.ranks_per_job), Tracker(self._slurm)
-        self._submitting, self._looking = Pace(self._world.now), Pace(self._world.now)
-        self._exits: list[Exit] = []
+        self._config = config
+        self._ledger = journal.ledger
+        self._options = JobOptions(config)
+        self.ranks_per_job = config.ranks_per_job
+        self.capacity = config.workers * config.ranks_per_job
+        self.request = self._request = JobRequest(
+            cpus=self._options.cpus,
+            memory_gb=self._options.asked.memory_gb,
+            memory_option=memory_option_of(job),
+            minutes=self._options.asked.minutes,
+            ranks_in_a_row=config.ranks_per_job,
+        )
+        environment = config.environment or os.environ
+        super().__init__(
+            journal,
+            policy,
+            world or World(Commands(config.environment, config.working_folder)),
+            clusters=self._options.given.get("clusters") or environment.get("SBATCH_CLUSTERS"),
+            partition=self._options.given.get("partition"),
+        )
+        self._tracker = Tracker(self._slurm)
+        self._max_array_size = config.array_size
+        self._next_array_size = config.array_size
+        """It halves when Slurm refuses an array, and doubles when Slurm takes one."""
+        self._last_batch_number = 0
         self._excluded: set[str] = set()
-        self._batches = 0
+        self._cancelled_arrays: set[str] = set()
         self._silent_since: float | None = None
         self._no_room_since: float | None = None
-        self._known: tuple[float, Partition] | None = None
+        self._known_partition: Partition | None = None
+        self._partition_asked_at = 0.0
         self._spool = Spool(Path(config.logs, f"rankmedic-{journal.invocation}"))
         self._spool.create(replace(job, requeue_signals=config.requeue_signals))
         journal.record(Spooled(folder=str(self._spool.path)))
-        self._tracker.spools = [
-            Spool(path) for path in map(Path, self._ledger.spools) if (path / "job.pickle").exists()
-        ]
+        folders = map(Path, self._ledger.spools)
+        self._tracker.spools = [Spool(folder) for folder in folders if (folder / "job.pickle").exists()]
 
     def submit(self, submissions: Sequence[Submission]) -> None:
         self._backlog.submissions += submissions
 
     def poll(self, timeout: float) -> list[Exit]:
-        self._submit_next()
-        if any([spool.take_ended() for spool in self._tracker.spools]):  # noqa: C419 - each must be taken
-            self._looking.hurry()
-        if self._tracker.batches and self._looking.allows():
-            self._look()
+        self._submit_if_due()
+        for spool in self._tracker.spools:
+            if spool.take_ended():
+                self._looking.hurry()
+        self._look_if_due()
         if not self._exits:
             self._world.sleep(timeout)
-        exits, self._exits = self._exits, []
-        return exits
+        return self._take_exits()
 
     def withdraw(self) -> list[Exit]:
         return self._backlog.withdraw() + self._tracker.withdraw(self._tracker.batches)
 
     def cancel(self) -> list[Exit]:
-        self._exits += self.withdraw()
-        deadline, earlier = self._world.now() + CANCEL_SECONDS, len(self._exits)
-        cancelled: set[str] = set()
-        while self._tracker.batches and self._world.now() < deadline:
-            if arrays := {batch.array for batch in self._tracker.batches if batch.array} - cancelled:
-                cancelled |= arrays if self._slurm.cancel(sorted(arrays)).ok else set()
-            self._world.sleep(1)
-            if isinstance(found := self._tracker.look(self._world.now()), list):
-                self._exits += found
+        self._cancelled_arrays.clear()
+        exits = super().cancel()
         if self._tracker.jobs:
             log.error("Slurm did not confirm the end of %d jobs. Check `squeue`.", self._tracker.jobs)
-        exits, self._exits = self._exits, []
-        ours = (
-            replace(each, state=State.STOPPED) if each.state == State.CANCELLED else each for each in exits[earlier:]
-        )
-        return [*exits[:earlier], *ours]
+        return exits
+
+    def _cancel_arrays(self) -> None:
+        arrays = {batch.array for batch in self._tracker.batches if batch.array} - self._cancelled_arrays
+        if arrays and self._slurm.cancel(sorted(arrays)).ok:
+            self._cancelled_arrays |= arrays
+
+    def _look_after_cancelling(self) -> None:
+        """A job that we have cancelled counts as stopped. A controller that does not answer raises nothing here."""
+        found = self._tracker.look(self._world.now())
+        if isinstance(found, Answer):
+            return
+        for ended in found:
+            self._exits.append(replace(ended, state=State.STOPPED) if ended.state == State.CANCELLED else ended)
 
     def close(self) -> None:
-        tracker, deadline = self._tracker, self._world.now() + 15
+        tracker = self._tracker
         if tracker.jobs:
-            log.warning("%d Slurm jobs are still running. The same command adopts them.", tracker.jobs)
+            self._log_left_running(tracker.jobs)
             return
+        deadline = self._world.now() + _STRAY_SECONDS
         while tracker.strays and self._world.now() < deadline:
             tracker.look(self._world.now())
-            self._world.sleep(1 if tracker.strays else 0)
+            if tracker.strays:
+                self._world.sleep(1)
         for spool in tracker.spools:
             if not any(script.startswith(f"{spool.path}/") for script, _ in tracker.spared):
                 spool.remove()
@@ -126,37 +128,32 @@ class SlurmEngine(Engine):
     def adopt(self, attempts: Sequence[Attempt]) -> set[int]:
         wanted = {(attempt.started.rank, attempt.started.attempt) for attempt in attempts}
         others = {(each.rank, each.attempt) for each in self._ledger.attempts.unended()} - wanted
-        adopted = set()
-        for spool in reversed(self._tracker.spools if wanted or others else ()):
-            # A withdrawn attempt is submitted again under its number, so the latest batch counts.
+        adopted: set[int] = set()
+        if not (wanted or others):
+            return adopted
+        # A withdrawn attempt is submitted again under its number, so the latest batch counts.
+        for spool in reversed(self._tracker.spools):
             for number, manifest, array in reversed(list(spool.batches())):
-                for index, starts in enumerate(manifest.jobs):
-                    if any((start.rank, start.attempt) in others for start in starts):
-                        self._tracker.spared.add((spool.script(number), index))
-                jobs = {
-                    i: [s for s in starts if (s.rank, s.attempt) in wanted] for i, starts in enumerate(manifest.jobs)
-                }
-                if found := {(start.rank, start.attempt) for starts in jobs.values() for start in starts}:
-                    open_jobs = {index: starts for index, starts in jobs.items() if starts}
-                    self._tracker.batches.append(
-                        Batch(spool, number, manifest.output, {**open_jobs}, array, self._world.now())
-                    )
-                    wanted -= found
-                    adopted |= {rank for rank, _ in found}
+                for index in _jobs_with(others, manifest):
+                    self._tracker.spared.add((spool.script(number), index))
+                jobs = _jobs_with(wanted, manifest)
+                if jobs:
+                    self._follow(spool, number, manifest.output, jobs, array)
+                for start in chain.from_iterable(jobs.values()):
+                    wanted.discard((start.rank, start.attempt))
+                    adopted.add(start.rank)
         if adopted:
-            log.info("Adopted %d Slurm jobs.", self._tracker.jobs)
+            self._log_adopted(self._tracker.jobs)
         return adopted
 
     def heartbeats(self) -> list[Heartbeat]:
         return self._tracker.heartbeats()
 
-    def remedy(self, need: Need, attempts: Sequence[Attempt], *, last_try: bool) -> Resources | str:
-        partition = self._partition()
-        most = Allowance(partition.memory_mb and partition.memory_mb / 1024 / self._options.cpus, partition.minutes)
-        more = more_of(need, attempts, self._options.asked, most, self._policy, self._memory_option, last_try=last_try)
-        if more is None and need in (Need.MEMORY, Need.TIME):
-            return f"The job asks for no amount of {need}, so there is none to raise. Ask for one."
-        return more or super().remedy(need, attempts, last_try=last_try)
+    def _first_request(self) -> JobRequest:
+        return self._request
+
+    def _nothing_to_raise(self, need: Need) -> str:
+        return f"The job asks for no amount of {need}, so there is none to raise. Ask for one."
 
     def can_avoid(self, host: str) -> bool:
         left = self._partition().nodes - self._excluded - {host}
@@ -167,74 +164,89 @@ class SlurmEngine(Engine):
         self._exits += self._tracker.withdraw(self._tracker.batches)  # or those that wait could still land there
 
     def _partition(self) -> Partition:
-        if self._known is None or self._world.now() - self._known[0] >= PARTITION_SECONDS:
-            self._known = self._world.now(), self._slurm.partition(self._options.given.get("partition"))
-        return self._known[1]
+        now = self._world.now()
+        if self._known_partition is None or now - self._partition_asked_at >= PARTITION_SECONDS:
+            self._known_partition = super()._partition()
+            self._partition_asked_at = now
+        return self._known_partition
+
+    def _follows_arrays(self) -> bool:
+        return bool(self._tracker.batches)
+
+    def _follow(
+        self, spool: Spool, number: int, output: str, jobs: dict[int, Sequence[Start]], array: str | None
+    ) -> None:
+        self._tracker.batches.append(Batch(spool, number, output, jobs=jobs, array=array, since=self._world.now()))
 
     def _look(self) -> None:
         now = self._world.now()
         found = self._tracker.look(now)
-        if isinstance(found, list):
-            self._exits += found
-            self._silent_since = None
-            if found:
-                self._submitting.hurry()  # there may be room in the quota now
-            if found or self._tracker.unsettled:
-                self._looking.hurry()
+        if isinstance(found, Answer):
+            self._note_silence(found, now)
             return
+        self._exits += found
+        self._silent_since = None
+        self._holds.note(self._tracker.held, self._tracker.jobs, now)
+        self._hurry_after_look(any_ended=bool(found), is_unsettled=self._tracker.unsettled)
+
+    def _note_silence(self, failure: Answer, now: float) -> None:
         if self._silent_since is None:
-            self._silent_since, patience = now, duration(self._policy.scheduler_patience)
-            log.warning("Slurm does not answer (%s). Trying again for up to %s.", redact(found.text), patience)
-        if now - self._silent_since > self._policy.scheduler_patience:
-            raise RankmedicError(f"Slurm has not answered for {duration(now - self._silent_since)}: {found.text}")
+            self._silent_since = now
+            patience = duration(self._policy.scheduler_patience)
+            log.warning("Slurm does not answer (%s). Trying again for up to %s.", redact(failure.text), patience)
+        self._raise_if_out_of_patience(now - self._silent_since, failure)
+
+    def _room(self) -> int:
+        """Return how many jobs the next array may have."""
+        return min(self._config.workers - self._tracker.jobs, self._next_array_size)
+
+    def _may_submit(self) -> bool:
+        return self._room() > 0 and self._silent_since is None
 
     def _submit_next(self) -> None:
-        free = min(self._workers - self._tracker.jobs, self._batch_size)
-        if (
-            free <= 0
-            or not self._backlog.submissions
-            or self._silent_since is not None
-            or not self._submitting.allows()
-        ):
-            return
-        jobs = self._backlog.take(free, lambda submission: bool(self._failed_on(submission)))
-        self._batches += 1
-        spool, number, starts = (
-            self._spool,
-            self._batches,
-            tuple(tuple(submission.start for submission in job) for job in jobs),
-        )
-        spool.add(number, Manifest(starts, self._options.output), self._options.script())
-        avoid = self._to_avoid([submission for job in jobs for submission in job])
+        jobs = self._backlog.take(self._room(), lambda submission: bool(self._failed_on(submission)))
+        self._last_batch_number += 1
+        number = self._last_batch_number
+        starts = tuple(_starts_of(job) for job in jobs)
+        self._spool.add(number, Manifest(starts, self._options.output), self._options.script())
+        avoid = self._hosts_to_avoid(jobs)
         answer = self._sbatch(number, jobs, avoid)
         if avoid and not answer.ok and answer.refusal is Refusal.REJECTED:
             answer = self._sbatch(number, jobs, set())  # a constraint may leave no other node
         never_fits = self._never_fits(answer, len(jobs))
-        if answer.ok or answer.refusal is Refusal.UNCERTAIN:
-            array = job_id(answer.text, self._config.job_id_reader) if answer.ok and answer.text.strip() else None
-            batch = Batch(spool, number, self._options.output, dict(enumerate(starts)), array, self._world.now())
-            self._tracker.batches.append(batch)
-            if array:
-                spool.note_id(number, array)
-            self._batch_size = min(self._array_size, 2 * self._batch_size)
-            self._looking.hurry()
-            self._submitting.hurry(self._config.seconds_between_arrays if len(jobs) == self._array_size else 0)
+        if answer.may_have_submitted:
+            self._note_submitted(number, starts, answer)
             return
-        spool.forget(number)
+        self._spool.forget(number)
         if answer.refusal is Refusal.REJECTED or never_fits:
-            self._exits += exits_for((s for job in starts for s in job), State.REJECTED, redact(clean(answer.text)))
+            self._reject(chain.from_iterable(starts), answer)
             if never_fits and answer.is_own_quota:  # the jobs behind it would each be refused in turn
                 rest, self._backlog.submissions = self._backlog.submissions, []
-                self._exits += exits_for((each.start for each in rest), State.REJECTED, redact(clean(answer.text)))
+                self._reject(_starts_of(rest), answer)
             self._submitting.hurry()
-            return
-        # An array that is larger than the whole quota would wait for ever.
+        else:
+            self._put_back_for_smaller_array(jobs, answer.refusal)
+
+    def _note_submitted(self, number: int, starts: Sequence[Sequence[Start]], answer: Answer) -> None:
+        array = None
+        if answer.ok and answer.text.strip():
+            array = job_id(answer.text, self._config.job_id_reader)
+        self._follow(self._spool, number, self._options.output, dict(enumerate(starts)), array)
+        if array:
+            self._spool.note_id(number, array)
+        self._next_array_size = min(self._max_array_size, 2 * self._next_array_size)
+        self._looking.hurry()
+        is_full = len(starts) == self._max_array_size
+        self._submitting.hurry(self._config.seconds_between_arrays if is_full else 0)
+
+    def _put_back_for_smaller_array(self, jobs: list[list[Submission]], refusal: Refusal) -> None:
+        """An array that is larger than the whole quota would wait for ever, so the next one is half as large."""
         self._backlog.put_back(jobs)
-        if answer.refusal is Refusal.QUOTA and self._batch_size == self._array_size:
+        if refusal is Refusal.QUOTA and self._next_array_size == self._max_array_size:
             log.info("Slurm's submit quota is full. Waiting for room.")
-        self._batch_size = max(1, len(jobs) // 2)
-        if answer.refusal is Refusal.ARRAY_TOO_LARGE:
-            self._array_size = self._batch_size
+        self._next_array_size = max(1, len(jobs) // 2)
+        if refusal is Refusal.ARRAY_TOO_LARGE:
+            self._max_array_size = self._next_array_size
         if len(jobs) > 1:
             self._submitting.hurry()
 
@@ -244,7 +256,8 @@ class SlurmEngine(Engine):
             self._no_room_since = None
             return jobs == 1 and not answer.ok and answer.refusal is Refusal.ARRAY_TOO_LARGE
         now = self._world.now()
-        self._no_room_since = now if self._no_room_since is None else self._no_room_since
+        if self._no_room_since is None:
+            self._no_room_since = now
         return jobs == 1 and now - self._no_room_since >= DOUBT_SECONDS
 
     def _sbatch(self, number: int, jobs: list[list[Submission]], avoid: set[str]) -> Answer:
@@ -257,13 +270,30 @@ class SlurmEngine(Engine):
     def _failed_on(self, submission: Submission) -> list[str]:
         return failed_on(self._ledger.attempts.get(submission.start.rank, ()))
 
-    def _to_avoid(self, submissions: list[Submission]) -> set[str]:
+    def _hosts_to_avoid(self, jobs: list[list[Submission]]) -> set[str]:
         """A retry goes to another node, which is what tells a bad node from a bad rank. Half the nodes stay open."""
-        suspects = Counter(host for submission in submissions for host in self._failed_on(submission))
-        if not (suspects or self._excluded) or "nodelist" in self._options.given:
+        failures: Counter[str] = Counter()
+        for submission in chain.from_iterable(jobs):
+            failures.update(self._failed_on(submission))
+        if not (failures or self._excluded) or "nodelist" in self._options.given:
             return set()
         nodes = self._partition().nodes
         left = nodes - self._excluded
         if nodes and not left:
             return set()
-        return self._excluded | set([host for host, _ in suspects.most_common() if host in left][: len(left) // 2])
+        worst_first = [host for host, _ in failures.most_common() if host in left]
+        return self._excluded | set(worst_first[: len(left) // 2])
+
+
+def _starts_of(submissions: Sequence[Submission]) -> tuple[Start, ...]:
+    return tuple(submission.start for submission in submissions)
+
+
+def _jobs_with(attempts: Set[tuple[int, int]], manifest: Manifest) -> dict[int, Sequence[Start]]:
+    """Return the starts of these attempts, each given as a rank and a number, by the index of their job."""
+    jobs: dict[int, Sequence[Start]] = {}
+    for index, starts in enumerate(manifest.jobs):
+        matching = [start for start in starts if (start.rank, start.attempt) in attempts]
+        if matching:
+            jobs[index] = matching
+    return jobs

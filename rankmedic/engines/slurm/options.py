@@ -30,7 +30,8 @@ eval "$(conda shell.bash hook)" && conda activate "$rankmedic_env" || exit 1"""
 
 class JobOptions:
     def __init__(self, config: SlurmConfig) -> None:
-        self._config, self.given = config, config.sbatch
+        self._config = config
+        self.given = config.sbatch
         cpus = self.given.get("cpus-per-task", "")
         self.cpus = int(cpus) if cpus.isdecimal() else 1
         self.asked = allowance_in(self.given, self.cpus)
@@ -42,20 +43,31 @@ class JobOptions:
 
     def script(self) -> str:
         config = self._config
-        activate = config.setup or (_CONDA if config.conda else _VENV if config.venv else "")
+        if config.setup:
+            activate = config.setup
+        elif config.conda:
+            activate = _CONDA
+        elif config.venv:
+            activate = _VENV
+        else:
+            activate = ""
         return _SCRIPT.format(activate=activate, choose_python="" if config.keeps_python else _ACTIVATED_PYTHON)
 
     def sbatch(self, jobs: int, resources: Resources, exclude: Iterable[str], *, held_by_parent: bool) -> list[str]:
         # A requeued job must not overwrite the message that says why it was requeued.
         options = {"export": "ALL", "open-mode": "append", **self.given, "array": f"0-{jobs - 1}"}
         if "requeue" not in options or "no-requeue" in options:
-            options = {key: value for key, value in options.items() if key != "requeue"} | {"no-requeue": ""}
+            options.pop("requeue", None)
+            options["no-requeue"] = ""
         if memory := resources.memory_gb or self.asked.memory_gb:
-            name, cpus = ("mem", self.cpus) if "mem" in options else ("mem-per-cpu", 1)
-            options[name] = f"{round(memory * cpus * 1024, 3) // 1:.0f}M"
+            name, megabytes = memory_in_megabytes(options, self.cpus, memory)
+            options[name] = f"{math.floor(round(megabytes, 3))}M"
         if resources.minutes:
             options["time"] = str(math.ceil(resources.minutes))
-        if excluded := [*filter(None, [options.get("exclude")]), *sorted(exclude)]:
+        excluded = sorted(exclude)
+        if options.get("exclude"):
+            excluded.insert(0, options["exclude"])
+        if excluded:
             options["exclude"] = ",".join(excluded)
         if held_by_parent and self._config.dependency:
             options["dependency"] = self._config.dependency
@@ -70,6 +82,13 @@ class JobOptions:
 
 def flags(options: Mapping[str, str]) -> list[str]:
     return [f"--{key}={value}" if value else f"--{key}" for key, value in options.items()]
+
+
+def memory_in_megabytes(options: Mapping[str, str], cpus: int, per_cpu_gb: float) -> tuple[str, float]:
+    """Return the name of the option by which the job asks for memory, and its value for so much per CPU."""
+    if "mem" in options:
+        return "mem", per_cpu_gb * cpus * 1024
+    return "mem-per-cpu", per_cpu_gb * 1024
 
 
 def allowance_in(options: Mapping[str, str], cpus: int) -> Allowance:

@@ -11,7 +11,8 @@ from rankmedic.engines.slurm.spool import Record
 from rankmedic.model.messages import Exit, Heartbeat, Progress, Start, State
 from rankmedic.verdicts.logs.records import scheduler_lines
 
-_SAY_NOTHING = ("COMPLETED", "FAILED")
+_ORDINARY_ENDS = ("COMPLETED", "FAILED")
+"""These states of a job say no more than its exit code does."""
 _TERMINATED = 128 + signal.SIGTERM
 
 
@@ -34,46 +35,64 @@ def exits_of_job(
     starts: Sequence[Start], record: Record | None, heartbeats: Sequence[Heartbeat], listed: Listed | None, out: str
 ) -> list[Exit]:
     """`listed` is None where Slurm has forgotten the job, and `out` is the end of its `.out` file."""
-    state = listed.state if listed and listed.state not in _SAY_NOTHING else None
+    state = listed.state if listed and listed.state not in _ORDINARY_ENDS else None
     if record and record.array is None:
         return exits_for(starts, State.WITHDRAWN)
-    recorded = {ended.rank: ended for ended in (record.exits if record else ())}
-    beaten = {heartbeat.rank: heartbeat for heartbeat in heartbeats}
-    begun = [start for start in starts if start.rank in recorded or start.rank in beaten]
+    recorded = {ended.rank: ended for ended in record.exits} if record else {}
+    last_heartbeats = {heartbeat.rank: heartbeat for heartbeat in heartbeats}
+    begun = [start for start in starts if start.rank in recorded or start.rank in last_heartbeats]
     if not begun:
-        node = listed.node if listed else ""
-        failure = Exit(
-            rank=0,
-            attempt=0,
-            exit_code=listed.exit_code or None if listed else None,
-            state=state or (State.NOT_STARTED if listed or out else State.LOST),
-            progress=Progress(host=node, pid=0, started=0, seconds=0) if node else None,
-            log=out or ("" if state else "The job left no .out file. Can its node write to slurm_logs_folder?"),
-        )
-        return [replace(failure, rank=start.rank, attempt=start.attempt) for start in starts]
+        return _exits_of_job_that_began_no_rank(starts, listed, state, out)
 
-    said, exits = scheduler_lines(out), []
+    slurm_lines = scheduler_lines(out)
+    exits = []
     for start in begun:
         ended = recorded.get(start.rank)
         if ended is None:  # the runner was killed together with the rank
-            heartbeat, code = beaten[start.rank], listed.exit_code if listed else None
-            lost = None if state or (code or 0) > 128 else State.LOST
-            ended = Exit(
-                rank=start.rank,
-                attempt=start.attempt,
-                exit_code=code,
-                state=lost,
-                progress=heartbeat.progress,
-                log=heartbeat.log,
-            )
+            ended = _exit_from_heartbeat(start, last_heartbeats[start.rank], listed, state)
         # How the job ended explains only a rank that was struck from outside, and that no other outlived.
-        if not ended.succeeded and ended.state in (None, State.LOST) and (ended.exit_code != 1 or not ended.log):
-            is_last = start is begun[-1]
-            lines = [line for line in said if is_last or "oom" in line.lower()]
-            ended = replace(
-                ended, state=(state if is_last else None) or ended.state, log="\n".join([ended.log, *lines])
-            )
+        if _was_struck_from_outside(ended):
+            if start is begun[-1]:
+                ended = replace(ended, state=state or ended.state)
+                lines = slurm_lines
+            else:
+                lines = [line for line in slurm_lines if "oom" in line.lower()]
+            ended = replace(ended, log="\n".join([ended.log, *lines]))
         exits.append(ended)
-    # Their neighbour's trouble costs them nothing, but a person who cancels a job means all of it.
-    rest = State.CANCELLED if state == State.CANCELLED else State.WITHDRAWN
-    return exits + exits_for((start for start in starts if start not in begun), rest, "\n".join(said))
+    # A neighbour's trouble costs the ranks that never began nothing, but a person who cancels a job means all of it.
+    not_begun = [start for start in starts if start not in begun]
+    state_of_rest = State.CANCELLED if state == State.CANCELLED else State.WITHDRAWN
+    return exits + exits_for(not_begun, state_of_rest, "\n".join(slurm_lines))
+
+
+def _exits_of_job_that_began_no_rank(
+    starts: Sequence[Start], listed: Listed | None, state: str | None, out: str
+) -> list[Exit]:
+    log = out
+    if not state:
+        state = State.NOT_STARTED if listed or out else State.LOST
+        log = out or "The job left no .out file. Can its node write to slurm_logs_folder?"
+    code = listed.exit_code if listed and listed.exit_code else None
+    progress = Progress(host=listed.node, pid=0, started=0, seconds=0) if listed and listed.node else None
+    return [
+        Exit(rank=start.rank, attempt=start.attempt, exit_code=code, state=state, progress=progress, log=log)
+        for start in starts
+    ]
+
+
+def _exit_from_heartbeat(start: Start, heartbeat: Heartbeat, listed: Listed | None, job_state: str | None) -> Exit:
+    code = listed.exit_code if listed else None
+    was_signalled = code is not None and code > 128
+    return Exit(
+        rank=start.rank,
+        attempt=start.attempt,
+        exit_code=code,
+        state=None if job_state or was_signalled else State.LOST,
+        progress=heartbeat.progress,
+        log=heartbeat.log,
+    )
+
+
+def _was_struck_from_outside(ended: Exit) -> bool:
+    has_own_error = ended.exit_code == 1 and bool(ended.log)
+    return not ended.succeeded and ended.state in (None, State.LOST) and not has_own_error

@@ -19,7 +19,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import count, takewhile
+from itertools import count
 from pathlib import Path
 
 from rankmedic.engines.bundle import runner_bundle
@@ -40,6 +40,7 @@ class Record:
     """What a job that began has written."""
 
     array: str | None
+    """Slurm's id of the array. It is None for a job that was withdrawn, and empty until its line is whole."""
     exits: tuple[Exit, ...]
 
 
@@ -89,8 +90,13 @@ class Spool:
         return True
 
     def exits_of_other_nodes(self, batch: int, index: int) -> list[Exit]:
-        records = takewhile(bool, (self.record(batch, index, node) for node in count(1)))
-        return [replace(e, node_rank=node) for node, each in enumerate(records, 1) if each for e in each.exits]
+        exits = []
+        for node in count(1):
+            record = self.record(batch, index, node)
+            if record is None:
+                break
+            exits += [replace(ended, node_rank=node) for ended in record.exits]
+        return exits
 
     def record(self, batch: int, index: int, node: int = 0) -> Record | None:
         name = f"{batch}.{index}" + (f".node{node}" if node else "")

@@ -28,7 +28,9 @@ class TaskLogs:
 
     def note_sizes(self, tasks: Iterable[int]) -> None:
         """What a file held before a task appended to it is not that task's log."""
-        for task in tasks if self._script.appends else ():
+        if not self._script.appends:
+            return
+        for task in tasks:
             with suppress(OSError, ValueError):
                 path = self._script.file("error", _UNKNOWN, task, _UNKNOWN, _UNKNOWN)
                 self._sizes[path] = os.path.getsize(path)
@@ -38,22 +40,27 @@ class TaskLogs:
 
         A standard output with a file of its own may be the task's result, and is left alone.
         """
-        key, path = (job.array, job.index), self._path(job)
+        key = job.array, job.index
+        path = self._path(job)
         try:
             os.listdir(os.path.dirname(path))  # which has NFS ask its server again
         except OSError:
             return f"Slurm could not open the task's log, since there is no folder {os.path.dirname(path)}."
         try:
             with open(path, "rb") as file:
-                size, earlier = file.seek(0, os.SEEK_END), self._sizes.get(path, 0)
-                file.seek(start := max(size - LOG_BYTES, earlier if earlier <= size else 0))
+                size = file.seek(0, os.SEEK_END)
+                size_before = self._sizes.get(path, 0)
+                start = max(size - LOG_BYTES, size_before if size_before <= size else 0)
+                file.seek(start)
                 text = file.read(LOG_BYTES).decode(errors="replace")
+            if start > size_before:
+                text = from_whole_line(text)
         except OSError:
             if time.monotonic() - self.awaited.setdefault(key, time.monotonic()) < HIDDEN_SECONDS:
                 return None
-            text, start, earlier = "", 0, 0
+            text = ""
         self.awaited.pop(key, None)
-        return redact(clean(from_whole_line(text) if start > earlier else text)).strip()
+        return redact(clean(text)).strip()
 
     def _path(self, job: Listed) -> str:
         key = job.array, job.index

@@ -1,6 +1,7 @@
 """What the page's script draws: each rank's kind, and the attempts. Pure."""
 
 import shlex
+from collections import defaultdict
 from itertools import groupby
 from string import ascii_uppercase
 from typing import Any
@@ -42,6 +43,13 @@ class _Texts:
 def stage_data(view: StageView, rerun: str | None) -> dict[str, Any]:
     stage, texts = view.report, _Texts()
     kinds: list[tuple[str, str, str, tuple[int, ...]]] = [("Recovered", "recovered", "↻", stage.recovered)]
+    left_out: dict[int, list[str]] = defaultdict(list)
+    for each in stage.dropped_inputs:
+        left_out[each.rank].append(each.file)
+    failed = {rank for group in stage.groups for rank in group.ranks}
+    incomplete = failed.union(*(stage.ranks_in(state) for state in RankState))
+    if lacking := tuple(sorted(left_out.keys() - incomplete)):
+        kinds.append(("Complete, without a dropped input", "lacking", "-", lacking))
     for number, group in enumerate(stage.groups):
         kinds.append((group.phrase, f"failed cause{number % 6}", GLYPHS[number : number + 1] or "!", group.ranks))
     kinds += [
@@ -61,10 +69,12 @@ def stage_data(view: StageView, rerun: str | None) -> dict[str, Any]:
         "logs": f"rankmedic logs {shlex.quote(stage.logging_dir)}",
         "is_command": view.ledger.is_command,
         "rerun": rerun and rerun.split(RANK_FIELD, 1),
+        "task_ids": stage.task_ids,
         "kinds": legend,
         "runs": [[kind, len(list(ranks))] for kind, ranks in groupby(kind_of)],
         "excerpts": {rank: texts.lines(excerpt) for rank, excerpt in view.excerpts.items()},
         "attempts": {rank: [_attempt(each, view, texts) for each in view.ledger.attempts[rank]] for rank in shown},
+        "dropped": left_out,
         "abridged": len(shown) < len(known),
         "texts": list(texts.places),
     }

@@ -9,6 +9,7 @@ from rankmedic.journal.attempts import Attempt
 from rankmedic.model.messages import Progress
 from rankmedic.model.report import Outcome, Report, StageReport
 from rankmedic.text.commands import with_options, without_option
+from rankmedic.text.words import SHORTEST_SHOWN
 
 SLOWEST = 5
 RANK_FIELD = "RANK_NUMBER"
@@ -68,4 +69,6 @@ def slowest_ranks(view: StageView) -> list[Straggler]:
 
     found = ((rank, longest(attempts)) for rank, attempts in view.ledger.attempts.items())
     ranks = (Straggler(rank, each.seconds, each.host, each.input_file) for rank, each in found if each)
-    return heapq.nlargest(SLOWEST, ranks, key=lambda each: each.seconds)
+    return heapq.nlargest(
+        SLOWEST, (each for each in ranks if each.seconds >= SHORTEST_SHOWN), key=lambda each: each.seconds
+    )

@@ -20,6 +20,10 @@ function localTime(moment) {
   return new Date(moment).toLocaleString(undefined, { ...date, hour: "2-digit", minute: "2-digit", timeZoneName: "short" });
 }
 
+// People know the ranks of a Slurm array by its task ids.
+const numberOf = (data, rank) => data.task_ids[rank] ?? rank;
+const rankOf = (data, number) => (data.task_ids.length ? data.task_ids.indexOf(number) : number);
+
 function attemptsOf(data, rank) {
   return (data.attempts[rank] || []).map(([number, current, start, seconds, megabytes, excerpt, ...places]) => {
     const [result, host, file, phrase, decision] = places.map(place => data.texts[place]);
@@ -27,8 +31,12 @@ function attemptsOf(data, rank) {
   });
 }
 
-function addCopyButton(box) {
+function setUpCommand(box) {
   const code = box.querySelector("code"), button = add(box, "button", { type: "button" }, "Copy");
+  // A browser would break a line at any hyphen, which splits an option on a narrow screen.
+  const pieces = code.textContent.split(/( )/);
+  code.replaceChildren();
+  for (const piece of pieces) piece === " " ? code.append(piece) : add(code, "span", { class: "word" }, piece);
   button.addEventListener("click", async () => {
     getSelection().selectAllChildren(code);
     try {
@@ -44,26 +52,29 @@ function addCopyable(parent, label, text) {
   add(parent, "p", { class: "hint" }, label);
   const box = add(parent, "div", { class: "command" });
   add(box, "code", {}, text);
-  addCopyButton(box);
+  setUpCommand(box);
 }
 
 function drawDetail(panel, data, rank, kind, link) {
   const [label, style] = data.kinds[kind], attempts = attemptsOf(data, rank).reverse();
   const addExcerpt = lines => lines?.length && add(panel, "pre", {}, lines.map(place => data.texts[place]).join("\n"));
   panel.replaceChildren();
-  add(add(panel, "h3", {}, `Rank ${rank}: ${label} `), "a", { href: link }, "Link");
+  add(add(panel, "h3", {}, `Rank ${numberOf(data, rank)}: ${label} `), "a", { href: link }, "Link");
+  if (data.dropped[rank]) add(panel, "p", {}, `Left out with --drop-input: ${data.dropped[rank].join(", ")}`);
   // The journal keeps the log of every failed attempt. A command that succeeded in silence, or was stopped, has no file.
   const padded = String(rank).padStart(5, "0"), last = attempts[0];
   const evidenceOf = each => `${data.folder}/rankmedic/evidence/${padded}.${each.number}.log`;
   if (last?.result === "failed") {
-    addCopyable(panel, "Its log", evidenceOf(last));
+    addCopyable(panel, "Its log, without the middle if it was over 320 kB", evidenceOf(last));
+    // A rank that was killed may not have stored this file.
+    if (!data.is_command) addCopyable(panel, "The whole of what datatrove logged", `${data.folder}/logs/task_${padded}.log`);
   } else if (style !== "open" && style !== "running" && (!data.is_command || last?.number > 1)) {
     addCopyable(panel, "Its log", `${data.folder}/logs/task_${padded}.log`);
   } else if (last) {
-    addCopyable(panel, "To read its log", `${data.logs} ${rank}`);
+    addCopyable(panel, "To read its log", `${data.logs} ${numberOf(data, rank)}`);
   }
-  if (data.rerun && !["complete", "recovered", "running"].includes(style)) {
-    addCopyable(panel, "To run only this rank again", data.rerun.join(rank));
+  if (data.rerun && !["complete", "recovered", "lacking", "running"].includes(style)) {
+    addCopyable(panel, "To run only this rank again", data.rerun.join(numberOf(data, rank)));
   }
   addExcerpt(data.excerpts[rank]);
   for (const each of attempts) {
@@ -94,7 +105,7 @@ function drawMap(section, data, kindOf) {
       if (weight(kindOf[other]) > weight(kindOf[rank])) rank = other;
     }
     const [label, style, glyph] = data.kinds[kindOf[rank]];
-    add(cells, "span", { class: `cell ${style}`, "data-rank": rank, title: `Rank ${rank}: ${label}` }, glyph);
+    add(cells, "span", { class: `cell ${style}`, "data-rank": numberOf(data, rank), title: `Rank ${numberOf(data, rank)}: ${label}` }, glyph);
   }
   map.classList.toggle("dense", kindOf.length > 600);
   map.classList.toggle("tiny", kindOf.length > 2500);
@@ -142,8 +153,8 @@ function drawTimeline(section, data) {
   }
   for (const each of attempts) {
     const width = Math.max(1.5, x(each.start + each.seconds) - x(each.start) - 1);
-    const bar = add(svg, "rect", { class: each.result, "data-rank": each.rank, x: x(each.start), y: y(each), width, height: height - gap });
-    if (each.phrase || attempts.length < 2000) add(bar, "title", {}, `Rank ${each.rank}: ${each.phrase || each.result}`);
+    const bar = add(svg, "rect", { class: each.result, "data-rank": numberOf(data, each.rank), x: x(each.start), y: y(each), width, height: height - gap });
+    if (each.phrase || attempts.length < 2000) add(bar, "title", {}, `Rank ${numberOf(data, each.rank)}: ${each.phrase || each.result}`);
   }
   for (const own of ranks) {
     own.slice(1).forEach((next, place) => {
@@ -161,15 +172,15 @@ function setUpStage(section, data, number) {
   const input = section.querySelector("input"), panel = section.querySelector(".detail");
   const kindOf = data.runs.flatMap(([kind, count]) => Array(count).fill(kind));
   const troubled = kindOf.flatMap((kind, rank) => (kind ? [rank] : []));
-  const span = drawMap(section, data, kindOf), linkTo = rank => `#stage=${number}&rank=${rank}`;
+  const span = drawMap(section, data, kindOf), linkTo = rank => `#stage=${number}&rank=${numberOf(data, rank)}`;
   drawTimeline(section, data);
 
   function show(text) {
-    const rank = /^\s*\d[\d,]*\s*$/.test(text) ? Number(text.replaceAll(",", "")) : NaN;
+    const rank = /^\s*\d[\d,]*\s*$/.test(text) ? rankOf(data, Number(text.replaceAll(",", ""))) : NaN;
     section.querySelector(".chosen")?.classList.remove("chosen");
     if (!(rank in kindOf)) {
       panel.replaceChildren();
-      add(panel, "p", {}, `${text.trim() && `There is no rank ${text}. `}This stage has ranks 0 to ${kindOf.length - 1}.`);
+      add(panel, "p", {}, `${text.trim() && `There is no rank ${text}. `}This stage has ranks ${numberOf(data, 0)} to ${numberOf(data, kindOf.length - 1)}.`);
       return null;
     }
     section.querySelector(".map").children[Math.floor(rank / span)].classList.add("chosen");
@@ -185,7 +196,8 @@ function setUpStage(section, data, number) {
 
   function neighbour(step) {
     const inOrder = step > 0 ? troubled : [...troubled].reverse();
-    return inOrder.find(rank => (rank - Number(input.value)) * step > 0) ?? inOrder[0];
+    const current = rankOf(data, Number(input.value));
+    return numberOf(data, inOrder.find(rank => (rank - current) * step > 0) ?? inOrder[0]);
   }
 
   section.addEventListener("click", ({ target }) => {
@@ -198,7 +210,7 @@ function setUpStage(section, data, number) {
   for (const event of ["focus", "click"]) input.addEventListener(event, () => input.select());
   for (const button of section.querySelectorAll("[data-step]")) button.hidden = !troubled.length;
   const firstFailed = troubled.find(rank => data.kinds[kindOf[rank]][1].startsWith("failed"));
-  input.value = firstFailed ?? troubled[0] ?? 0;
+  input.value = numberOf(data, firstFailed ?? troubled[0] ?? 0);
   show(input.value);
   return text => {
     choose(text);
@@ -207,7 +219,7 @@ function setUpStage(section, data, number) {
   };
 }
 
-document.querySelectorAll(".command").forEach(addCopyButton);
+document.querySelectorAll(".command").forEach(setUpCommand);
 for (const time of document.querySelectorAll("time")) [time.title, time.textContent] = [time.textContent, localTime(time.dateTime)];
 
 const sections = document.querySelectorAll(".stage");

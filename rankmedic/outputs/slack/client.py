@@ -3,10 +3,8 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from slack_sdk import WebClient, WebhookClient
-from slack_sdk.errors import SlackApiError
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, stop_before_delay
 
 from rankmedic.errors import describe
@@ -14,6 +12,9 @@ from rankmedic.outputs.slack.message import Message
 from rankmedic.outputs.slack.settings import SlackSettings
 from rankmedic.text.clean import printable
 from rankmedic.text.redact import redact
+
+if TYPE_CHECKING:
+    from slack_sdk import WebClient
 
 ATTEMPTS = 5
 FIRST_WAIT_SECONDS = 1.0
@@ -58,6 +59,8 @@ class SlackFailure(Exception):
 class Slack:
     def __init__(self, settings: SlackSettings) -> None:
         self._settings = settings
+        from slack_sdk import WebClient  # only a run that posts need wait for this import
+
         self._web = WebClient(
             settings.bot_token, settings.api_url.rstrip("/") + "/", REQUEST_SECONDS, retry_handlers=[], logger=_silent
         )
@@ -76,10 +79,12 @@ class Slack:
             )
         return self._retrying(lambda: self._to_webhook(content))
 
-    def call(self, method: Callable[[WebClient], Any], *, is_idempotent: bool = False) -> Mapping[str, Any]:
+    def call(self, method: "Callable[[WebClient], Any]", *, is_idempotent: bool = False) -> Mapping[str, Any]:
         return self._retrying(lambda: method(self._web).data, is_idempotent=is_idempotent)
 
     def _to_webhook(self, content: dict[str, Any]) -> Mapping[str, Any]:
+        from slack_sdk import WebhookClient
+
         client = WebhookClient(str(self._settings.webhook_url), REQUEST_SECONDS, retry_handlers=[], logger=_silent)
         answer = client.send_dict({key: value for key, value in content.items() if value is not None})
         if answer.status_code != 200:
@@ -90,6 +95,8 @@ class Slack:
         return {}
 
     def _retrying(self, request: Callable[[], Mapping[str, Any]], *, is_idempotent: bool = False) -> Mapping[str, Any]:
+        from slack_sdk.errors import SlackApiError
+
         def once() -> Mapping[str, Any]:
             try:
                 return request()

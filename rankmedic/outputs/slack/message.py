@@ -12,8 +12,8 @@ from typing import Any
 
 from rankmedic.model.report import Group, Outcome, Report, StageReport
 from rankmedic.outputs import phrasing
-from rankmedic.outputs.slack.settings import is_clean
 from rankmedic.outputs.table import plain_table
+from rankmedic.outputs.timing import Remark, is_clean, must_act
 from rankmedic.text.clean import printable
 from rankmedic.text.words import count, dropped_line, some
 
@@ -34,23 +34,9 @@ class Message:
     blocks: tuple[Block, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Remark:
-    """What the first line adds to the report's own words."""
-
-    text: str
-    notifies: bool = False
-    """It is a notice on a run that goes on."""
-    must_act: bool = False
-
-
-def must_act(report: Report, remark: Remark | None) -> bool:
-    has_failed = report.outcome in (Outcome.INCOMPLETE, Outcome.STOPPED) and not report.did_what_was_asked
-    return has_failed or bool(remark and remark.must_act)
-
-
 def render(report: Report, mention: Sequence[str] = (), remark: Remark | None = None) -> Message:
     first = _first_line(report, mention, remark)
+    report = phrasing.with_stages_by_importance(report)
     head: list[Block] = [{"type": "section", "text": {"type": "mrkdwn", "text": first, "verbatim": True}}]
     head += _list("Alerts", [f"{title}: {text}" for title, text in phrasing.alert_lines(report)], 2000)
     counts = {
@@ -60,6 +46,7 @@ def render(report: Report, mention: Sequence[str] = (), remark: Remark | None = 
     counts["Dropped"] = [_of(report, stage, dropped_line(each)) for stage in report.stages for each in stage.dropped]
     counts["Not verified"] = [_of(report, s, line) for s in report.stages if (line := phrasing.unverified_line(s))]
     counts["For next time"] = [_of(report, stage, stage.advice) for stage in report.stages if stage.advice][:1]
+    counts["Time"] = [report.time_spent] if report.time_spent else []
     if is_clean(report):
         for title in filter(counts.get, counts):  # a good night stays one block
             head[0]["text"]["text"] += f"\n{title}: {escape(_cut('; '.join(counts[title]), 1000))}"
@@ -110,7 +97,7 @@ def render_alert(report: Report, mention: Sequence[str], remark: Remark | None) 
 def render_details(report: Report) -> Message | None:
     """For the thread: the input files of each cause, and the step tables."""
     blocks: list[Block] = []
-    for stage in report.stages:
+    for stage in phrasing.with_stages_by_importance(report).stages:
         files = [f"{g.phrase}: {_cut(some(g.input_files, 5), 300)}" for g in stage.groups[:8] if g.input_files]
         parts = [_section(_text(_cut(phrasing.stage_line(stage), 300), bold=True))]
         parts += [_section(_text("Input files\n", bold=True), _text("\n".join(files)))] if files else []
@@ -185,6 +172,7 @@ def _tail(report: Report) -> Iterator[Block]:
             *report.warnings,
             *(of(s, text) for s in report.stages for text in phrasing.warnings_of(s, report)),
         ],
+        "Used": [phrasing.usage_line(report)] if report.usage.core_seconds else [],
         "Logs": [phrasing.stage_line(stage) for stage in stages],
     }
     for title, lines in parts.items():

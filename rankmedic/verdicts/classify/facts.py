@@ -35,6 +35,19 @@ _STATUS = re.compile(
     r"|HTTP status (?:client|server) error \(([45]\d\d)",  # reqwest
     re.MULTILINE,
 )
+_OF_A_REQUEST = re.compile(
+    r"(?i:http|status|respon[sd]|request|server|service|upstream|gateway|endpoint|registry|remote|handshake|\bapi"
+    r"|\burl\b|returned|replied|answered|failed [\[(]|download|upload|fetch)|\b(?:GET|PUT|POST|HEAD|PATCH|DELETE)\b"
+)
+_RESPONSE_OBJECT = re.compile(r"<Response \[([45]\d\d)\b")
+_URL = re.compile(r"""\w+://[^\s'"]*[^\s'":,)]""")
+_ALONE = re.compile(r"(?<![\w./-])(?<!\w[:,])[45]\d\d(?![\w/%-]|[.:,]\d)|(?<=[\"e]:)[45]\d\d\b")
+_MEASURE_BEFORE = re.compile(
+    r"(?i)(?<![a-z])(?:line|port|row|record|col(?:umn)?|char|size|length|limit|max\w*|min\w*|count|index|offset"
+    r"|position|rank|step|pid|id|batch|page|shard|part|time_?out|expected|of|than|exceeds?|after|at|most|least|only)"
+    r"\W{0,3}(?:is )?$"
+)
+_UNIT = re.compile(r"(?i) ?(?:m?s|sec|min|[kmgt]i?b|of|(?!status|error|response|access|is\b|was\b|has\b)[a-z]+s)\b")
 # The exit status of a program, with its name where the line gives it.
 _EXITS = re.compile(
     r"\b(curl)(?:: \(|Code: )(\d+)|^(rsync) error: .*\(code (\d+)\)"
@@ -93,8 +106,26 @@ def _read_message(
     prose = "" if name in _ABOUT_DATA else _QUOTED.sub("''", text) if name in _QUOTES_DATA else text
     statuses = _numbers(_STATUS, prose) | (_numbers(_GCS_STATUS, prose) if name == "HttpError" else frozenset())
     statuses |= {int(n) for n, words in _BEFORE_WORDS.findall(prose) if words.lower().startswith(_PHRASES.get(n, ()))}
+    statuses = statuses or _statuses_in_other_words(prose)
+    if name == "AssertionError":  # as from `assert response.ok, response`
+        statuses = _numbers(_RESPONSE_OBJECT, text)
     errnos = _numbers(_ERRNO, prose) | (frozenset() if has_frames else errnos_named_in(prose))
     return prose, tuple(_codes(prose)), errnos, statuses
+
+
+def _statuses_in_other_words(text: str) -> frozenset[int]:
+    """In a line about a request, a number that is an HTTP status is taken for one, unless it counts something."""
+    found = set()
+    for line in text.split("\n"):
+        if not _OF_A_REQUEST.search(line):
+            continue
+        line = _URL.sub("URL", line)
+        for number in _ALONE.finditer(line):
+            is_known = number[0] in _PHRASES or number[0].startswith("52")
+            is_a_quantity = _MEASURE_BEFORE.search(line[: number.start()][-30:]) or _UNIT.match(line, number.end())
+            if is_known and not is_a_quantity:
+                found.add(int(number[0]))
+    return frozenset(found)
 
 
 def _codes(text: str) -> Iterator[str]:

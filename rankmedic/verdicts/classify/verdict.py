@@ -10,9 +10,10 @@ from dataclasses import replace
 from typing import Any
 
 from rankmedic.model.kinds import Behavior, ExitType, Reaction
-from rankmedic.model.verdict import Evidence, Verdict
+from rankmedic.model.verdict import Evidence, Raised, Verdict
 from rankmedic.text.redact import MASK, redact
 from rankmedic.verdicts.classify.excerpt import excerpt, own_frame, shorten
+from rankmedic.verdicts.classify.facts import facts_of
 from rankmedic.verdicts.classify.matching import Match, Matcher
 from rankmedic.verdicts.classify.shortlist import shortlist_of
 from rankmedic.verdicts.logs.ending import Ending, find_ending
@@ -21,6 +22,8 @@ from rankmedic.verdicts.spec.model import Entry, Spec
 
 # No exception leads to these, so a traceback before one of them was survived.
 _SUDDEN_DEATHS = (signal.SIGKILL, signal.SIGTERM, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
+_INSTALLED = re.compile(r"-packages/(\w+)")
+_URL = re.compile(r"""https?://[^\s'"?<>)]{1,300}""")
 _PARTICULAR = re.compile(
     r"""(?<!\w)b?(?!'[A-Za-z_]{1,40}'|"[A-Za-z_]{1,40}")(?:'[^']*'|"[^"]*")"""  # quoted data, but not a quoted name
     r"|(?<!\S)(?=\S*[\d/\\]|\S*\w\.\w)\S+"  # a word that holds a number, a path or a file name
@@ -48,6 +51,7 @@ def classify(
         excerpt=excerpt(evidence, ending, match),
         line=shorten(redact(match.line or fallback or evidence.describe_exit() or "no line names a failure").strip()),
         signature=signature,
+        **_origin_of(match.raised, evidence),
         spec_entry=(_entry_for(clue) or None) if clue else None,
     )
 
@@ -60,6 +64,22 @@ def as_kind(verdict: Verdict, entry: Entry) -> Verdict:
 def _kind_of(entry: Entry) -> dict[str, Any]:
     names = ("code", "phrase", "type", "behavior", "reaction", "needs", "causer", "reason", "solution")
     return {name: getattr(entry, name) for name in names}
+
+
+def _origin_of(raised: LoggedException | None, evidence: Evidence) -> dict[str, Any]:
+    """Return the library that raised the deciding exception, and the HTTP request that it tells of."""
+    if raised is None:
+        return {}
+    name = raised.type.rpartition(".")[2]
+    seen = next((each for each in evidence.raised if each.name == name), Raised(name))
+    installed = _INSTALLED.search(raised.frames[-1].path) if raised.frames else None
+    status = min(facts_of(raised, seen).statuses, default=None)
+    url = _URL.search(raised.message)
+    return {
+        "library": redact(seen.library or installed[1]) if installed else None,
+        "http_status": status,
+        "request": (seen.request or (url and redact(url[0]))) if status else None,
+    }
 
 
 def _likeliest_clue(ending: Ending) -> LoggedException | None:
@@ -88,6 +108,8 @@ def _matching(matcher: Matcher, spec: Spec) -> tuple[Entry, Match] | None:
 
 def _entry_for(clue: LoggedException) -> str:
     """Write an entry that matches this error, whatever file, number or quoted value it names."""
+    if clue.message.startswith("rankmedic: "):  # our own line on the exit status, which any failure has
+        return ""
     stretches = [part.strip() for part in _PARTICULAR.split(redact(clue.message.partition("\n")[0][:300]))]
     words = max((part for each in stretches for part in each.split(MASK)), key=len).strip()[:80]
     name = re.sub(r"\W", "", clue.type.rpartition(".")[2], flags=re.ASCII)

@@ -22,7 +22,7 @@ entries:
     reason: The kernel or the scheduler killed the rank for using more memory than it may.
     repro: Fill a 4 GB list in a job that asked for 1 GB.
     solution: >-
-      Run fewer `workers` on one machine, or hold less data at once. On a cluster, raise `mem_per_cpu_gb`.
+      {more_memory} Or hold less data at once.
     pattern:
       - scheduler_state: OUT_OF_MEMORY
       - log:
@@ -48,8 +48,7 @@ entries:
     reason: The rank was still running when its time limit ran out.
     repro: Sleep for five minutes in a Slurm job with `time="1"`.
     solution: >-
-      Raise `--rank-timeout` if you set it. On Slurm, raise the job's `time`. For later nights, more `tasks` make each
-      rank shorter.
+      {more_time} {shorter_ranks}
     pattern:
       - scheduler_state: [TIMEOUT, DEADLINE]
       - signal: SIGXCPU
@@ -131,6 +130,38 @@ entries:
     solution: If it keeps happening, the cluster's audit log shows who deletes the pods. To stop a run, stop its supervisor.
     pattern:
       - scheduler_state: POD_DELETED
+
+  - code: 435
+    phrase: RESULT_UNKNOWN
+    issuer: SCHEDULER
+    causer: SCHEDULER
+    type: PLATFORM_FAILURE
+    stage: RUNNING
+    behavior: NON_TRANSIENT
+    reaction: NEVER_RETRY
+    reason: The task has ended, and Slurm's accounting does not say how. It may have succeeded, so it was not retried.
+    repro: Stop slurmdbd, and leave an array script without a supervisor until `squeue` has forgotten its tasks.
+    solution: >-
+      Look at the task's log and output. The same command runs it again, and `--drop-input ID` completes the night
+      without doing so.
+    pattern:
+      - scheduler_state: END_UNKNOWN
+
+  - code: 434
+    phrase: FILE_NOT_COPIED
+    issuer: SUPERVISOR
+    causer: ENVIRONMENT
+    type: USER_FAILURE
+    stage: RUNNING
+    behavior: NON_TRANSIENT
+    reaction: NEVER_RETRY
+    reason: The rank needs a file that is on the machine which started the run, and that its pod does not have.
+    repro: In a pod, open a local file whose name the code computes.
+    solution: >-
+      Copy it with `--include PATH`, and open it by a relative path. If it is large, put it into the image, on a volume
+      or at a URL.
+    pattern:
+      - scheduler_state: NOT_COPIED
 
   - code: 306
     phrase: STALLED
@@ -273,7 +304,7 @@ entries:
     reason: The rank asked for more memory than the machine would give.
     repro: Call `bytearray(1 << 50)` in a step.
     solution: >-
-      Run fewer `workers` on one machine, or work in smaller batches. On a cluster, raise `mem_per_cpu_gb`.
+      {more_memory} Or work in smaller batches.
     pattern:
       - exception: [MemoryError, _ArrayMemoryError, ArrowMemoryError, OutOfMemoryError, ObjectStoreFullError]
       - errno: ENOMEM
@@ -364,7 +395,7 @@ entries:
     needs: memory
     reason: The machine would start no more threads or processes, for lack of memory or by a limit on their number.
     repro: Start threads without end under `ulimit -u 50`.
-    solution: Set `OMP_NUM_THREADS=1` and `RAYON_NUM_THREADS=1`, run fewer `workers`, or raise `ulimit -u`.
+    solution: Set `OMP_NUM_THREADS=1` and `RAYON_NUM_THREADS=1`, run fewer {workers}, or raise `ulimit -u`.
     pattern:
       - message: 'can''t start new thread|pthread_create failed|Thread creation failed|ThreadPoolBuildError.*(?:WouldBlock|code: 11)'
 
@@ -380,9 +411,23 @@ entries:
     reaction: NEVER_RETRY
     reason: A file that was in the input when the stage started is gone.
     repro: Delete an input file after the first rank has started.
-    solution: Put the file back, or leave it out with `--drop-input FILE`. No other file changes rank.
+    solution: Put the file back{or_drop}. No other file changes rank.
     pattern:
       - exception: PinnedInputVanished
+
+  - code: 347
+    phrase: DRAFT_VANISHED
+    issuer: SUPERVISOR
+    causer: NODE
+    type: PLATFORM_FAILURE
+    stage: COMPLETING
+    behavior: TRANSIENT_NORMAL
+    reaction: ALWAYS_RETRY
+    reason: A file that the rank had written was removed before the rank could commit it.
+    repro: Delete the folder `rankmedic/drafts` of the logging folder while a rank runs.
+    solution: Keep jobs that clean up away from the logging folder and `TMPDIR` while ranks run.
+    pattern:
+      - exception: DraftVanished
 
   - code: 341
     phrase: BAD_ENDPOINT
@@ -521,7 +566,7 @@ entries:
     reaction: ALWAYS_BACKOFF_RETRY
     reason: The object store asked for fewer requests.
     repro: Read through a proxy that answers 503 SlowDown.
-    solution: If it persists, run fewer `workers`, set `randomize_start_duration`, or spread the files over more prefixes.
+    solution: If it persists, run fewer {workers}, or spread the files over more prefixes. {spread_starts}
     pattern:
       - exception: [SlowDown, SlowDownRead, SlowDownWrite, SLOW_DOWN, Throttling, ThrottlingException, RequestLimitExceeded]
       - exception: [RequestThrottled, THROTTLING, ServerBusy, OperationAborted]
@@ -541,7 +586,7 @@ entries:
     reaction: ALWAYS_BACKOFF_RETRY
     reason: The Hub or another HTTP service refused the request because too many were made.
     repro: Call a server that answers 429.
-    solution: Send a token (`HF_TOKEN`), download models once before the run, or run fewer `workers`.
+    solution: Send a token (`HF_TOKEN`), download models once before the run, or run fewer {workers}.
     pattern:
       - any:
           - http_status: 429
@@ -562,7 +607,7 @@ entries:
     reaction: ALWAYS_BACKOFF_RETRY
     reason: A service was overloaded or still starting, or had no connection to spare.
     repro: Open more connections to an FTP server than it allows.
-    solution: If it persists, run fewer `workers`, or give the service more capacity.
+    solution: If it persists, run fewer {workers}, or give the service more capacity.
     pattern:
       - http_status: 529
       - exception: [OverloadedError, ftplib.error_temp, BusyLoadingError, PoolError, EmptyPoolError, MaxConnectionsError]
@@ -584,7 +629,7 @@ entries:
     reaction: ALWAYS_BACKOFF_RETRY
     reason: Several ranks committed to one Hub repository at the same time.
     repro: Commit from many ranks to one branch.
-    solution: If it persists, run fewer `workers`, or write to storage and upload once at the end.
+    solution: If it persists, run fewer {workers}, or write to storage and upload once at the end.
     pattern:
       - message: '(?i)A commit has happened since|Another commit operation is in progress|branch was updated since'
       - {http_status: [409, 412], message: '/commit/'}
@@ -809,7 +854,7 @@ entries:
     reaction: NEVER_RETRY
     reason: The GPU, its driver and the installed libraries do not fit together, or the job has no GPU.
     repro: Call `.cuda()` in a job that asked for no GPU.
-    solution: Install a build of the library that suits the driver and the GPU. On a cluster, set `gpus_per_task`.
+    solution: Install a build of the library that suits the driver and the GPU. {ask_for_gpu}
     pattern:
       - message:
           - '(?i)no kernel image is available|driver (?:version is insufficient|on your system is too old)|Found no NVIDIA driver'
@@ -883,7 +928,7 @@ entries:
     reason: A server did not answer in time.
     repro: Read from a server that accepts the connection and says nothing.
     solution: >-
-      If it persists, run fewer `workers`, raise the client's timeout, and check that the machine can reach the host.
+      If it persists, run fewer {workers}, raise the client's timeout, and check that the machine can reach the host.
     pattern:
       - errno: ETIMEDOUT
       - exception: [ConnectTimeout, ConnectTimeoutError, ConnectionTimeoutError, ReadTimeout, ReadTimeoutError, WriteTimeout]
@@ -986,7 +1031,7 @@ entries:
     reaction: ALWAYS_BACKOFF_RETRY
     reason: A database was starting, full of connections, or in conflict with another transaction.
     repro: Update two rows in opposite orders from two sessions.
-    solution: If it persists, run fewer `workers`, or keep transactions shorter.
+    solution: If it persists, run fewer {workers}, or keep transactions shorter.
     pattern:
       - exception: [sqlstate_40, sqlstate_53, sqlstate_55, sqlstate_57, DeadlockDetected, SerializationFailure]
       - message: '(?i)deadlock (?:detected|found)|could not serialize access|too many (?:clients|connections)|connection slots are reserved|database system is (?:starting|shutting|in recovery)|lock wait timeout|could not (?:obtain|set) lock|SQLITE_BUSY'
@@ -1151,7 +1196,7 @@ entries:
     reaction: NEVER_RETRY
     reason: An input file is cut short, damaged, or not in the format that its reader expects.
     repro: Cut the last bytes off a `.jsonl.gz` file.
-    solution: Replace the file and run again, or leave it out with `--drop-input FILE`.
+    solution: Replace the file and run again{or_drop}.
     pattern:
       - exception: [BadGzipFile, BadZipFile, zlib.error, ZstdError, LZMAError, tarfile.ReadError, UnicodeDecodeError]
         none: {message: 'Frame requires too much memory'}
@@ -1469,8 +1514,7 @@ entries:
     reason: The job ended before the rank's first log line.
     repro: Give the executor an `env_command` that exits with status 3.
     solution: >-
-      Check `env_command`, `venv_path` or `condaenv` on the node, and that the node can read and write
-      `slurm_logs_folder`.
+      Check {job_setup} on the node, and that the node can read and write the folder of Slurm's logs.
     pattern:
       - scheduler_state: NOT_STARTED
 
@@ -1488,7 +1532,7 @@ entries:
       kernel, for lack of memory.
     repro: Run a script that fills the memory from a shell.
     solution: >-
-      Confirm it with `dmesg`. Then run fewer `workers`, leave out very large input, or use a larger machine.
+      Confirm it with `dmesg`. Then run fewer {workers}, leave out very large input, or use a larger machine.
     pattern:
       - log: '^(?:\S+: (?:line \d+: +)?|\[\d+\]\+? +)?(?:\d+ +)?[Kk]illed(?:$|  )'
 

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from rankmedic.errors import SpecError
 from rankmedic.verdicts.logs.spaces import plain_spaces
+from rankmedic.verdicts.spec.blanks import Circumstances, filled
 from rankmedic.verdicts.spec.model import Entry, Spec, SpecFile
 
 MAX_BYTES = 1_000_000
@@ -48,9 +49,23 @@ def _amended(entry: Entry, change: Entry) -> Entry:
     return entry.model_copy(update={name: getattr(change, name) for name in fields})
 
 
+def builtin_solution(phrase: str, where: Circumstances) -> str | None:
+    entry = _templates().get(phrase)
+    return filled(entry.solution, where) if entry else None
+
+
+@cache
+def _templates() -> dict[str, Entry]:
+    """Return the built-in entries, with the blanks in their solutions still open."""
+    return {entry.phrase: entry.completed() for entry in _read(_HERE / "builtin.yaml", trusted=True)}
+
+
 @cache
 def _builtin() -> Spec:
-    entries = tuple(entry.completed() for entry in _read(_HERE / "builtin.yaml", trusted=True))
+    entries = tuple(
+        entry.model_copy(update={"solution": filled(entry.solution, Circumstances())})
+        for entry in _templates().values()
+    )
     return Spec(entries, entries[-1])
 
 

@@ -26,7 +26,7 @@ class CommandDefinition:
     sbatch: Location | None = None
     """An array script. `command` is then its arguments."""
     array: str | None = None
-    """As sbatch's `--array`, in place of the script's."""
+    """A value for sbatch's `--array`, which replaces the script's own."""
     output: Location | Sequence[Location] | Mapping[str, Location] | None = None
     """A template, or several that have names: `{"bam": ...}` or `["bam=...", ...]`, for the field `{output.bam}`."""
     ok_exit: str | int | Sequence[int] = ()
@@ -39,7 +39,7 @@ class CommandDefinition:
     fetch: bool = False
     workers: int | None = None
     engine: str | None = None
-    cpus: int | None = None
+    cpus: float | None = None
     gpus: int | None = None
     mem_per_cpu_gb: float | None = None
     time: str | float | None = None
@@ -52,7 +52,11 @@ class CommandDefinition:
     image: str | None = None
     namespace: str | None = None
     pod_template: Location | None = None
+    include: Location | Sequence[Location] = ()
+    """Files and folders that the command needs, and that its words do not name."""
     depends: Any = None
+    piped_text: str | None = field(default=None, repr=False)
+    """The list or the table, if it came from a pipe."""
 
     @property
     def is_for_pods(self) -> bool:
@@ -61,6 +65,6 @@ class CommandDefinition:
     @property
     def counts_its_inputs(self) -> bool:
         """Say whether its number of ranks follows from a listing."""
-        return self.tasks is None and (
-            bool(self.inputs_from or self.inputs_table) or isinstance(self.inputs, str | PathLike)
-        )
+        if self.tasks is not None:
+            return False
+        return bool(self.inputs_from or self.inputs_table) or isinstance(self.inputs, str | PathLike)

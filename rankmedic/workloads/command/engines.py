@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +10,11 @@ from rankmedic.errors import PipelineError
 from rankmedic.model.arrays import ArrayScript
 from rankmedic.model.engines import ArrayConfig, EngineConfig, LocalConfig, RayConfig, SlurmConfig
 from rankmedic.storage.folder import Folder
-from rankmedic.workloads.code import scripts_in
 from rankmedic.workloads.command.definition import CommandDefinition
 from rankmedic.workloads.command.fields import fixed_folder
 from rankmedic.workloads.command.payload import PackedCommand
 from rankmedic.workloads.command.without_slurm import cannot_honour
-from rankmedic.workloads.pods import RESOURCES, for_stage, in_pod, minutes_of, pod_config
+from rankmedic.workloads.pods import RESOURCES, for_stage, minutes_of, pod_config
 
 MAX_JOBS = 1000
 """Slurm's default MaxArraySize allows this many in one array."""
@@ -35,30 +33,30 @@ _FOREIGN_TO = {
 def sbatch_options(given: CommandDefinition) -> dict[str, str]:
     """Return what the command's own options say to sbatch."""
     own = {
-        "cpus-per-task": given.cpus,
+        "cpus-per-task": int(given.cpus) if given.cpus else None,
         "gpus-per-node": given.gpus,
-        "mem-per-cpu": given.mem_per_cpu_gb and f"{int(given.mem_per_cpu_gb * 1024)}M",
+        "mem-per-cpu": f"{int(given.mem_per_cpu_gb * 1024)}M" if given.mem_per_cpu_gb else None,
         "time": minutes_of(given.time),
         "partition": given.partition,
         "array": given.array,
     }
     options = {name: str(value) for name, value in own.items() if value}
-    return options | {
-        name.lstrip("-"): "" if value is True else str(value) for name, value in given.sbatch_args.items()
-    }
+    for name, value in given.sbatch_args.items():
+        options[name.lstrip("-")] = "" if value is True else str(value)
+    return options
 
 
 def config_of(given: CommandDefinition, packed: PackedCommand, logs: Folder) -> EngineConfig:
     script = packed.script
-    engine = (given.engine or ("slurm" if script else "local")).lower()
-    foreign = _FOREIGN_TO.get(engine)
-    if foreign is None:
+    default_engine = "slurm" if script else "local"
+    engine = (given.engine or default_engine).lower()
+    if engine not in _FOREIGN_TO:
         raise PipelineError(f"the engine must be local, slurm, ray or kubernetes, not {given.engine!r}")
-    is_only_a_range = script and given.sbatch_args.keys() <= {"array"}
-    if unused := next((n for n in foreign if getattr(given, n) and not (n == "sbatch_args" and is_only_a_range)), None):
-        hint = ". For a time limit there, use --rank-timeout" * (unused == "time")
-        raise PipelineError(f"--{unused.replace('_', '-')} means nothing to the {engine} engine{hint}")
-    minutes, workers = minutes_of(given.time), given.workers or (script and script.limit)
+    _refuse_foreign_options(given, engine, script)
+    if engine == "slurm" and given.cpus and given.cpus != int(given.cpus):
+        raise PipelineError(f"Slurm gives whole CPUs, and not --cpus {given.cpus:g}")
+    minutes = minutes_of(given.time)
+    workers = given.workers or (script.limit if script else None)
     if engine == "slurm":
         return _array(given, packed, script, logs) if script else _slurm(given, logs, workers or MAX_JOBS)
     if script and (option := cannot_honour(script)):
@@ -69,7 +67,7 @@ def config_of(given: CommandDefinition, packed: PackedCommand, logs: Folder) -> 
         resources = {name: getattr(given, name) for name in RESOURCES}
         config = pod_config(given.image, given.namespace, given.pod_template, resources)
         written = [logs.url, *map(fixed_folder, packed.outputs.values())]
-        return for_stage(config, workers or MAX_JOBS, _own_scripts(packed) if packed.words else (), written)
+        return for_stage(config, workers or MAX_JOBS, written)
     if engine == "local":
         return LocalConfig(workers or usable_cpus())
     return RayConfig(
@@ -77,9 +75,18 @@ def config_of(given: CommandDefinition, packed: PackedCommand, logs: Folder) -> 
         cpus=given.cpus or 1,
         gpus=given.gpus or 0,
         memory_gb=given.mem_per_cpu_gb or DEFAULT_MEMORY_GB,
-        seconds=minutes and 60 * minutes,
+        seconds=None if minutes is None else 60 * minutes,
         ranks_per_job=given.ranks_per_job,
     )
+
+
+def _refuse_foreign_options(given: CommandDefinition, engine: str, script: ArrayScript | None) -> None:
+    is_only_a_range = script and given.sbatch_args.keys() <= {"array"}
+    for option in _FOREIGN_TO[engine]:
+        if not getattr(given, option) or (option == "sbatch_args" and is_only_a_range):
+            continue
+        hint = ". For a time limit there, use --rank-timeout" if option == "time" else ""
+        raise PipelineError(f"--{option.replace('_', '-')} means nothing to the {engine} engine{hint}")
 
 
 def usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -88,21 +95,9 @@ def usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2 and v1
         with suppress(OSError, ValueError):  # no quota is "max" or -1
             quota, period = map(int, " ".join((cgroup / name).read_text() for name in files).split())
-            cpus = min(cpus, math.ceil(quota / period)) if quota > 0 else cpus
+            if quota > 0:
+                cpus = min(cpus, math.ceil(quota / period))
     return cpus
-
-
-def as_in_pod(packed: PackedCommand) -> PackedCommand:
-    """The scripts that it names lie elsewhere there. Its working folder does too, if it holds one of them."""
-    own = _own_scripts(packed) if packed.words else set()
-    words = tuple(in_pod(word) if word in own else word for word in packed.words)
-    return replace(packed, words=words, working_folder=in_pod(packed.working_folder))
-
-
-def _own_scripts(packed: PackedCommand) -> set[str]:
-    """A program that is found on the path belongs to the image."""
-    is_on_path = "/" not in packed.words[0]
-    return set(scripts_in(packed.words).paths) - {shutil.which(packed.words[0]) if is_on_path else None}
 
 
 def _shared_folder(logs: Folder) -> str:
@@ -113,8 +108,9 @@ def _shared_folder(logs: Folder) -> str:
 def _array(given: CommandDefinition, packed: PackedCommand, script: ArrayScript, logs: Folder) -> ArrayConfig:
     if given.setup or given.ranks_per_job > 1:
         raise PipelineError("Slurm runs an array script as it is: leave out --setup and --ranks-per-job")
-    if option := next((name for name in ("wait", "quiet", "test-only") if name in script.options), None):
-        raise PipelineError(f"with --{option}, sbatch does not say at once which job it has made. Take it out")
+    for option in ("wait", "quiet", "test-only"):
+        if option in script.options:
+            raise PipelineError(f"with --{option}, sbatch does not say at once which job it has made. Take it out")
     if given.workers:
         ranges = f"{script.options['array'].partition('%')[0]}%{given.workers}"
         script = replace(script, limit=given.workers, given={**script.given, "array": ranges})
@@ -123,6 +119,7 @@ def _array(given: CommandDefinition, packed: PackedCommand, script: ArrayScript,
         arguments=packed.words,
         pin=str(packed.pin),
         ok_exits=packed.ok_exits,
+        storage_errors=packed.storage_errors,
         logs=_shared_folder(logs),
         environment=dict(os.environ),
     )

@@ -7,7 +7,9 @@ from posixpath import splitext
 from urllib.parse import unquote, urlsplit
 
 OF_INPUT = frozenset({"input", "name", "stem", "folder"})
-FIELDS = OF_INPUT | {"inputs", "rank", "world_size", "output", "slot"}
+FIELDS = OF_INPUT | {"inputs", "rank", "world_size", "output", "slot", "checkpoint"}
+COLUMN_PREFIX = "__column_"
+"""This begins the field of a column whose heading is no plain name, or is that of a built-in field."""
 
 _PART = re.compile(r"\{\{|\}\}|(\$?)\{(output\.\w+|[^\W\d]\w*)\}")
 _LOOKS_LIKE_A_FIELD = re.compile(r"[a-z_]+|output\.\w+")
@@ -18,13 +20,17 @@ def fields_in(words: Iterable[str], *, any_case: bool = False) -> set[str]:
 
     `any_case` is for the columns of a table, whose names may have capitals and digits.
     """
-    parts = (match for word in words for match in _PART.finditer(word) if match[2])
-    named = (match[2] for match in parts if match[2] in FIELDS or not match[1])
-    return {
-        name.lower() if any_case and "." not in name else name
-        for name in named
-        if any_case or _LOOKS_LIKE_A_FIELD.fullmatch(name)
-    }
+    fields = set()
+    for word in words:
+        for match in _PART.finditer(word):
+            dollar, name = match.groups()
+            if not name or (dollar and name not in FIELDS):
+                continue
+            if any_case:
+                fields.add(name if "." in name else name.lower())
+            elif _LOOKS_LIKE_A_FIELD.fullmatch(name):
+                fields.add(name)
+    return fields
 
 
 def row_version(row: str) -> str:
@@ -39,9 +45,11 @@ def fill(word: str, values: Mapping[str, str]) -> str:
 
     def replacement(match: re.Match[str]) -> str:
         nonlocal open_braces
-        if match[2]:
-            name = match[2] if match[2] in values or match[1] or match[2].lower() in FIELDS else match[2].lower()
-            return match[1] + values[name] if name in values else match[0]
+        dollar, name = match.groups()
+        if name:
+            if name not in values and not dollar and name.lower() not in FIELDS:
+                name = name.lower()  # a table's column may be written in any case
+            return dollar + values[name] if name in values else match[0]
         if match[0] == "}}" and not open_braces:  # as in nested JSON
             return match[0]
         open_braces += 1 if match[0] == "{{" else -1
@@ -51,7 +59,13 @@ def fill(word: str, values: Mapping[str, str]) -> str:
 
 
 def fill_command(words: Sequence[str], values: Mapping[str, str], inputs: Sequence[str]) -> list[str]:
-    return [each for word in words for each in (inputs if word == "{inputs}" else [fill(word, values)])]
+    filled: list[str] = []
+    for word in words:
+        if word == "{inputs}":
+            filled.extend(inputs)
+        else:
+            filled.append(fill(word, values))
+    return filled
 
 
 def values_of(name: str, text: str) -> dict[str, str]:

@@ -4,27 +4,29 @@ import glob
 import json
 import os
 import posixpath
-import sys
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-import fsspec
+from fsspec.utils import glob_translate
 
-from rankmedic.errors import PipelineError, describe
+from rankmedic.errors import PipelineError
 from rankmedic.model.layout import SUCCESS
 from rankmedic.model.limits import MAX_WORLD_SIZE
-from rankmedic.model.pins import Pin, Search
+from rankmedic.model.pins import LIST_OF_INPUTS, Pin, Search
 from rankmedic.storage.files import store_of
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.lookup import FileLookup
+from rankmedic.text.names import KnownNames, identity_of, is_sealed, name_of, shown_name
 from rankmedic.text.redact import redact
-from rankmedic.text.sealing import digest, identity, is_masked, seal, shown
+from rankmedic.text.sealing import digest, redacted, seal
 from rankmedic.workloads.command.fields import row_version
 
-MAX_LIST_BYTES = 512 << 20
 MAX_INPUTS = 10 * MAX_WORLD_SIZE
+_EXPECTED = ":expected"
+"""A stamp that differs from that of any real file."""
 
 
 class Inputs(ABC):
@@ -42,37 +44,53 @@ class Inputs(ABC):
 
 
 class GlobInputs(Inputs):
-    def __init__(self, patterns: Sequence[str], patient: Callable[[Folder], Folder]) -> None:
-        """Several globs are named from the folder that holds them all."""
+    def __init__(
+        self, patterns: Sequence[str], patient: Callable[[Folder], Folder], expected: Sequence[str] = ()
+    ) -> None:
+        """Several globs are named from the folder that holds them all. `expected` files are yet to be written."""
+        self._expected = expected
         split = [_split(pattern, patient) for pattern in patterns]
         self._takes_folders = all(each.endswith("/") and glob.has_magic(each) for each in patterns)
         self.folder = split[0][0]
-        if split[1:]:
+        if len(split) > 1:
             if len({store_of(folder.url) + folder.root.partition("/")[0] for folder, _ in split}) > 1:
                 raise PipelineError("all --inputs must be on the disk, or in one bucket. Otherwise use --inputs-from")
             self.folder = replace(self.folder, root=posixpath.commonpath([folder.root for folder, _ in split]))
-        below = (glob.escape(folder.root[len(self.folder.root) :].strip("/")) for folder, _ in split)
-        globs = [f"{above}/{own}".lstrip("/") for above, (_, own) in zip(below, split, strict=True)]
-        self._search, self.url = Search(globs[0], more=tuple(globs[1:])), self.folder.url
-        self.description = f"{self.url}/{' and '.join(globs)}{'/' * self._takes_folders}"
+        globs = []
+        for folder, own_glob in split:
+            subfolder = folder.root[len(self.folder.root) :].strip("/")
+            globs.append(f"{glob.escape(subfolder)}/{own_glob}".lstrip("/"))
+        self._search = Search(globs[0], more=tuple(globs[1:]))
+        self.url = self.folder.url
+        self.description = f"{self.url}/{' and '.join(globs)}"
+        if self._takes_folders:
+            self.description += "/"
         self.key = digest(self.description)
 
     def list_now(self) -> Pin:
         search = self._search
         found = FileLookup(self.folder).search(self.folder, search, folders=self._takes_folders)
-        is_marker = (name for name in found if name.rpartition("/")[2] == SUCCESS and SUCCESS not in str(search.glob))
-        files = dict(sorted(found.items() - {(name, found[name]) for name in is_marker}))
-        return Pin(redact(self.url), files, sealed_folder=seal(self.url), search=search, opaque=self._takes_folders)
+        found.update(dict.fromkeys(self._expected_matches(), _EXPECTED))
+        wants_markers = SUCCESS in str(search.glob)
+        files = {name: found[name] for name in sorted(found) if wants_markers or name.rpartition("/")[2] != SUCCESS}
+        return Pin(redacted(self.url), files, sealed_folder=seal(self.url), search=search, opaque=self._takes_folders)
 
     def text_of(self, name: str) -> str:
         return f"{self.url.rstrip('/')}/{name}"
+
+    def _expected_matches(self) -> list[str]:
+        top = f"{self.url.rstrip('/')}/"
+        names = [url.removeprefix(top) for url in self._expected if url.startswith(top)]
+        patterns = [re.compile(glob_translate(str(each))) for each in (self._search.glob, *self._search.more)]
+        return [name for name in names if any(pattern.match(name) for pattern in patterns)]
 
 
 def _split(pattern: str, patient: Callable[[Folder], Folder]) -> tuple[Folder, str]:
     """Return the folder before the first wildcard, and the glob below it."""
     parts = pattern.split("/")
     fixed = next((place for place, part in enumerate(parts) if glob.has_magic(part)), len(parts))
-    folder = patient(Folder.open("/".join(parts[:fixed]) or ("/" if fixed else ".")))
+    location = ("/".join(parts[:fixed]) or "/") if fixed else "."
+    folder = patient(Folder.open(location))
     rest = "/".join(parts[fixed:]).rstrip("/")
     if not rest and (folder.info("") or {}).get("type") == "file":
         above, _, name = folder.url.rpartition("/")
@@ -81,40 +99,39 @@ def _split(pattern: str, patient: Callable[[Folder], Folder]) -> tuple[Folder, s
 
 
 class ListedInputs(Inputs):
-    """A line may be anything, a signed URL too. The pin holds it redacted, and the real line comes from the list."""
+    """A line may be anything, a signed URL too. If it holds a secret, the pin has only its name from `text.names`."""
 
-    url = description = "the list of inputs"
+    url = description = LIST_OF_INPUTS
 
     def __init__(self, lines: Sequence[str]) -> None:
         if len(lines) > MAX_INPUTS:
             raise PipelineError(f"a list may have at most {MAX_INPUTS:,} inputs")
         whole = "\n".join(lines)
         self._lines = lines
-        self.names = list(lines) if redact(whole) == whole else list(map(seal, lines))
-        self.key = digest("\n".join(sorted(map(shown, self.names))))
+        self.names = list(lines) if redact(whole) == whole else list(map(name_of, lines))
+        self.key = digest("\n".join(sorted(identity_of(name) if is_sealed(name) else name for name in self.names)))
+
+    def take_names_from(self, pin: Pin) -> bool:
+        """Give the lines the names that an earlier pin has for them, and say whether it has any of the lines."""
+        known = KnownNames(pin.files)
+        self.names = [known.find(line) or name for line, name in zip(self._lines, self.names, strict=True)]
+        return not pin.files.keys().isdisjoint(self.names)
 
     def list_now(self) -> Pin:
         files = dict.fromkeys(self.names, "")
         repeats = tuple(self.names) if len(files) < len(self.names) else None
-        return Pin(self.url, files, repeats, sealed_folder=self.url, opaque=True)
+        return Pin(redacted(self.url), files, repeats, sealed_folder=seal(self.url), opaque=True)
 
     def text_of(self, name: str) -> str:
-        if is_masked(name):
-            found = self._masked.get(identity(name)) or self._masked.get(shown(name))
-            if found is None:
-                raise PipelineError(f"the pinned input {shown(name)} holds a secret, so it must still be in the list")
-            return found
-        return f"./{name}" if name.startswith("-") and os.path.lexists(name) else name
+        if not is_sealed(name):
+            return f"./{name}" if name.startswith("-") and os.path.lexists(name) else name
+        if name not in self._secret_lines:
+            raise PipelineError(f"the pinned input {shown_name(name)} holds a secret, so it must still be in the list")
+        return self._secret_lines[name]
 
     @cached_property
-    def _masked(self) -> dict[str, str | None]:
-        """Each line with a secret by its digest and, since signatures are renewed, by its redacted text if unique."""
-        found: dict[str, str | None] = {}
-        for name, line in zip(self.names, self._lines, strict=True):
-            if is_masked(name):
-                found[identity(name)] = line
-                found[shown(name)] = line if found.get(shown(name), line) == line else None
-        return found
+    def _secret_lines(self) -> dict[str, str]:
+        return {name: line for name, line in zip(self.names, self._lines, strict=True) if is_sealed(name)}
 
 
 class TableInputs(ListedInputs):
@@ -122,40 +139,18 @@ class TableInputs(ListedInputs):
 
     def __init__(self, rows: Mapping[str, Mapping[str, str]]) -> None:
         super().__init__(list(rows))
-        self._rows = {name: json.dumps(row) for name, row in zip(self.names, rows.values(), strict=True)}
+        self._cells = [json.dumps(row) for row in rows.values()]
 
     def list_now(self) -> Pin:
         return replace(super().list_now(), files={name: row_version(row) for name, row in self._rows.items()})
 
     def text_of(self, name: str) -> str:
         if name not in self._rows:
-            raise PipelineError(f"the row {shown(name)} is no longer in the table. Put it back, or add --drop-input")
+            raise PipelineError(
+                f"the row {shown_name(name)} is no longer in the table. Put it back, or add --drop-input"
+            )
         return self._rows[name]
 
-
-def read_list(location: str) -> list[str]:
-    """Read one input from each line, or from between NULs as `find -print0` writes them. Blank lines are left out."""
-    text = read_text(location)
-    if "\0" in text:
-        return list(filter(None, text.split("\0")))
-    lines = (line.strip() for line in text.replace("\r", "\n").split("\n"))
-    return list(filter(None, lines))
-
-
-def read_text(location: str) -> str:
-    try:
-        if location == "-":
-            data = sys.stdin.buffer.read(MAX_LIST_BYTES + 1)
-        else:
-            with fsspec.open(location, "rb", compression="infer", expand=False) as file:
-                data = file.read(MAX_LIST_BYTES + 1)
-    except Exception as error:
-        raise PipelineError(f"cannot read the list {location}: {describe(error)}") from None
-    if len(data) > MAX_LIST_BYTES:
-        raise PipelineError(f"the list {location} is larger than {MAX_LIST_BYTES >> 20} MB")
-    text = data.decode("utf-8-sig", "surrogateescape")
-    if "\0" in text and (b"\0\n" in data or data.startswith((b"\xff\xfe", b"\xfe\xff"))):
-        raise PipelineError(f"the list {location} looks like UTF-16. Save it as UTF-8")
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise PipelineError(f"{location} is a spreadsheet's own format. Save it as CSV")
-    return text
+    @cached_property
+    def _rows(self) -> dict[str, str]:
+        return dict(zip(self.names, self._cells, strict=True))

@@ -1,7 +1,7 @@
-"""Counts a command's ranks from its inputs. A complete stage grows by the inputs that have come since."""
+"""Counts a command's ranks from its inputs. A stage grows by the inputs that have come since."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,13 +11,26 @@ from rankmedic.model.limits import MAX_WORLD_SIZE
 from rankmedic.model.pins import Pin
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import read_markers
-from rankmedic.text.sealing import shown
 from rankmedic.text.words import count, some
+from rankmedic.workloads.base import overlaps
 from rankmedic.workloads.command.definition import CommandDefinition
 from rankmedic.workloads.command.inputs import Inputs, ListedInputs
 
-Choose = Callable[[str, str, Pin], Pin]
-"""For `--only-new`: gets the logging folder, and an input's URL and listing, and returns tonight's part of that."""
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """What the rest of a run means for a command's inputs."""
+
+    written: Collection[str] = ()
+    """The folders that earlier stages write."""
+    choose: Callable[[str, str, Pin], Pin] | None = None
+    """For `--only-new`: gets the logging folder, and an input's URL and listing, and returns tonight's part of that."""
+    expected: Sequence[str] | None = None
+    """In a dry run whose earlier stages have work to do, the files that they are known to write."""
+
+    @property
+    def may_lack_input(self) -> bool:
+        return self.choose is not None or self.expected is not None
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,60 +39,82 @@ class Ranks:
     listed: Pin | None = None
     """The listing that they were counted from."""
     chosen: Pin | None = None
-    """The part of it that they share."""
+    """The part of that listing which the ranks share out."""
     warnings: tuple[str, ...] = ()
 
 
 def count_ranks(
-    given: CommandDefinition, source: Inputs | None, folder: Folder, before: Mapping[str, Any], choose: Choose | None
+    given: CommandDefinition,
+    source: Inputs | None,
+    folder: Folder,
+    before: Mapping[str, Any],
+    around: Surroundings,
+    *,
+    is_merge: bool,
 ) -> Ranks:
     """`before` is the description that the last launch left in the folder."""
     pin = read_pin(folder, before["pin"]) if source and before.get("pin") else None
     # A list that was only edited is still the same input.
-    if pin and isinstance(source, ListedInputs) and not {*map(shown, pin.files)}.isdisjoint(map(shown, source.names)):
+    if pin and isinstance(source, ListedInputs) and source.take_names_from(pin):
         source.key = before["pin"]
+
+    is_built = bool(source and overlaps(around.written, [source.url]))
 
     def listing() -> tuple[Pin, Pin]:
         assert source
         listed = source.list_now()
-        return listed, choose(folder.url, source.url, listed) if choose else listed
+        if around.choose and not is_built:
+            return listed, around.choose(folder.url, source.url, listed)
+        return listed, listed
 
     if source and (before.get("pin"), before.get("batch")) == (source.key, given.batch):
-        size = max(before["world_size"], sum(pin.growth[-1][1:]) if pin and pin.growth else 0)
-        _refuse_other_size(folder, pin.growth[0][1] if pin and pin.growth else size, given.tasks)
-        if pin and len(read_markers(folder, size)) == size:
-            return _grown(given, pin, size, *listing())
-        return Ranks(size, warnings=_edits(pin, source) if pin and isinstance(source, ListedInputs) else ())
+        first_size, size = _first_and_current_size(before["world_size"], pin)
+        _refuse_other_size(folder, first_size, given.tasks)
+        if not pin or is_merge:
+            return Ranks(size)
+        # Input from outside stays as it was pinned until the stage is complete.
+        if is_built or len(read_markers(folder, size)) == size:
+            listed, chosen = listing()
+            return _grown(given, pin, size, listed, chosen)
+        return Ranks(size, warnings=_warnings_of_new_inputs(pin, source))
     ranks = Ranks(given.tasks or 0)
     if source and not given.tasks:
         listed, chosen = listing()
-        if not (listed.files or choose):
+        if not (listed.files or around.may_lack_input):
             raise PipelineError(f"there is no input in {source.description}")
-        ranks = Ranks(_within_limit(max(1, math.ceil(len(chosen.order) / given.batch))), listed, chosen)
+        batches = math.ceil(len(chosen.order) / given.batch)
+        ranks = Ranks(_within_limit(max(1, batches)), listed, chosen)
     _refuse_other_size(folder, before.get("world_size"), _within_limit(ranks.world_size))
     return ranks
 
 
+def _first_and_current_size(described: int, pin: Pin | None) -> tuple[int, int]:
+    """Return how many ranks the stage had before it first grew, and how many it has now."""
+    if not (pin and pin.growth):
+        size = max(described, 0)
+        return size, size
+    _, first_size, _ = pin.growth[0]
+    _, size_before, added = pin.growth[-1]
+    return first_size, max(described, size_before + added)
+
+
 def _grown(given: CommandDefinition, pin: Pin, size: int, listed: Pin, chosen: Pin) -> Ranks:
-    known = {*map(shown, pin.files)}
-    if not (new := {name: stamp for name, stamp in chosen.files.items() if shown(name) not in known}):
+    new = {name: stamp for name, stamp in chosen.files.items() if name not in pin.files}
+    if not new:
         return Ranks(size)
     more = min(given.tasks, len(new)) if given.tasks else math.ceil(len(new) / given.batch)
     growth = (*pin.growth, (len(pin.order), size, more))
-    grown = replace(pin, files=pin.files | new, repeats=pin.repeats and (*pin.repeats, *new), growth=growth)
+    repeats = (*pin.repeats, *new) if pin.repeats else pin.repeats
+    grown = replace(pin, files=pin.files | new, repeats=repeats, growth=growth)
     return Ranks(_within_limit(size + more), listed, grown)
 
 
-def _edits(pin: Pin, source: ListedInputs) -> tuple[str, ...]:
-    then, now = ({*map(shown, names)} for names in (pin.files, source.names))
-    changes = (
-        (
-            set() if pin.only_new else now - then,
-            "new in the list, and left for the next run after this one is complete",
-        ),
-        (then - now, "no longer in the list, but pinned until --drop-input or --redo all"),
-    )
-    return tuple(f"{count(len(names), 'input')} {what}: {some(sorted(names))}." for names, what in changes if names)
+def _warnings_of_new_inputs(pin: Pin, source: Inputs) -> tuple[str, ...]:
+    if pin.only_new or not isinstance(source, ListedInputs):
+        return ()
+    new = sorted(set(source.names) - pin.files.keys())
+    text = "new in the list, and left for the next run after this one is complete"
+    return (f"{count(len(new), 'input')} {text}: {some(new)}.",) if new else ()
 
 
 def _within_limit(size: int) -> int:

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from pathlib import Path
 
 from rankmedic.errors import PipelineError
@@ -14,10 +15,31 @@ MAX_SCRIPT_BYTES = 4 << 20
 """Slurm's own default for `max_script_size`."""
 
 _WITH_VALUE = {
-    **{"a": "array", "A": "account", "b": "begin", "B": "extra-node-info", "c": "cpus-per-task", "C": "constraint"},
-    **{"d": "dependency", "D": "chdir", "e": "error", "F": "nodefile", "G": "gpus", "i": "input", "J": "job-name"},
-    **{"L": "licenses", "m": "distribution", "M": "clusters", "n": "ntasks", "N": "nodes", "o": "output"},
-    **{"p": "partition", "q": "qos", "S": "core-spec", "t": "time", "w": "nodelist", "x": "exclude"},
+    "a": "array",
+    "A": "account",
+    "b": "begin",
+    "B": "extra-node-info",
+    "c": "cpus-per-task",
+    "C": "constraint",
+    "d": "dependency",
+    "D": "chdir",
+    "e": "error",
+    "F": "nodefile",
+    "G": "gpus",
+    "i": "input",
+    "J": "job-name",
+    "L": "licenses",
+    "m": "distribution",
+    "M": "clusters",
+    "n": "ntasks",
+    "N": "nodes",
+    "o": "output",
+    "p": "partition",
+    "q": "qos",
+    "S": "core-spec",
+    "t": "time",
+    "w": "nodelist",
+    "x": "exclude",
 }
 _FLAGS = {
     "H": "hold",
@@ -29,21 +51,51 @@ _FLAGS = {
     "W": "wait",
 }
 _READ_BY_US = (
-    *("array", "begin", "chdir", "clusters", "cpus-per-task", "dependency", "error", "exclude", "export", "hold"),
-    *("input", "job-name", "mem", "mem-per-cpu", "mem-per-gpu", "nodelist", "nodes", "ntasks", "open-mode", "output"),
-    *("partition", "quiet", "signal", "test-only", "time", "wait"),
+    "array",
+    "begin",
+    "chdir",
+    "clusters",
+    "cpus-per-task",
+    "dependency",
+    "error",
+    "exclude",
+    "export",
+    "hold",
+    "input",
+    "job-name",
+    "mem",
+    "mem-per-cpu",
+    "mem-per-gpu",
+    "nodelist",
+    "nodes",
+    "ntasks",
+    "open-mode",
+    "output",
+    "partition",
+    "quiet",
+    "signal",
+    "test-only",
+    "time",
+    "wait",
 )
 """sbatch takes any beginning of an option that is not ambiguous, and refuses the script otherwise."""
 _FROM_VARIABLES = {
-    **{"SBATCH_OUTPUT": "output", "SBATCH_ERROR": "error", "SBATCH_INPUT": "input", "SBATCH_OPEN_MODE": "open-mode"},
-    **{"SBATCH_JOB_NAME": "job-name", "SBATCH_PARTITION": "partition", "SBATCH_TIMELIMIT": "time"},
-    **{"SBATCH_MEM_PER_NODE": "mem", "SBATCH_MEM_PER_CPU": "mem-per-cpu", "SBATCH_CLUSTERS": "clusters"},
+    "SBATCH_OUTPUT": "output",
+    "SBATCH_ERROR": "error",
+    "SBATCH_INPUT": "input",
+    "SBATCH_OPEN_MODE": "open-mode",
+    "SBATCH_JOB_NAME": "job-name",
+    "SBATCH_PARTITION": "partition",
+    "SBATCH_TIMELIMIT": "time",
+    "SBATCH_MEM_PER_NODE": "mem",
+    "SBATCH_MEM_PER_CPU": "mem-per-cpu",
+    "SBATCH_CLUSTERS": "clusters",
 }
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 
 
 def read_array(path: str, given: Mapping[str, str]) -> ArrayScript:
-    """`given` are the options of sbatch's command line, which go before its variables and then the script's lines."""
+    """`given` holds sbatch's command-line options. They override its variables, which override the script's lines."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_SCRIPT_BYTES + 1)
@@ -52,12 +104,14 @@ def read_array(path: str, given: Mapping[str, str]) -> ArrayScript:
     if len(data) > MAX_SCRIPT_BYTES or not data.startswith(b"#!") or b"\r\n" in data:
         raise PipelineError(f"sbatch would refuse {path}: it needs #! first, Unix line ends, and at most 4 MB")
     first, *lines = os.fsdecode(data).split("\n")
-    header = next((n for n, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("#")), len(lines))
+    header = list(takewhile(_is_blank_or_comment, lines))
     given = {_in_full(name): value for name, value in given.items()}
-    options = {"job-name": Path(path).name} | dict(_options(lines[:header], path))
-    for layer in ({name: os.environ[each] for each, name in _FROM_VARIABLES.items() if each in os.environ}, given):
-        is_replaced = not layer.keys().isdisjoint(_MEMORY)
-        options = {name: value for name, value in options.items() if not (is_replaced and name in _MEMORY)} | layer
+    options = {"job-name": Path(path).name} | dict(_options(header, path))
+    from_variables = {name: os.environ[each] for each, name in _FROM_VARIABLES.items() if each in os.environ}
+    for overrides in (from_variables, given):
+        if not overrides.keys().isdisjoint(_MEMORY):  # one way of asking for memory replaces all the others
+            options = {name: value for name, value in options.items() if name not in _MEMORY}
+        options |= overrides
     if "array" not in options:
         raise PipelineError(f"{path} has no `#SBATCH --array` line before its first command. Add one, or give --array")
     ids, limit = parse_array(options["array"])
@@ -65,7 +119,7 @@ def read_array(path: str, given: Mapping[str, str]) -> ArrayScript:
         path=os.path.abspath(path),
         text=data,
         interpreter=tuple(first[2:].strip().split(None, 1)),
-        header=tuple(lines[:header]),
+        header=tuple(header),
         options=options,
         given=given,
         ids=tuple(ids),
@@ -74,13 +128,20 @@ def read_array(path: str, given: Mapping[str, str]) -> ArrayScript:
     )
 
 
+def _is_blank_or_comment(line: str) -> bool:
+    return not line.strip() or line.lstrip().startswith("#")
+
+
 def parse_array(text: str) -> tuple[list[int], int | None]:
     """Read `0-15:4,20%2`: the task ids, and how many may run at once."""
     ranges, percent, limit = text.strip().partition("%")
     ids: set[int] = set()
     for part in ranges.strip("[]").split(","):
         match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", part.strip())
-        own = range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)) if match else range(0)
+        own = range(0)
+        if match:
+            first, last, step = match.groups()
+            own = range(int(first), int(last or first) + 1, int(step or 1))
         if not own or (percent and not limit.isdecimal()):
             raise PipelineError(f"--array={text} is no list of ranges, such as 0-15:4,20%2")
         if len(ids) + len(own) > MAX_WORLD_SIZE:
@@ -99,7 +160,9 @@ def _options(lines: list[str], path: str) -> Iterator[tuple[str, str]]:
             word = words.pop(0)
             if word.startswith("--"):
                 name, equals, value = word[2:].partition("=")
-                yield _in_full(name), words.pop(0) if not equals and words and not words[0].startswith("-") else value
+                if not equals and words and not words[0].startswith("-"):
+                    value = words.pop(0)
+                yield _in_full(name), value
             elif word[0] == "-" and word[1:2] in _WITH_VALUE and (word[2:] or words):
                 yield _WITH_VALUE[word[1]], word[2:] or words.pop(0)
             elif word[0] == "-" and word[1:] in _FLAGS:

@@ -4,33 +4,45 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from rankmedic.errors import PipelineError
+from rankmedic.journal import upgrade
 from rankmedic.journal.launch import last_launch
-from rankmedic.model.arrays import ArrayScript
+from rankmedic.journal.pins import read_pin
+from rankmedic.model.alerts import Alert, AlertKind
+from rankmedic.model.engines import KubernetesConfig
 from rankmedic.model.events import Setup
+from rankmedic.model.layout import checkpoint_folder
 from rankmedic.model.messages import Item, Job
-from rankmedic.model.pins import Pin
+from rankmedic.model.pins import EMPTY_PIN, Pin
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import EXECUTOR, make_contact
-from rankmedic.text.redact import redact, redact_words
-from rankmedic.text.sealing import digest, seal, shown
-from rankmedic.text.secrets import remember_secrets, secrets_among
+from rankmedic.text.clean import printable
+from rankmedic.text.names import shown_name
+from rankmedic.text.redact import redact, redact_words, without
+from rankmedic.text.sealing import digest, seal
+from rankmedic.text.secrets import remember_secrets, secrets_among, secrets_in, spellings_of
+from rankmedic.verdicts.classify.storage_errors import storage_errors
+from rankmedic.verdicts.spec.load import load_spec
+from rankmedic.verdicts.spec.model import Spec
 from rankmedic.workloads.base import Input, Workload
-from rankmedic.workloads.code import scripts_in
-from rankmedic.workloads.command.checks import check_definition, check_outputs, check_program
-from rankmedic.workloads.command.definition import CommandDefinition
-from rankmedic.workloads.command.engines import as_in_pod, config_of, sbatch_options
-from rankmedic.workloads.command.fields import FIELDS, OF_INPUT, fields_in, fill_command, fixed_folder
-from rankmedic.workloads.command.inputs import GlobInputs, Inputs, ListedInputs, TableInputs, read_list, read_text
+from rankmedic.workloads.code import NO_CODE, OwnCode, scripts_in
+from rankmedic.workloads.command.checks import check_definition, check_fields, check_outputs, check_program
+from rankmedic.workloads.command.definition import CommandDefinition, Location
+from rankmedic.workloads.command.engines import config_of, sbatch_options
+from rankmedic.workloads.command.fields import fields_in, fill_command, fixed_folder
+from rankmedic.workloads.command.in_pods import for_pods
+from rankmedic.workloads.command.inputs import GlobInputs, Inputs, ListedInputs, TableInputs
+from rankmedic.workloads.command.named_files import fixed_files, paths_of
 from rankmedic.workloads.command.payload import PackedCommand
-from rankmedic.workloads.command.ranks import Choose, Ranks, count_ranks
+from rankmedic.workloads.command.ranks import Ranks, Surroundings, count_ranks
 from rankmedic.workloads.command.sbatch import read_array
-from rankmedic.workloads.command.table import read_table
+from rankmedic.workloads.command.sources import OpenCommand, with_inputs
+from rankmedic.workloads.shared_files import included
 
 KIND = "Command"
 _ENTRY = "rankmedic.workloads.command.attempt"
@@ -46,11 +58,10 @@ class CommandWorkload(Workload):
         cls,
         given: CommandDefinition,
         patient: Callable[[Folder], Folder] = lambda folder: folder,
-        choose: Choose | None = None,
-        ok_exits: frozenset[int] = frozenset(),
+        around: Surroundings | None = None,
+        spec: Spec | None = None,
     ) -> Self:
-        """`ok_exits` are those that the user's spec calls a success."""
-        words = tuple(shlex.split(given.command) if isinstance(given.command, str) else map(str, given.command))
+        words = _words_of(given)
         remember_secrets(secrets_among(words))
         outputs = _outputs_of(given, words)
         check_definition(given, words, outputs)
@@ -58,8 +69,26 @@ class CommandWorkload(Workload):
         script = read_array(str(given.sbatch), sbatch_options(given)) if given.sbatch else None
         if not (script or given.setup or given.is_for_pods):
             check_program(words[0])
-        source = _source_of(given, script, fields_in([*words, *outputs.values()], any_case=True), patient)
-        ranks = count_ranks(given, source, folder, _earlier_launch(folder), choose)
+        around = around or Surroundings()
+        spec = spec or load_spec()
+
+        before = _earlier_launch(folder)
+        opened = OpenCommand(words, outputs, upgrade.row_naming(before))
+        opened = with_inputs(opened, given, script, patient, around.expected or ())
+        typed_words = words
+        words, outputs, source = (
+            opened.words,
+            opened.outputs,
+            opened.source,
+        )  # a table respells the fields of its columns
+        if given.inputs_table is not None:
+            check_fields(given, words, outputs)
+        code = scripts_in(words) if words else NO_CODE
+        input_lists = {os.path.abspath(each) for each in (given.inputs_table, given.inputs_from) if each}
+        named_files = [url for url in fixed_files(words, os.getcwd()) if url not in code.paths]
+        is_merge = "{inputs}" in words and bool(outputs) and "rank" not in fields_in(outputs.values())
+        ranks = count_ranks(given, source, folder, before, around, is_merge=is_merge)
+
         packed = PackedCommand(
             words=words,
             logging_dir=folder.url,
@@ -72,10 +101,20 @@ class CommandWorkload(Workload):
             outputs={name: _absolute(template) for name, template in outputs.items()},
             stdout=given.stdout,
             fetch=given.fetch,
-            ok_exits=_ok_exits(given.ok_exit) | ok_exits,
+            ok_exits=_ok_exits(given.ok_exit) | spec.ok_exits(),
             script=script,
+            storage_errors=storage_errors(spec),
+            names_its_table=isinstance(source, TableInputs) and not input_lists.isdisjoint(named_files),
         )
         folders = {template: fixed_folder(template) for template in packed.outputs.values()}
+        config = config_of(given, packed, folder)
+        includes = [included(location) for location in _locations(given.include)]
+        job = Job(entry=_ENTRY, payload=packed, forks=False, code=code.source_files())
+        if isinstance(config, KubernetesConfig):
+            config, job = for_pods(config, job, code, includes)
+
+        shared_files = [url for url in named_files if url not in input_lists] + includes
+        may_batch_calls = bool(source) and (given.batch > 1 or bool(given.tasks))
         work = cls(
             kind=KIND,
             folder=folder,
@@ -87,35 +126,46 @@ class CommandWorkload(Workload):
             names_output_by_input=bool(fields_in(folders, any_case=True) - {"rank", "world_size"}),
             refuses_other_folders=True,
             follows_its_input=True,
+            task_ids=_task_ids(ranks, folder, before) if script else (),
+            keeps_checkpoints=packed.has_checkpoint or may_batch_calls,
+            is_merge=is_merge,
             allowed_failures=given.allow_failures,
             warnings=ranks.warnings,
+            alerts=(_repeats_alert(opened.repeats, folder),) if opened.repeats else (),
+            shared_files=tuple(shared_files),
             packed=packed,
             source=source,
-            config=config_of(given, packed, folder),
-            job=Job(entry=_ENTRY, payload=as_in_pod(packed) if given.is_for_pods else packed, forks=False),
-            setup=_setup(packed, source),
-            description=_description(packed, source, given.batch),
-            inputs=(_input(source, ranks),) if source else (),
+            config=config,
+            job=job,
+            setup=_setup(packed, source, code),
+            description=_description(replace(packed, words=typed_words), opened, given.batch),
+            inputs=(_input(source, ranks, counts_inputs=given.counts_its_inputs),) if source else (),
         )
         if source is None or (ranks.chosen and ranks.chosen.files and not ranks.chosen.growth):
             work.shares(lambda _: ranks.chosen, frozenset())  # to refuse bad outputs before anything is written
         return work
 
     def text_of(self, name: str) -> str:
-        return shown(name) if self.source is None or self.packed.has_rows else redact(self.source.text_of(name))
+        if self.source is None or self.packed.has_rows:
+            return str(shown_name(name))
+        return redact(self.source.text_of(name))
 
     def shares(self, pin_of: Callable[[str], Pin | None], dropped: Set[str]) -> Callable[[int], tuple[Item, ...]]:
         source = self.source
-        pin = source and pin_of(source.key)
+        pin = pin_of(source.key) if source else None
         if source and not (pin and (pin.files or pin.only_new)):
             raise PipelineError(f"there is no input in {source.description}")
-        share_of = (pin or Pin("", {})).shares(self.world_size)
+        share_of = (pin or EMPTY_PIN).shares(self.world_size)
 
         def items_of(rank: int) -> tuple[Item, ...]:
             if source is None:
                 return ()
-            kept = (n for n in share_of(rank) if not (dropped and digest(f"{source.url}/{n}") in dropped))
-            return tuple((name, source.text_of(name)) for name in kept)
+            items = []
+            for name in share_of(rank):
+                if dropped and digest(f"{source.url}/{name}") in dropped:
+                    continue
+                items.append((name, source.text_of(name)))
+            return tuple(items)
 
         def known_items(rank: int) -> tuple[Item, ...]:
             with suppress(PipelineError):  # an input that has left its list matters only if its rank runs
@@ -125,76 +175,127 @@ class CommandWorkload(Workload):
         check_outputs(self.packed, known_items)
         return items_of
 
-    def outputs_of(self, pin: Pin, names: Set[str]) -> list[str]:
-        items = [(name, self.source.text_of(name)) for name in names] if self.source else []
-        return [url for call in self.packed.calls(0, items) for url in call.outputs.values()]
+    def items_named(self, names: Iterable[str]) -> list[Item]:
+        items: list[Item] = []
+        for name in names:
+            with suppress(PipelineError):
+                items.append((name, self.source.text_of(name) if self.source else name))
+        return items
+
+    def outputs_of(self, rank: int, items: Sequence[Item]) -> list[str]:
+        return [url for call in self.packed.calls(rank, items) for url in call.outputs.values()]
+
+    def paths_named(self, rank: int, items: Sequence[Item]) -> list[str]:
+        return [path for call in self.packed.calls(rank, items) for path in paths_of(self.packed, call)]
 
     def commands(self, rank: int, items: Sequence[Item]) -> list[str]:
-        lines, script = [], self.packed.script
+        script = self.packed.script
+        lines = []
         for call in self.packed.calls(rank, items):
-            values = {**call.values, **call.outputs, "slot": "0"}
+            values = {
+                **call.values,
+                **call.outputs,
+                "slot": "0",
+                "checkpoint": f"{self.folder.url}/{checkpoint_folder(rank)}",
+            }
             words = fill_command(self.packed.words, values, [text for _, text in call.items])
             if script:
                 words = [f"SLURM_ARRAY_TASK_ID={values['input']}", *script.interpreter, script.name, *self.packed.words]
             ending = f" > {shlex.quote(redact(call.outputs['output']))}" if self.packed.stdout else ""
-            lines.append(shlex.join(redact_words(words)) + ending)
+            row_secrets = spellings_of(secrets_in(call.values)) if self.packed.has_rows else ()
+            lines.append(shlex.join(redact_words([without(row_secrets, word) for word in words])) + ending)
         return lines
 
 
-def _input(source: Inputs, ranks: Ranks) -> Input:
-    """The listing from which the ranks were counted is the one to pin."""
-    listed = [ranks.listed] if ranks.listed else []
+def _words_of(given: CommandDefinition) -> tuple[str, ...]:
+    if isinstance(given.command, str):
+        return tuple(shlex.split(given.command))
+    return tuple(map(str, given.command))
+
+
+def _input(source: Inputs, ranks: Ranks, *, counts_inputs: bool) -> Input:
+    unused_listing = ranks.listed if counts_inputs else None
+
+    def list_now() -> Pin:
+        """The first call returns the listing from which the ranks were counted, since that is the one to pin."""
+        nonlocal unused_listing
+        listing = unused_listing
+        unused_listing = None
+        return listing or source.list_now()
+
     return Input(
         key=source.key,
         url=source.url,
         step=0,
-        list_now=lambda: listed.pop() if listed else source.list_now(),
+        list_now=list_now,
         grown=ranks.chosen if ranks.chosen and ranks.chosen.growth else None,
     )
 
 
-def _setup(packed: PackedCommand, source: Inputs | None) -> Setup:
+def _task_ids(ranks: Ranks, folder: Folder, before: Mapping[str, Any]) -> tuple[int, ...]:
+    pin = ranks.chosen
+    if not pin and before.get("pin"):
+        pin = read_pin(folder, before["pin"])
+    share_of = (pin or EMPTY_PIN).shares(ranks.world_size)
+    ids = tuple(int(name) for rank in range(ranks.world_size) for name in share_of(rank))
+    return ids if len(ids) == ranks.world_size and ids != tuple(range(len(ids))) else ()
+
+
+def _locations(given: Location | Sequence[Location]) -> list[str]:
+    return [str(given)] if isinstance(given, str | os.PathLike) else list(map(str, given))
+
+
+def _repeats_alert(text: str, folder: Folder) -> Alert:
+    return Alert(kind=AlertKind.INPUT_REPEATED, logging_dir=redact(folder.url), text=redact(printable(text)))
+
+
+def _setup(packed: PackedCommand, source: Inputs | None, code: OwnCode) -> Setup:
     templates = " ".join(packed.outputs.values()) or "None"
     arguments = {"the command": digest(repr(redact_words(packed.words))), "--output": digest(templates)}
     inputs = [seal(source.description)] if source else []
     if isinstance(source, ListedInputs):
-        inputs = [f"the list of inputs {source.key[:8]}"]
+        inputs = [seal(f"the list of inputs {source.key[:8]}")]
     if packed.script:
         arguments[f"the code of {packed.script.name}"] = digest(packed.script.text.hex())[:10]
     return Setup(
         inputs=tuple(inputs),
         outputs=tuple(dict.fromkeys(seal(fixed_folder(template)) for template in packed.outputs.values())),
-        arguments=arguments | (scripts_in(packed.words).digests if packed.words else {}),
+        arguments=arguments | code.digests,
         has_drafts=bool(packed.outputs),
         hides_output=not packed.outputs,
         is_array=bool(packed.script),
     )
 
 
-def _description(packed: PackedCommand, source: Inputs | None, batch: int) -> bytes:
+def _description(packed: PackedCommand, opened: OpenCommand, batch: int) -> bytes:
+    source = opened.source
+    script_name = [packed.script.name] if packed.script else []
     description = {
         "version": 1,
         "kind": KIND,
-        "command": redact_words([*([packed.script.name] if packed.script else []), *packed.words]),
-        "inputs": source and redact(source.description),
+        "command": redact_words([*script_name, *packed.words]),
+        "inputs": redact(source.description) if source else None,
         "output": redact(" ".join(packed.outputs.values())) or None,
         "pin": packed.pin,
         "batch": batch,
+        "row_names": opened.row_naming,
         "world_size": packed.world_size,
     }
     return json.dumps(description, indent=4).encode()
 
 
-def _outputs_of(given: CommandDefinition, words: Sequence[str]) -> dict[str, str]:
+def _outputs_of(given: CommandDefinition, words: Sequence[str]) -> Mapping[str, str]:
     """Return the template of each output by its field. `lang=en/{name}` is a path, unless the command uses `lang`."""
     if isinstance(given.output, Mapping):
         return {f"output.{name}": str(template) for name, template in given.output.items()}
-    texts = [str(given.output)] if isinstance(given.output, str | os.PathLike) else list(map(str, given.output or ()))
-    used, found = fields_in(words), dict[str, str]()
+    texts = _locations(given.output or ())
+    used = fields_in(words)
+    found: dict[str, str] = {}
     for text in texts:
         name, _, template = text.partition("=")
-        is_named = f"output.{name}" in used or (texts[1:] and template and name.isidentifier())
-        if (field := f"output.{name}" if is_named else "output") in found:
+        is_named = f"output.{name}" in used or (len(texts) > 1 and template and name.isidentifier())
+        field = f"output.{name}" if is_named else "output"
+        if field in found:
             raise PipelineError(
                 "several outputs each need a name of their own: --output NAME=TEMPLATE, for {output.NAME}"
             )
@@ -207,21 +308,6 @@ def _ok_exits(given: str | int | Sequence[int]) -> frozenset[int]:
     if not all(text.isdecimal() and int(text) < 256 for text in texts):
         raise PipelineError(f"--ok-exit takes exit statuses from 0 to 255, as in 0,1, and not {given!r}")
     return frozenset({0, *map(int, texts)})
-
-
-def _source_of(
-    given: CommandDefinition, script: ArrayScript | None, fields: Set[str], patient: Callable[[Folder], Folder]
-) -> Inputs | None:
-    if script:
-        return ListedInputs(list(map(str, script.ids)))
-    if given.inputs_table is not None:
-        columns, where = {name for name in fields - FIELDS if "." not in name}, str(given.inputs_table)
-        return TableInputs(read_table(read_text(where), where, columns or fields & OF_INPUT))
-    if given.inputs_from is not None:
-        return ListedInputs(read_list(str(given.inputs_from)))
-    if isinstance(given.inputs, str | os.PathLike):
-        return GlobInputs([str(given.inputs), *given.more_inputs], patient)
-    return None if given.inputs is None else ListedInputs(list(map(str, given.inputs)))
 
 
 def _earlier_launch(folder: Folder) -> dict[str, Any]:
@@ -240,7 +326,11 @@ def _absolute(template: str) -> str:
     if template.startswith("{input}"):
         return template
     if "://" in template:  # `s3a://` and `s3://` are one store, and the audit must know a file by one URL
-        top, slash, rest = (parts := template.partition("://"))[2].partition("/")
-        return template if fields_in([top]) else Folder.open(f"{parts[0]}://{top}").url + slash + rest
+        protocol, _, path = template.partition("://")
+        bucket, slash, rest = path.partition("/")
+        if fields_in([bucket]):
+            return template
+        return Folder.open(f"{protocol}://{bucket}").url + slash + rest
     here = os.getcwd().replace("{", "{{").replace("}", "}}")
-    return os.path.normpath(os.path.join(here, os.path.expanduser(template))) + "/" * template.endswith("/")
+    absolute = os.path.normpath(os.path.join(here, os.path.expanduser(template)))
+    return f"{absolute}/" if template.endswith("/") else absolute

@@ -14,12 +14,19 @@ from loguru import logger
 from rankmedic.model import receipts
 from rankmedic.model.messages import StepCount, StepStatus
 from rankmedic.model.receipts import Documents, Receipt
-from rankmedic.runner.meter import Meter
-from rankmedic.runner.patches import Patches
+from rankmedic.runner.inside.patches import Patches
+from rankmedic.runner.shared.meter import Meter
 from rankmedic.text.redact import redact
 from rankmedic.text.words import count
 from rankmedic.verdicts.logs.records import SKIPPED_INPUT
-from rankmedic.workloads.datatrove.steps import POSITIONAL, is_a, is_builtin, keeps_checkpoints, writers_in
+from rankmedic.workloads.datatrove.steps import (
+    POSITIONAL,
+    exclusion_writer_ids,
+    is_a,
+    is_builtin,
+    keeps_checkpoints,
+    writers_in,
+)
 
 _TOKENIZERS = ("DocumentTokenizer", "MegatronDocumentTokenizer")
 _ERROR_STAT = re.compile(
@@ -30,19 +37,25 @@ _ERROR_STAT = re.compile(
 
 class Accounts:
     def __init__(self, pipeline: Sequence[Any], world_size: int, meter: Meter, patches: Patches) -> None:
-        self._pipeline, self._world_size, self._meter, self._patches = list(pipeline), world_size, meter, patches
-        held = [(writer, excludes) for step in pipeline for writer, excludes in writers_in(step)]
+        self._pipeline = list(pipeline)
+        self._world_size = world_size
+        self._meter = meter
+        self._patches = patches
         self._checkpointed = {id(step.output_writer) for step in pipeline if keeps_checkpoints(step)}
-        self._uncounted = {id(writer) for writer, excludes in held if excludes} | self._checkpointed
-        self._stats = {id(writer.stats): writer.stats for writer, _ in held if id(writer) not in self._uncounted}
-        """Of the writers whose documents are the stage's output."""
+        self._uncounted = exclusion_writer_ids(pipeline) | self._checkpointed
+        self._stats: dict[int, tuple[int, Any]] = {}
+        """The step's place and the stats of each writer whose documents are the stage's output."""
+        for place, step in enumerate(pipeline):
+            for writer, _ in writers_in(step):
+                if id(writer) not in self._uncounted:
+                    self._stats[id(writer.stats)] = place, writer.stats
         self._sequences: list[receipts.Sequence] = []
         self._skipped: dict[str, None] = {}
         self._unreadable: Counter[int] = Counter()
         for step in pipeline:
-            for family, classes in POSITIONAL.items():
-                if is_a(step, *classes):
-                    self._tap(step, receipts.Sequence(family=family, applies=is_a(step, classes[1])))
+            for family, (records, applies) in POSITIONAL.items():
+                if is_a(step, records, applies):
+                    self._checksum_input_of(step, receipts.Sequence(family=family, applies=is_a(step, applies)))
 
     def listen_to_log(self) -> None:
         """Note the corrupt input that readers only warn of. datatrove removes all earlier sinks as a rank begins."""
@@ -50,14 +63,15 @@ class Accounts:
         def sink(message: str) -> None:
             if match := SKIPPED_INPUT.search(message):
                 self._skipped[match[1] or match[2]] = None
-                self._unreadable[self._meter.position()[0]] += bool(match[1])  # the other is the rest of a file
+                if match[1]:  # one line was skipped. The other kind of warning is about the rest of a file
+                    self._unreadable[self._meter.position()[0]] += 1
 
         logger.add(sink, level="WARNING", format="| {level} | - - {message}", backtrace=False, diagnose=False)
 
     def count_writer(self, writer: Any) -> None:
         """Take in a writer that a step has made for itself."""
         if id(writer) not in self._uncounted and hasattr(writer, "stats"):
-            self._stats.setdefault(id(writer.stats), writer.stats)
+            self._stats.setdefault(id(writer.stats), (self._meter.position()[0], writer.stats))
 
     def add_to(self, receipt: Receipt, steps: Sequence[StepCount]) -> Receipt:
         """Complete the receipt, and let go of the steps so that their destructors close what they left open."""
@@ -79,9 +93,13 @@ class Accounts:
             # An error that a step counted and survived has cost no document.
             missing = received[place] - steps[place].yielded
             names = () if isinstance(step, DiskWriter) else getattr(getattr(step, "stats", None), "stats", ())
-            for name in (name for name in list(names) if isinstance(name, str) and _ERROR_STAT.search(name)):
-                if (number := min(missing, _total(step, name))) > 0:
-                    found[place][redact(name)], missing = number, missing - number
+            for name in list(names):
+                if not (isinstance(name, str) and _ERROR_STAT.search(name)):
+                    continue
+                number = min(missing, _total(step, name))
+                if number > 0:
+                    found[place][redact(name)] = number
+                    missing -= number
             if self._unreadable[place]:
                 found[place]["unreadable lines"] = self._unreadable[place]
         return dict(found)
@@ -93,15 +111,25 @@ class Accounts:
         return next((step.yielded for step in steps if step.yielded), None)
 
     def _written(self, received: Sequence[int]) -> int | None:
-        counts = [int(stats["total"].total) for stats in self._stats.values()]
-        for step, given in zip(self._pipeline, received, strict=True):
+        """Count each document once. Writers that together took more than their step was given have written the same."""
+        counts: dict[int, list[int]] = defaultdict(list)
+        for place, stats in self._stats.values():
+            counts[max(0, min(place, len(received) - 1))].append(int(stats["total"].total))
+        for place, (step, given) in enumerate(zip(self._pipeline, received, strict=True)):
             if is_a(step, *_TOKENIZERS):
-                counts.append(given)
+                counts[place].append(given)
             elif is_a(step, "InferenceRunner") and id(step.output_writer) in self._checkpointed:
-                counts.append(given - sum(_total(step, name) for name in ("failed_documents", "skipped_bad_requests")))
+                failed = _total(step, "failed_documents") + _total(step, "skipped_bad_requests")
+                counts[place].append(given - failed)
             elif isinstance(step, DiskWriter) and not is_builtin(step) and not _total(step, "total"):
-                counts.append(given)  # a subclass that keeps no stats
-        return sum(counts) if counts else None
+                counts[place].append(given)  # a subclass that keeps no stats
+        if not counts:
+            return None
+        from_here_on = 0
+        for place in sorted(counts, reverse=True):
+            every = [*counts[place], from_here_on]
+            from_here_on = min(sum(every), max(received[place], *every))
+        return from_here_on
 
     def _losses(self, steps: Sequence[StepCount]) -> Iterator[str]:
         for number, (step, counted) in enumerate(zip(self._pipeline, steps, strict=True), 1):
@@ -114,7 +142,9 @@ class Accounts:
                 if is_a(writer, "HuggingFaceBucketWriter") and writer.overwrite and self._world_size > 1:
                     yield f"{name} has overwrite=True, so each rank deletes what the other ranks uploaded before it."
 
-    def _tap(self, step: Any, empty: receipts.Sequence) -> None:
+    def _checksum_input_of(self, step: Any, empty: receipts.Sequence) -> None:
+        """Record the number and the checksums of the documents that the step is given, in their order."""
+
         def summed(documents: Iterable[Any]) -> Iterator[Any]:
             number = ids = texts = 0
             for document in documents:
@@ -128,7 +158,9 @@ class Accounts:
 
         @self._patches.around(type(step), "run")
         def run(original: Any, called: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
-            return original(called, summed(data) if data and id(called) == identity else data, *args, **kwargs)
+            if data and id(called) == identity:
+                data = summed(data)
+            return original(called, data, *args, **kwargs)
 
 
 def _total(step: Any, name: str) -> int:

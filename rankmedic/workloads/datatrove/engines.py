@@ -36,20 +36,28 @@ def _slurm(executor: Any) -> SlurmConfig:
         if sbatch[stream] == os.path.join(executor.slurm_logs_folder, "%A_%a.out"):
             sbatch[stream] = os.path.join(logs.replace("%", "%%"), "%A_%a.out")
     array_size = executor.max_array_size if executor.max_array_size > 0 else executor.tasks
-    unlimited = executor.tasks if executor.max_array_launch_parallel else array_size
-    after = "afterany" if executor.run_on_dependency_fail else "afterok"
+    workers = executor.workers
+    if workers == -1:
+        workers = executor.tasks if executor.max_array_launch_parallel else array_size
+    srun = None
+    if executor.with_srun:
+        srun = {key: _unquoted(value) for key, value in (executor.srun_args or {}).items()}
+    dependency = None
+    if executor.depends_job_id:
+        after = "afterany" if executor.run_on_dependency_fail else "afterok"
+        dependency = f"{after}:{executor.depends_job_id}"
     return SlurmConfig(
-        workers=unlimited if executor.workers == -1 else executor.workers,
+        workers=workers,
         array_size=array_size,
         sbatch=sbatch,
         logs=logs,
         ranks_per_job=executor.tasks_per_job,
         nodes_per_rank=executor.nodes_per_task,
-        srun={k: _unquoted(v) for k, v in (executor.srun_args or {}).items()} if executor.with_srun else None,
+        srun=srun,
         setup=executor.env_command,
         conda=executor.condaenv,
         venv=executor.venv_path,
-        dependency=f"{after}:{executor.depends_job_id}" if executor.depends_job_id else None,
+        dependency=dependency,
         seconds_between_arrays=executor.stagger_max_array_jobs if executor.max_array_launch_parallel else 0,
         requeue_signals=tuple(Signals[name].value for name in executor.requeue_signals or ()),
         environment=dict(os.environ),
@@ -60,11 +68,12 @@ def _slurm(executor: Any) -> SlurmConfig:
 
 def _ray(executor: Any) -> RayConfig:
     ray = sys.modules.get("ray")
-    job = ray.get_runtime_context() if ray and ray.is_initialized() else None
+    connection = {}
+    if ray and ray.is_initialized():
+        job = ray.get_runtime_context()
+        connection = {"address": job.gcs_address, "namespace": job.namespace, "runtime_env": dict(job.runtime_env)}
     return RayConfig(
-        connection={"address": job.gcs_address, "namespace": job.namespace, "runtime_env": dict(job.runtime_env)}
-        if job
-        else {},
+        connection=connection,
         is_fixed=any(child.name() == "gcs_server" for child in psutil.Process().children()),
         workers=executor.workers,
         cpus=executor.cpus_per_task,

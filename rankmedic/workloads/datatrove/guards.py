@@ -8,7 +8,7 @@ from typing import Any
 
 from fsspec.implementations.local import LocalFileOpener
 
-from rankmedic.runner.patches import Patches
+from rankmedic.runner.inside.patches import Patches
 
 
 class OutputNotWritten(OSError):

@@ -5,7 +5,7 @@ from typing import Any
 
 from datatrove.executor.base import PipelineExecutor
 
-from rankmedic.runner.patches import around
+from rankmedic.runner.inside.patches import around
 from rankmedic.workloads.source import interceptor
 
 
@@ -16,6 +16,8 @@ def hook_executors() -> None:
     def launch(original: Any, executor: Any) -> object:
         return (interceptor() or original)(executor)
 
-    for cls in (cls for cls in PipelineExecutor.__subclasses__() if cls.__module__.startswith("datatrove.")):
+    for cls in PipelineExecutor.__subclasses__():
+        if not cls.__module__.startswith("datatrove."):
+            continue
         for method in {"run", "launch_job"} & vars(cls).keys():
             around(cls, method)(launch)

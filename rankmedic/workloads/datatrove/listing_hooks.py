@@ -10,10 +10,9 @@ from typing import Any
 from datatrove import io as datatrove_io
 from datatrove.io import DataFolder
 
-from rankmedic.runner.patches import around
-from rankmedic.runner.receipts import PinnedInputVanished
-from rankmedic.text.redact import MASK
-from rankmedic.workloads.datatrove.listing import Listing, pinned_name
+from rankmedic.runner.inside.patches import around
+from rankmedic.runner.inside.receipts import PinnedInputVanished
+from rankmedic.workloads.datatrove.listing import Listing, real_paths
 
 running: list[Any] = []
 """The `PinnedInputs` of that attempt. Their module cannot be imported here, in the middle of datatrove's own import."""
@@ -30,12 +29,14 @@ def install() -> None:
     @around(DataFolder, "list_files")
     def list_files(original: Any, folder: Any, *args: Any, **kwargs: Any) -> Any:
         options = dict(zip(("subdirectory", "recursive", "glob_pattern", "include_directories"), args, strict=False))
-        names = (inputs := _current()) and inputs.names(Listing(folder, **options, **kwargs))
+        inputs = _current()
+        names = None if inputs is None else inputs.names(Listing(folder, **options, **kwargs))
         return original(folder, *args, **kwargs) if names is None else names
 
     @around(DataFolder, "get_shard")
     def get_shard(original: Any, folder: Any, *args: Any, **kwargs: Any) -> Any:
-        if (inputs := _current()) is None:
+        inputs = _current()
+        if inputs is None:
             return original(folder, *args, **kwargs)
         inputs.sharding = True
         try:
@@ -44,18 +45,20 @@ def install() -> None:
             inputs.sharding = False
         if shard is None and inputs.has_nothing_new:
             return []
+        if not shard:
+            return shard
         # A dropped file keeps its place in the listing, so that no other file changes rank.
-        return shard and [name for name in shard if not inputs.is_dropped(folder, name)]
+        return [name for name in shard if not inputs.is_dropped(folder, name)]
 
     @around(datatrove_io, "get_shard_from_paths_file")
     def from_paths_file(original: Any, paths_file: Any, rank: int, world_size: int) -> Iterator[str]:
         inputs = _current()
-        if inputs is None or (reader := inputs.reader_of(paths_file)) is None:
+        reader = None if inputs is None else inputs.reader_of(paths_file)
+        if reader is None:
             return (name for name in original(paths_file, rank, world_size))
         names = inputs.names(replace(Listing.of(reader), paths_file=paths_file)) or []
-        share = names[rank::world_size]
-        real = {pinned_name(n): n for n in original(paths_file, 0, 1)} if any(MASK in name for name in share) else {}
-        return (real.get(name, name) for name in share if not inputs.is_dropped(reader.data_folder, name))
+        share = [name for name in names[rank::world_size] if not inputs.is_dropped(reader.data_folder, name)]
+        return real_paths(share, lambda: original(paths_file, 0, 1))
 
     if readers := sys.modules.get("datatrove.pipeline.readers.base"):
         vars(readers)["get_shard_from_paths_file"] = datatrove_io.get_shard_from_paths_file

@@ -5,7 +5,7 @@ import io
 import marshal
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import lru_cache
 from inspect import getmodule
 from types import CodeType, FunctionType, ModuleType
@@ -38,11 +38,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.step_classes: set[str] = set()
         self.copies: dict[str, object] = {}
         """The functions and classes of the pipeline's file that were copied, by name."""
-        self._source, self._module = source, module
+        self._source = source
+        self._module = module
         self._imported: dict[str, Any] = {}
-        """Stands for the variables of the file as a rank imports it, which its copied functions then use."""
-        if import_source:
-            self.globals_ref[id(vars(module))] = self._imported
+        """This stands for the variables of the file as a rank imports it, which its copied functions then use."""
+        self.globals_ref[id(vars(module))] = self._imported
+        self.late_variables: dict[str, object] = {}
+        self._import_source = import_source
         self._globals = {id(value): name for name, value in vars(module).items()}
 
     def persistent_id(self, obj: object) -> str | None:
@@ -61,7 +63,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         ):
             self.step_classes.add(f"{obj.__module__}:{obj.__qualname__}")
         if isinstance(obj, ModuleType | FunctionType | type):
-            self.modules.add(module := obj.__name__ if isinstance(obj, ModuleType) else obj.__module__ or "")
+            module = obj.__name__ if isinstance(obj, ModuleType) else (obj.__module__ or "")
+            self.modules.add(module)
             if module == self._source.module and id(obj) in self._globals:
                 self.copies[self._globals[id(obj)]] = obj
         elif type(obj) in _LOCKS:
@@ -70,7 +73,23 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if isinstance(obj, _CACHED_FUNCTION) and obj.__wrapped__.__name__ not in obj.__wrapped__.__code__.co_names:
                 return cached_again, (obj.__wrapped__, obj.cache_parameters())
             return global_of, (self._source, self._globals[id(obj)])
-        return super().reducer_override(obj)
+        reduced = super().reducer_override(obj)
+        if self._import_source and isinstance(obj, FunctionType) and obj.__globals__ is vars(self._module):
+            # A blocklist among them would be loaded again for each rank. This depends on cloudpickle's layout.
+            with suppress(TypeError, LookupError):
+                state = reduced[2][1]
+                self.late_variables |= state["__globals__"]
+                state["__globals__"] = {}
+        return reduced
+
+    def dump_late_variables(self) -> None:
+        """Dump them in rounds, since a variable may be a function that uses further variables."""
+        done: set[str] = set()
+        while more := {name: value for name, value in self.late_variables.items() if name not in done}:
+            done |= more.keys()
+            self.dump(more)
+        self.dump({})
+        self.dump(dict(self.copies))
 
     def _can_copy(self, obj: object) -> bool:
         if isinstance(obj, PipelineStep):
@@ -93,46 +112,59 @@ def pack(executor: Any, pipeline_file: PipelineFile, *, import_source: bool) -> 
     with ExitStack() as stack:
         stack.enter_context(_REGISTRY)
         # cloudpickle always copies what `__main__` defines. What a rank imports it can find by name.
-        for each in {module, *pipeline_file.launchers} if not import_source else ():
+        copied_modules = set() if import_source else {module, *pipeline_file.launchers}
+        for each in copied_modules:
             if each.__name__ != MAIN and sys.modules.get(each.__name__) is each:
                 cloudpickle.register_pickle_by_value(each)
                 stack.callback(cloudpickle.unregister_pickle_by_value, each)
         try:
             pickler.dump(executor)
             pickler.dump(dict(pickler.copies))
+            pickler.dump_late_variables()
         except Exception as error:
             raise PipelineError(
                 f"the steps cannot be copied to a worker process: {describe(error)}. "
                 "Create clients and open files inside the step, when it first runs."
             ) from None
-    values = (
-        each if isinstance(each, ModuleType) else getmodule(each)
-        for each in list(vars(module).values())
-        if _is_code(each)
-    )
-    imported = {each.__name__ for each in values if each} - {
-        source.module,
-        *(m.__name__ for m in pipeline_file.launchers),
-    }
+    imported = _modules_imported_by(pipeline_file)
     late = {name for name in _LATE_IMPORTS if name in sys.modules or name == "orjson"}
+    used = (pickler.modules | imported) - {source.module}
+    libraries = set(filter(_is_installed, used))
     is_local = isinstance(executor, LocalPipelineExecutor)
+    own_imports = []
+    if is_local and not import_source:
+        own_imports = [name for name in imported if not _is_installed(name)]
     return PackedExecutor(
         executor=file.getvalue(),
         source=source,
         import_source=import_source,
-        own_imports=tuple(sorted(name for name in imported if is_local and not (import_source or _is_installed(name)))),
+        late_variables=frozenset(pickler.late_variables),
+        own_imports=tuple(sorted(own_imports)),
         calls_exit_handlers=isinstance(executor, SlurmPipelineExecutor) or (is_local and executor.workers == 1),
-        modules=tuple(sorted(late | set(filter(_is_installed, (pickler.modules | imported) - {source.module})))),
+        modules=tuple(sorted(late | libraries)),
         step_classes=tuple(sorted(pickler.step_classes)),
     )
 
 
-def _is_code(value: object) -> bool:
-    return isinstance(value, ModuleType | FunctionType | type)
+def _modules_imported_by(pipeline_file: PipelineFile) -> set[str]:
+    """Return the modules that the file's globals come from, other than itself and its launchers.
+
+    Libraries among them are preloaded. A worker may import the user's own again, since they may patch what steps use.
+    """
+    names = set()
+    for value in list(vars(pipeline_file.module).values()):
+        if not isinstance(value, ModuleType | FunctionType | type):
+            continue
+        module = value if isinstance(value, ModuleType) else getmodule(value)
+        if module:
+            names.add(module.__name__)
+    launchers = {launcher.__name__ for launcher in pipeline_file.launchers}
+    return names - launchers - {pipeline_file.source.module}
 
 
 def _is_installed(module: str) -> bool:
     """Libraries are imported once, before the fork. The user's modules may open clients, which do not survive one."""
-    return module in sys.stdlib_module_names or "-packages" in (
-        getattr(sys.modules.get(module), "__file__", None) or ""
-    )
+    if module in sys.stdlib_module_names:
+        return True
+    path = getattr(sys.modules.get(module), "__file__", None) or ""
+    return "-packages" in path

@@ -14,10 +14,8 @@ from rankmedic.workloads.source import launches_intercepted
 
 def import_ahead(modules: Iterable[str], step_classes: Iterable[str]) -> None:
     for module in modules:
-        with (
-            suppress(Exception),
-            launches_intercepted(lambda _: None),
-        ):  # the rank will meet the same error, and report it
+        # The rank will meet the same error, and report it.
+        with suppress(Exception), launches_intercepted(lambda _: None):
             importlib.import_module(module)
     for name in step_classes:
         with suppress(Exception):
@@ -32,7 +30,10 @@ def import_ahead(modules: Iterable[str], step_classes: Iterable[str]) -> None:
 
 @cache
 def share_library_folders() -> None:
-    """loguru works these out for each sink, and a rank adds four. With another loguru, ranks only start later."""
+    """Find the library folders once. loguru does that for each sink, and a rank adds four sinks.
+
+    If another version of loguru breaks this, the ranks only start more slowly.
+    """
     with suppress(Exception):
         from loguru._better_exceptions import ExceptionFormatter
 
@@ -47,7 +48,8 @@ def _share_s3_model() -> None:
     import botocore
     from botocore.loaders import create_loader
 
-    loader = create_loader(path := os.environ.get("AWS_DATA_PATH"))
+    path = os.environ.get("AWS_DATA_PATH")
+    loader = create_loader(path)
     for kind in ("service-2", "endpoint-rule-set-1"):
         loader.load_service_model("s3", kind, api_version=None)
     for name in ("endpoints", "partitions", "sdk-default-configuration", "_retry"):

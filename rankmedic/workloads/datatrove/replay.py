@@ -10,7 +10,7 @@ from typing import Any
 from datatrove.io import get_datafolder
 from datatrove.pipeline.writers.disk_base import DiskWriter
 
-from rankmedic.runner.meter import Meter
+from rankmedic.runner.shared.meter import Meter
 from rankmedic.text.sealing import digest
 from rankmedic.workloads.datatrove.listing import Listing
 from rankmedic.workloads.datatrove.steps import (
@@ -24,7 +24,7 @@ from rankmedic.workloads.datatrove.steps import (
 )
 
 Spans = Iterable[Sequence[Any]]
-"""Each is the key of a file, and the first and last position in it."""
+"""Each span is the key of a file, and the first and last position in it."""
 
 
 def try_singly(pipeline: Sequence[Any], failed: int, spans: Spans, rank: int, world_size: int, meter: Meter) -> int:
@@ -34,9 +34,11 @@ def try_singly(pipeline: Sequence[Any], failed: int, spans: Spans, rank: int, wo
         for source, document in _documents(pipeline[:failed], spans, meter):
             meter.trail.name(meter.trail.serial)
             meter.tick()
-            own = [*[_passing] * source, lambda *_, one=document: iter([one]), *steps[source + 1 :]]
+            # The steps before the reader pass on nothing, and the reader gives only this document.
+            trial: list[Any] = [_passing] * source
+            trial += [lambda *_, one=document: iter([one]), *steps[source + 1 :]]
             data = None
-            for step in meter.wrap(own, lambda: None):
+            for step in meter.wrap(trial, lambda: None):
                 data = step(data, rank, world_size)
             deque(data or (), maxlen=0)
             passed += 1
@@ -44,12 +46,14 @@ def try_singly(pipeline: Sequence[Any], failed: int, spans: Spans, rank: int, wo
 
 
 def _documents(steps: Sequence[Any], spans: Spans, meter: Meter) -> Iterator[tuple[int, Any]]:
-    files = {
-        digest(f"{folder_url(reader.data_folder)}/{name}"): (place, reader, name)
-        for place, reader, _ in disk_readers(steps)
-        for name in Listing.of(reader).now().files
-    }
-    for key, first, last in (span for span in spans if span[0] in files):
+    """Yield each document in the spans, with the place of its reader."""
+    files = {}
+    for place, reader, _ in disk_readers(steps):
+        for name in Listing.of(reader).now().files:
+            files[digest(f"{folder_url(reader.data_folder)}/{name}")] = place, reader, name
+    for key, first, last in spans:
+        if key not in files:
+            continue
         place, reader, name = files[key]
         file = meter.trail.open_file(name, key)
         for index, document in islice(enumerate(reader.read_file(name)), first, last + 1):

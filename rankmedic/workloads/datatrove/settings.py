@@ -4,14 +4,15 @@ import os
 import re
 from argparse import Namespace
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import is_dataclass
 from datetime import date
 from enum import Enum
 from functools import partial
-from itertools import islice
+from itertools import chain, count, islice
 from logging import Logger
+from operator import mul
 from pathlib import PurePath
 from string import Template
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -28,7 +29,8 @@ from rankmedic.workloads.datatrove.steps import folder_url, is_builtin, upload_t
 
 _MAX_DEPTH = 5
 _MAX_SORTED = 10_000
-_MAX_OBJECTS, _MAX_PARTS = 5000, 200
+_MAX_OBJECTS = 5000
+_MAX_PARTS = 200
 """The search for secrets takes the nearest objects first, and leaves the bulk of a model or a word list alone."""
 # They do not change which documents come out. A file name often holds the time on purpose.
 _IGNORED = {"stats", "output_filename", "file_progress", "doc_progress", "local_working_dir", "batch_size"}
@@ -46,7 +48,8 @@ def settings_of(pipeline: Sequence[Any]) -> dict[str, str]:
 
 def secrets_of(pipeline: Sequence[Any]) -> tuple[str, ...]:
     """Return the secrets among the steps' settings, and in the clients and collections that those hold."""
-    found, seen = list[str](), set[int]()
+    found: list[str] = []
+    seen: set[int] = set()
     unvisited: deque[tuple[str, object]] = deque(("", step) for step in pipeline)
     while unvisited and len(seen) < _MAX_OBJECTS:
         name, value = unvisited.popleft()
@@ -75,8 +78,11 @@ def _name(step: Any) -> str:
 
 
 def _flattened(holder: object, prefix: str, depth: int) -> Iterator[tuple[str, str]]:
-    for name, value in _fields(holder).items() if depth < _MAX_DEPTH else ():
-        if (text := _text(value, 0)) is not None:
+    if depth >= _MAX_DEPTH:
+        return
+    for name, value in _fields(holder).items():
+        text = _text(value, 0)
+        if text is not None:
             yield prefix + name, text
         else:
             yield from _flattened(value, f"{prefix}{name}.", depth + 1)
@@ -96,24 +102,35 @@ def _fields(holder: Any) -> dict[str, object]:
         return {}
     # datatrove's own steps keep their state in private attributes, and a user's step may keep a setting there.
     hidden = "_" if is_builtin(holder) else "__"
-    fields = {
-        k: v for k, v in getattr(holder, "__dict__", {}).items() if k not in _IGNORED and not k.startswith(hidden)
-    }
-    return fields | {"output_folder": target} if fields and (target := upload_target(holder)) else fields
+    fields = {}
+    for name, value in getattr(holder, "__dict__", {}).items():
+        if name not in _IGNORED and not name.startswith(hidden):
+            fields[name] = value
+    target = upload_target(holder) if fields else None
+    if target:
+        fields["output_folder"] = target
+    return fields
 
 
 def _variables(function: FunctionType) -> dict[str, object]:
     """Return a function's defaults, the variables that it closes over, and the data of its module that it names."""
-    code, values = function.__code__, dict[str, object](function.__kwdefaults__ or {})
-    values |= zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False)
+    code = function.__code__
+    values: dict[str, object] = dict(function.__kwdefaults__ or {})
+    parameters = code.co_varnames[: code.co_argcount]
+    values |= zip(reversed(parameters), reversed(function.__defaults__ or ()), strict=False)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it has no value yet
             values[name] = cell.cell_contents
     named = {name: function.__globals__[name] for name in code.co_names if name in function.__globals__}
     for name, value in named.items():
-        # Of a script's parsed arguments, only those count that the function names.
-        used = {k: v for k, v in vars(value).items() if k in code.co_names} if isinstance(value, Namespace) else None
-        values |= {} if callable(value) else {name: Namespace(**used) if used else value}
+        if callable(value):
+            continue
+        values[name] = value
+        if isinstance(value, Namespace):
+            # Of a script's parsed arguments, only those count that the function names.
+            used = {argument: given for argument, given in vars(value).items() if argument in code.co_names}
+            if used:
+                values[name] = Namespace(**used)
     return values
 
 
@@ -128,10 +145,30 @@ def _text(value: Any, depth: int) -> str | None:
     if depth >= _MAX_DEPTH or not isinstance(value, Mapping | list | tuple | Set):
         return None
     inner = partial(_text, depth=depth + 1)
+    if len(value) > _MAX_SORTED:
+        return _checksum(value, inner)
     if isinstance(value, Mapping):
         items: list[Any] = [(inner(key) or "", inner(each) or "") for key, each in value.items()]
-    elif None in (items := list(map(inner, value))):
-        return None
-    if len(items) > _MAX_SORTED and not isinstance(value, list | tuple):  # a blocklist, say
-        return str(sum(crc32(ascii(each).encode()) for each in items))
+    else:
+        items = list(map(inner, value))
+        if None in items:
+            return None
     return repr(items if isinstance(value, list | tuple) else sorted(items))
+
+
+def _checksum(many: Any, text_of: Callable[[Any], str | None]) -> str:
+    """Digest a collection as large as a blocklist, without a copy of it."""
+    if isinstance(many, Mapping):
+        return str(sum(crc32(ascii((text_of(key), text_of(each))).encode()) for key, each in many.items()))
+    try:
+        # A set's items lie all over the memory, and are fetched much sooner into a short list than one by one.
+        items = iter(many)
+        fetched = chain.from_iterable(iter(lambda: list(islice(items, 1000)), []))
+        return _combined(map(str.encode, fetched), is_ordered=isinstance(many, list | tuple))
+    except (TypeError, UnicodeError):  # they are not all plain text, which is by far the quickest
+        return _combined((ascii(text_of(each)).encode() for each in many), is_ordered=isinstance(many, list | tuple))
+
+
+def _combined(items: Iterable[bytes], *, is_ordered: bool) -> str:
+    checksums = map(crc32, items)
+    return str(sum(map(mul, checksums, count(1))) if is_ordered else sum(checksums))

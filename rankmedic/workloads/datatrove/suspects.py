@@ -13,9 +13,9 @@ from datatrove.pipeline.writers.disk_base import DiskWriter
 
 from rankmedic.model.layout import SKIPPED
 from rankmedic.model.messages import Start
-from rankmedic.runner.meter import Meter
-from rankmedic.runner.patches import Patches
-from rankmedic.runner.trail import Holding
+from rankmedic.runner.inside.patches import Patches
+from rankmedic.runner.shared.meter import Meter
+from rankmedic.runner.shared.trail import Holding
 from rankmedic.storage.files import write_whole
 from rankmedic.text.sealing import digest
 from rankmedic.workloads.datatrove.steps import folder_url, has_builtin_run, is_a
@@ -48,13 +48,16 @@ class Numbering:
     """Numbers the documents of each input file, and leaves out those that the supervisor names."""
 
     def __init__(self, meter: Meter, start: Start, store_in: Any = None) -> None:
-        self._trail, self._rank, self._store_in = meter.trail, start.rank, store_in
+        self._trail = meter.trail
+        self._rank = start.rank
+        self._store_in = store_in
         self._skips = {(key, index) for key, index in start.skips}
         self.left_out = 0
 
     def of_file(self, reader: Any, name: str, documents: Iterable[Any]) -> Iterator[Any]:
         key = digest(f"{folder_url(reader.data_folder)}/{name}")
-        read, file = self._trail.read, self._trail.open_file(name, key)
+        read = self._trail.read
+        file = self._trail.open_file(name, key)
         skips = {index for other, index in self._skips if other == key}
         for index, document in enumerate(documents):
             if index in skips:
@@ -76,8 +79,11 @@ class Watched:
     Such an attempt passes nothing on after the first, and fails in the end, so the step's state then does not matter.
     """
 
-    def __init__(self, step: Any, place: int, meter: Meter, scouts: int) -> None:
-        self._step, self._place, self._meter, self._scouts = step, place, meter, scouts
+    def __init__(self, step: Any, place: int, meter: Meter, max_further_suspects: int) -> None:
+        self._step = step
+        self._place = place
+        self._meter = meter
+        self._max_further_suspects = max_further_suspects
         meter.trail.holding[place] = holding_of(step)
 
     def __getattr__(self, name: str) -> Any:
@@ -105,15 +111,19 @@ class Watched:
             raise
 
     def _look_into(self, first: Exception, again: Callable[[], Any]) -> None:
-        meter, error, seen = self._meter, first, set[object]()
-        while not meter.has_failed_before(self._place) and _kind(error) == _kind(first):
-            meter.trail.name(meter.trail.serial_of(document) if (document := _document_in(error)) else 0)
+        """Note the document that the step failed on, and go on for as long as others fail in the same way."""
+        meter = self._meter
+        error = first
+        seen: set[object] = set()
+        while not meter.has_earlier_step_failed(self._place) and _kind(error) == _kind(first):
+            document = _document_in(error)
+            meter.trail.name(meter.trail.serial_of(document) if document else 0)
             suspect = meter.suspect(place=self._place)
-            if suspect is None or (seen and (suspect.place is None or suspect.place in seen)):
+            if suspect is None or (seen and (suspect.position is None or suspect.position in seen)):
                 return
             meter.note(suspect)
-            seen.add(suspect.place)
-            if suspect.place is None or len(seen) > self._scouts:
+            seen.add(suspect.position)
+            if suspect.position is None or len(seen) > self._max_further_suspects:
                 return
             try:
                 deque(again() or (), maxlen=0)
@@ -132,7 +142,9 @@ def _kind(error: BaseException) -> object:
 def _document_in(error: BaseException) -> Document | None:
     """Return the document of the innermost frame that has any, unless that frame has several."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    for frame in reversed([each for each in frames if not each.f_globals.get("__name__", "").startswith("rankmedic.")]):
+    for frame in reversed(frames):
+        if frame.f_globals.get("__name__", "").startswith("rankmedic."):
+            continue
         values = list(frame.f_locals.values())
         documents = {id(value): value for value in values if isinstance(value, Document)}
         firsts = [value[0] for value in values if type(value) in _CONTAINERS and len(value) > 1]

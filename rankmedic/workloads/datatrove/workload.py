@@ -9,11 +9,11 @@ from datatrove.utils.stats import PipelineStats
 
 from rankmedic.errors import describe
 from rankmedic.model.events import Setup
+from rankmedic.model.locations import Sealed
 from rankmedic.model.pins import Pin
 from rankmedic.model.ranks import RankSet
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.layout import stats_name
-from rankmedic.storage.threads import concurrently
 from rankmedic.text.ranges import name_ranks
 from rankmedic.text.sealing import seal
 from rankmedic.workloads.base import Workload
@@ -27,7 +27,7 @@ class DatatroveWorkload(Workload):
 
     def setup_in(self, description: bytes) -> Setup | None:
         """Compare only what `executor.json` gives for certain: the paths of the top-level readers and writers."""
-        changed: dict[str, list[str]] = {"data_folder": [], "output_folder": []}
+        changed: dict[str, list[Sealed]] = {"data_folder": [], "output_folder": []}
         try:
             for before, folders in zip(json.loads(description)["pipeline"], self.step_folders, strict=True):
                 for name, path in folders.items():
@@ -36,13 +36,16 @@ class DatatroveWorkload(Workload):
                         changed[name].append(seal(found[1]))
         except (ValueError, LookupError, TypeError, AttributeError):
             return None
-        inputs, outputs = map(tuple, changed.values())
+        inputs = tuple(changed["data_folder"])
+        outputs = tuple(changed["output_folder"])
         return Setup(inputs=inputs if inputs and self.setup.inputs else self.setup.inputs, outputs=outputs)
 
     def merge_stats(self, folder: Folder, completed: Set[int]) -> list[str]:
-        ranks, total, missing = RankSet(completed), PipelineStats(), RankSet()
+        ranks = RankSet(completed)
+        total = PipelineStats()
+        missing = RankSet()
         try:
-            files = concurrently(lambda rank: folder.read(stats_name(rank)), ranks, folder.width)
+            files = folder.read_each(map(stats_name, ranks))
             for rank, data in zip(ranks, files, strict=True):
                 if data:
                     total += PipelineStats.from_json(json.loads(data))

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from multiprocessing.connection import Client, Connection, wait
 from typing import Any, NoReturn, Protocol
 
@@ -18,19 +18,18 @@ import cloudpickle
 from rankmedic.errors import PipelineError, RankmedicError, describe
 from rankmedic.model.engines import KubernetesConfig
 from rankmedic.model.messages import Job, Start
-from rankmedic.runner import forking
-from rankmedic.runner.in_script import serve_attempt
-from rankmedic.runner.meter import Meter
-from rankmedic.runner.server import ForkServer
+from rankmedic.runner.inside import forking
+from rankmedic.runner.inside.in_script import ScriptRanks
+from rankmedic.runner.inside.orders import RankRunner
+from rankmedic.runner.shared.meter import Meter
+from rankmedic.runner.watching.server import ForkServer
 from rankmedic.text.secrets import remember_secrets
 from rankmedic.workloads.launches import Answer, ForkRequest, Launch, Refusal, ScriptEnd
-
-RankRunner = Callable[[Job, Start, Meter], None]
 
 
 class Link(Protocol):
     pods: KubernetesConfig | None = None
-    """With it, the ranks of a local executor run on Kubernetes."""
+    """If it is set, the ranks of a local executor run on Kubernetes."""
 
     @property
     def can_run_ranks(self) -> bool:
@@ -54,10 +53,15 @@ class SupervisorLink:
         self, address: str, key: bytes, pods: KubernetesConfig | None, keeper: "Connection[Any, Any] | None" = None
     ) -> None:
         """Without a `keeper`, this process is not the supervisor's to end, and its ranks run elsewhere."""
-        self._address, self._key, self.pods, self._keeper = address, key, pods, keeper
-        self._environment, self._lock = dict(os.environ), threading.Lock()
+        self._address = address
+        self._key = key
+        self.pods = pods
+        self._keeper = keeper
+        self._environment = dict(os.environ)
+        self._lock = threading.Lock()
+        self._ranks = ScriptRanks(keeper) if keeper else None
         self.pid = os.getpid()
-        """Of the script, as opposed to the children that it forks."""
+        """The process id of the script, as opposed to the children that it forks."""
         self.meanwhile: dict[Any, Callable[[], None]] = {}
         """Other connections to serve while a launch waits."""
 
@@ -91,9 +95,10 @@ class SupervisorLink:
         raise SupervisorGone("the run has ended")
 
     def _packed(self, message: object) -> bytes:
-        """Put first the variables that the script has set or removed since its last message."""
+        """Pickle the variables that the script has set or removed since its last message, and then the message."""
         with self._lock:
-            before, now = self._environment, dict(os.environ)
+            before = self._environment
+            now = dict(os.environ)
             self._environment = now
         changed = {name: now.get(name) for name in {*before, *now} if before.get(name) != now.get(name)}
         return pickle.dumps(changed) + bytes(cloudpickle.dumps(message))
@@ -104,15 +109,17 @@ class SupervisorLink:
     def _wait(self, supervisor: "Connection[Any, Any]", runners: Mapping[str, RankRunner]) -> Answer:
         others = dict(self.meanwhile)
         if self._keeper and self.can_run_ranks:
-            others[self._keeper] = partial(self._run_rank, runners)
+            others[self._keeper] = partial(self._run_rank, runners, [supervisor.fileno()])
         servers: list[int] = []
         try:
             while True:
-                # With a time limit, since a caller may end a thread by raising an exception in it.
+                # The wait has a time limit, since a caller may end a thread by raising an exception in it.
                 for ready in wait([*others, supervisor], 0.2):
                     if ready is not supervisor:
                         others[ready]()
-                    elif isinstance(message := supervisor.recv(), ForkRequest):
+                        continue
+                    message = supervisor.recv()
+                    if isinstance(message, ForkRequest):
                         servers.append(_fork_server(supervisor, message.job, runners[message.key], [*others]))
                     else:
                         assert isinstance(message, Answer)
@@ -122,19 +129,21 @@ class SupervisorLink:
                 with suppress(ChildProcessError):
                     os.waitpid(pid, os.WNOHANG)
 
-    def _run_rank(self, runners: Mapping[str, RankRunner]) -> None:
-        assert self._keeper
-        serve_attempt(self._keeper, lambda job, start, meter: runners[str(job.payload)](job, start, meter))
+    def _run_rank(self, runners: Mapping[str, RankRunner], connections: list[int]) -> None:
+        assert self._ranks
+        self._ranks.serve_attempt(lambda job, start, meter: runners[str(job.payload)](job, start, meter), connections)
         self.pid = os.getpid()  # it may be the spare that has returned
 
 
 def _fork_server(supervisor: "Connection[Any, Any]", job: Job, run: RankRunner, others: list[Any]) -> int:
     with socket.socket(fileno=os.dup(supervisor.fileno())) as channel:
-        (descriptor,) = socket.recv_fds(channel, 1, 1, socket.MSG_CMSG_CLOEXEC)[1]
+        (descriptor,) = socket.recv_fds(channel, 1, 1)[1]
+    os.set_inheritable(descriptor, False)
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
     if pid := forking.fork():
         os.close(descriptor)
+        forking.fork_servers.add(pid)
         return pid
     try:
         os.setsid()
@@ -142,13 +151,16 @@ def _fork_server(supervisor: "Connection[Any, Any]", job: Job, run: RankRunner, 
             each.close()
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         os.environ.update({name: value for name, value in job.environment.items() if value is not None})
-        for name in (name for name, value in job.environment.items() if value is None):
-            os.environ.pop(name, None)
+        for name, value in job.environment.items():
+            if value is None:
+                os.environ.pop(name, None)
         remember_secrets(job.secrets)
         sys.stderr = sys.__stderr__
 
-        def run_in_fork(start: Start, meter: Meter) -> None:
-            forking.take_over()
+        take_over = cache(forking.take_over)  # once in each worker
+
+        def run_in_fork(job: Job, start: Start, meter: Meter) -> None:
+            take_over()
             run(job, start, meter)
 
         ForkServer(Connection(descriptor), job, run_in_fork).serve()

@@ -12,7 +12,7 @@ from wrapt import register_post_import_hook
 
 from rankmedic.errors import PipelineError, RankmedicError, describe
 from rankmedic.model.targets import split_target
-from rankmedic.runner.keeper import start_script
+from rankmedic.runner.watching.keeper import start_script
 from rankmedic.text.secrets import remember_secrets
 from rankmedic.workloads.launches import Pipeline, ScriptEnd
 from rankmedic.workloads.loading.link import Link, SupervisorLink
@@ -26,9 +26,11 @@ def main() -> None:
     pipeline, address, key = supervisor.recv()
     remember_secrets(pipeline.secrets)
     link = SupervisorLink(address, key, pipeline.pods, start_script(supervisor))
-    # Before the user's code, so that what it imports or patches is what a rank in this process would use anyway.
-    register_post_import_hook(lambda _: _hook("rankmedic.runner.hooks", "install_hooks"), "fsspec")
+    # Hook before the user's code runs, so that it imports or patches what a rank in this process would use anyway.
+    register_post_import_hook(lambda _: _hook("rankmedic.runner.inside.hooks", "install_hooks"), "fsspec")
     register_post_import_hook(lambda _: _hook("rankmedic.workloads.datatrove.listing_hooks", "install"), "datatrove.io")
+    if pipeline.pods:
+        _hook("rankmedic.workloads.module_state", "watch_imports")
     end = execute(pipeline, link)
     if os.getpid() != link.pid:  # a child that the script forked has run to the script's end
         sys.exit(1 if end.problem else 0)
@@ -47,9 +49,11 @@ def execute(pipeline: Pipeline, link: Link) -> ScriptEnd:
             raise PipelineError("--param is for FILE.py:NAME. Put a script's own arguments after --")
     except RankmedicError as error:
         link.refuse(error)
-    name = Path(source.path).parent.name if Path(source.path).stem == MAIN else Path(source.path).stem
+    path = Path(source.path)
+    name = path.parent.name if path.stem == MAIN else path.stem
     if variable:
-        name += "" if variable == "executor" else f":{variable}"
+        if variable != "executor":
+            name += f":{variable}"
         return NamedPipeline(source, name, link, variable, pipeline.params, pipeline.scheduled_date).execute()
     return Script(source, name, link).execute()
 
@@ -63,9 +67,7 @@ def _locate(where: str, args: tuple[str, ...], *, as_main: bool) -> PipelineSour
     if where.endswith(".py") or os.sep in where or (as_main and path.is_file()):
         if not path.is_file() or not (as_main or path.suffix == ".py"):
             raise PipelineError(f"there is no Python file {where}")
-        taken = path.stem in sys.modules and getattr(sys.modules[path.stem], "__file__", None) != str(path)
-        safe = path.stem.isidentifier() and not taken and path.stem not in sys.stdlib_module_names
-        module = MAIN if as_main else path.stem if safe else "_pipeline_file"
+        module = MAIN if as_main else _module_name_for(path)
         return PipelineSource(module, str(path), str(path.parent), args)
     if not re.fullmatch(r"[\w.-]+", where):
         raise PipelineError(f"name the pipeline as SCRIPT.py, FILE.py:NAME or package.module:NAME, not {where!r}")
@@ -83,6 +85,15 @@ def _locate(where: str, args: tuple[str, ...], *, as_main: bool) -> PipelineSour
     if spec is None or not (spec.origin or "").endswith(".py"):
         raise PipelineError(f"there is no module {where}")
     return PipelineSource(MAIN if as_main else where, str(spec.origin), os.getcwd(), args, spec.parent)
+
+
+def _module_name_for(path: Path) -> str:
+    """Name the module after its file, unless that is no valid name or would hide another module."""
+    name = path.stem
+    is_taken = name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(path)
+    if is_taken or not name.isidentifier() or name in sys.stdlib_module_names:
+        return "_pipeline_file"
+    return name
 
 
 def _refuse_launch(_: object) -> None:

@@ -31,7 +31,9 @@ class NamedPipeline(Script):
         self, source: PipelineSource, name: str, link: Link, variable: str, params: Mapping[str, Any], day: str
     ) -> None:
         super().__init__(source, name, link)
-        self._variable, self.params, self._day = variable, params, day
+        self._variable = variable
+        self.params = params
+        self._day = day
         self._is_in_factory = False
 
     def main(self) -> None:
@@ -78,7 +80,8 @@ class NamedPipeline(Script):
         os._exit(0)
 
     def _executor(self) -> Any:
-        module, where = self.module, f"{self._variable} in {self.source.path}"
+        module = self.module
+        where = f"{self._variable} in {self.source.path}"
         if not hasattr(module, self._variable):
             others = [name for name, value in vars(module).items() if is_launchable(value)]
             hint = f"its executors are {some(others)}" if others else "to run the file as a script, leave out the name"
@@ -93,7 +96,8 @@ class NamedPipeline(Script):
         with suppress(TypeError, ValueError):  # `_arguments` says what is wrong with it
             if DATE_PARAMETER in inspect.signature(named).parameters:
                 self.params = {DATE_PARAMETER: self._day, **self.params}
-        arguments, self._is_in_factory = _arguments(named, self.params, where), True
+        arguments = _arguments(named, self.params, where)
+        self._is_in_factory = True
         try:
             made = named(**arguments)
         except StageFailed:
@@ -113,7 +117,14 @@ class GivenPipeline(Script):
     def __init__(self, caller: ModuleType, link: Link) -> None:
         path = getattr(caller, "__file__", None) or ""
         line = next((frame.f_lineno for frame in modules_being_executed() if frame.f_globals is vars(caller)), None)
-        source = PipelineSource(caller.__name__, path, os.getcwd(), tuple(sys.argv[1:]), caller.__package__, line)
+        source = PipelineSource(
+            module=caller.__name__,
+            path=path,
+            search_path=os.getcwd(),
+            args=tuple(sys.argv[1:]),
+            package=caller.__package__,
+            launch_line=line,
+        )
         super().__init__(source, Path(path).stem or "pipeline", link, caller)
         self._can_be_imported = os.path.isfile(path) and (line is None or is_in_main_block(caller))
 
@@ -128,7 +139,7 @@ class GivenPipeline(Script):
 
 
 def _arguments(factory: Any, params: Mapping[str, Any], where: str) -> dict[str, Any]:
-    """Text becomes what the parameter's annotation, or else its default, says that it is."""
+    """Convert each `--param` to the type of the parameter's annotation, or else to that of its default."""
     from pydantic import TypeAdapter, ValidationError
 
     try:
@@ -148,7 +159,7 @@ def _arguments(factory: Any, params: Mapping[str, Any], where: str) -> dict[str,
         if kind is parameter.empty or isinstance(kind, str):
             kind = type(parameter.default) if isinstance(parameter.default, int | float) else Any
         try:
-            # In a list, since a type that has settings of its own takes no others.
+            # The type is wrapped in a list, since pydantic refuses a `config` for a type that has its own.
             adapter = TypeAdapter(list[kind], config={"arbitrary_types_allowed": True})  # type: ignore[valid-type]
             (arguments[name],) = adapter.validate_python([params[name]])
         except ValidationError as error:

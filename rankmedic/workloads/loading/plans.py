@@ -14,9 +14,11 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from rankmedic.errors import PipelineError
+from rankmedic.model.limits import MAX_STAGES
+from rankmedic.runner.inside.orders import RankRunner
 from rankmedic.workloads.command.definition import CommandDefinition
 from rankmedic.workloads.launches import Answer, LaunchResult, PlannedWork
-from rankmedic.workloads.loading.link import Link, RankRunner
+from rankmedic.workloads.loading.link import Link
 from rankmedic.workloads.source import PipelineFile
 
 _JOB_ID = re.compile(r"rankmedic-stage-\d+-\d+")
@@ -32,7 +34,7 @@ def is_launchable(value: object) -> bool:
 class Plan:
     stages: tuple[PlannedWork, ...] = ()
     runners: dict[str, RankRunner] = field(default_factory=dict)
-    """For the stages whose ranks run in this process or in forks of it, by key."""
+    """The runner of each stage whose ranks run in this process or in forks of it, by key."""
     works: dict[str, Any] = field(default_factory=dict)
     """The executors and commands themselves."""
     blocks: bool = True
@@ -46,17 +48,21 @@ class Planner:
 
     def needed_first(self, work: Any) -> list[Any]:
         """Return the parents that must complete before a command's inputs, and so its ranks, can be counted."""
-        pairs = pairwise(self._chain(work))
-        counting = (
-            parent for parent, child in pairs if isinstance(child, CommandDefinition) and child.counts_its_inputs
-        )
-        return [parent for parent in counting if id(parent) not in self._launched or hasattr(parent, "job_id")]
+        needed = []
+        for parent, child in pairwise(self._chain(work)):
+            if not (isinstance(child, CommandDefinition) and child.counts_its_inputs):
+                continue
+            if id(parent) not in self._launched or hasattr(parent, "job_id"):
+                needed.append(parent)
+        return needed
 
     def plan(self, work: Any, file: PipelineFile, link: Link) -> Plan:
-        plan, parents = Plan(), list[str]()
+        plan = Plan()
+        parents: list[str] = []
         for each in self._chain(work):
             if each is not work and id(each) in self._launched:
-                plan.stages += (PlannedWork(key := self._launched[id(each)][1], None),)
+                key = self._latest_key(each)
+                plan.stages += (PlannedWork(key, None),)
                 parents = [key]
                 continue
             # A retried stage has no one Slurm job, so its `job_id` is this key, which `depends_job_id` may hold.
@@ -71,24 +77,27 @@ class Planner:
             else:
                 from rankmedic.workloads.datatrove.planning import plan_executor
 
-                others = ":".join(re.findall(r"\d[\d_]*", _JOB_ID.sub("", job_ids))) or None
-                job_id = others if _JOB_ID.search(job_ids) else job_ids or None
                 described, runner = plan_executor(
-                    each, key, file, job_id, can_run_ranks=link.can_run_ranks, pods=link.pods
+                    each, key, file, _real_job_ids(job_ids), can_run_ranks=link.can_run_ranks, pods=link.pods
                 )
-                plan.runners |= {key: runner} if runner else {}
+                if runner:
+                    plan.runners[key] = runner
                 plan.blocks = not hasattr(each, "job_id")
             plan.stages += (PlannedWork(key, described, tuple(parents)),)
-            plan.works[key], self._launched[id(each)], parents = each, (each, key), [key]
+            plan.works[key] = each
+            self._launched[id(each)] = each, key
+            parents = [key]
         # A fork or this process can run a local parent's ranks only while the launch waits.
-        plan.blocks |= bool(plan.runners)
+        if plan.runners:
+            plan.blocks = True
         return plan
 
     def returned_by(self, work: Any, answer: Answer) -> object:
         """Leave the executors as their own `run()` would, and return what it would."""
         each = work
         while hasattr(each, "job_id") and id(each) in self._launched:
-            each.job_id, each = self._launched[id(each)][1], each.depends
+            each.job_id = self._latest_key(each)
+            each = each.depends
         if isinstance(work, CommandDefinition) or answer.result is not LaunchResult.COMPLETED:
             return None
         from rankmedic.workloads.datatrove.planning import result_of
@@ -100,24 +109,36 @@ class Planner:
         return str(folder.resolve_paths("") if hasattr(folder, "resolve_paths") else folder).rstrip("/")
 
     def passed_over(self, work: Any) -> tuple[tuple[Any, int], ...]:
-        return (
-            ()
-            if isinstance(work, CommandDefinition)
-            else (((work.logging_dir.fs, work.logging_dir.path), work.world_size),)
-        )
+        if isinstance(work, CommandDefinition):
+            return ()
+        folder = work.logging_dir.fs, work.logging_dir.path
+        return ((folder, work.world_size),)
+
+    def _latest_key(self, work: Any) -> str:
+        return self._launched[id(work)][1]
 
     def _chain(self, work: Any) -> list[Any]:
         """Return the work with those that it depends on, back to the first that was launched before."""
-        chain: list[Any] = []
+        chain: dict[int, Any] = {}
         while work is not None:
             if not is_launchable(work):
                 raise PipelineError(f"`depends` must be an executor or a command, not a {type(work).__name__}")
-            if any(work is other for other in chain):
+            if id(work) in chain:
                 raise PipelineError("the executors' `depends` form a loop")
+            if len(chain) == MAX_STAGES:
+                raise PipelineError(f"a run may have at most {MAX_STAGES:,} stages")
             is_known = bool(chain) and id(work) in self._launched
-            chain.insert(0, work)
+            chain[id(work)] = work
             work = None if is_known else getattr(work, "depends", None)
-        return chain
+        return list(reversed(chain.values()))
+
+
+def _real_job_ids(job_ids: str) -> str | None:
+    """Return a `depends_job_id` without the keys of our own stages, or None if nothing is left."""
+    if not _JOB_ID.search(job_ids):
+        return job_ids or None
+    slurm_ids = re.findall(r"\d[\d_]*", _JOB_ID.sub("", job_ids))
+    return ":".join(slurm_ids) or None
 
 
 def modules_being_executed() -> Iterator[FrameType]:
@@ -133,7 +154,9 @@ def modules_being_executed() -> Iterator[FrameType]:
 
 def is_in_main_block(module: ModuleType) -> bool:
     """Say whether this call comes from under the module's `if __name__ == "__main__"`."""
-    for frame in (frame for frame in modules_being_executed() if frame.f_globals is vars(module)):
+    for frame in modules_being_executed():
+        if frame.f_globals is not vars(module):
+            continue
         with suppress(SyntaxError, ValueError):
             for node in ast.parse("".join(linecache.getlines(frame.f_code.co_filename))).body:
                 if node.lineno <= frame.f_lineno <= (node.end_lineno or 0):

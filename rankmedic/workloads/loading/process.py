@@ -16,9 +16,13 @@ from typing import Any
 
 from rankmedic.errors import PipelineError, describe
 from rankmedic.model.messages import EndScript, Job
-from rankmedic.runner.client import Servers, WatcherClient, start_python
+from rankmedic.runner.watching.client import Servers, WatcherClient, start_python
 from rankmedic.text.words import exit_words
 from rankmedic.workloads.launches import Answer, ForkRequest, Launch, Pipeline, Refusal, ScriptEnd
+
+_POLL_SECONDS = 0.25
+_KILLED = 137
+"""The exit status that is assumed for a script whose keeper died without reporting one."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,10 @@ class Launches:
 
     def __init__(self) -> None:
         self.news = threading.Event()
-        """Is set whenever there is something for the supervisor to take, from here or from an engine."""
+        """It is set whenever there is something for the supervisor to take, from here or from an engine."""
         self.servers = Servers(self.news.set)
-        self.address, self.key = f"\0rankmedic-{secrets.token_hex(8)}", secrets.token_bytes(16)
+        self.address = f"\0rankmedic-{secrets.token_hex(8)}"
+        self.key = secrets.token_bytes(16)
         self.keeper: WatcherClient | None = None
         self._listener = Listener(self.address, "AF_UNIX", 128, self.key)
         self._arrived: queue.SimpleQueue[tuple[bytes, Connection[Any, Any]]] = queue.SimpleQueue()
@@ -66,10 +71,11 @@ class Launches:
 
     def submit(self, launch: Launch) -> None:
         """Make this the only launch. There is no script."""
-        self._given, self._end = Waiting(launch), ScriptEnd()
+        self._given = Waiting(launch)
+        self._end = ScriptEnd()
 
     def take(self) -> Waiting | ScriptEnd | None:
-        """Return the next launch, or once the end of the script. Raises if the pipeline was refused."""
+        """Return the next launch or, one time only, the end of the script. Raise if the pipeline was refused."""
         if given := self._given:
             self._given = None
             return given
@@ -83,14 +89,32 @@ class Launches:
                 raise PipelineError(message.message)
             self._end = message
             connection.send(None)
-        # A script is over only when its process is, since its threads and exit handlers may still write.
-        keeper = self.keeper
-        if self._is_over or not ((keeper.script_exit or not keeper.alive) if keeper else self._end):
+        if self._is_over:
             return None
-        self._is_over, code = True, keeper.script_exit.code if keeper and keeper.script_exit else 137 * bool(keeper)
+        code = self._exit_status()
+        if code is None:
+            return None
+        self._is_over = True
         if code and not (self._end and self._end.problem):
             return ScriptEnd(f"The script's process {exit_words(code)}.", is_own_error=True)
         return self._end or ScriptEnd()
+
+    def _exit_status(self) -> int | None:
+        """Return the script's exit status, or None while it is running."""
+        keeper = self.keeper
+        if not keeper:
+            return 0 if self._end else None
+        # A script is over only when its process is, since its threads and exit handlers may still write.
+        if not keeper.script_exit and keeper.alive:
+            return None
+        return keeper.script_exit.code if keeper.script_exit else _KILLED
+
+    def wait(self, gives_up: Callable[[], object] | None = None) -> Waiting | ScriptEnd | None:
+        """Wait until `take` has something to return. Return None if `gives_up` says so first."""
+        while (message := self.take()) is None and not (gives_up and gives_up()):
+            self.news.wait(_POLL_SECONDS)
+            self.news.clear()
+        return message
 
     def end_script(self) -> None:
         """No more of the script runs, not even its `finally` blocks."""
@@ -112,7 +136,9 @@ class Launches:
         self._listener.close()
         while not self._arrived.empty():
             self._open.append(self._arrived.get()[1])
-        for connection in (each for each in self._open if not each.closed):
+        for connection in self._open:
+            if connection.closed:
+                continue
             with suppress(OSError), connection, socket.socket(fileno=os.dup(connection.fileno())) as channel:
                 channel.shutdown(socket.SHUT_RDWR)
 

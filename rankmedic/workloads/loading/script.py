@@ -22,15 +22,21 @@ class Script:
     ends_at_named_stage = False
 
     def __init__(self, source: PipelineSource, name: str, link: Link, module: ModuleType | None = None) -> None:
-        self.source, self.name, self.link, self.module = source, name, link, module or source.new_module(source.module)
+        self.source = source
+        self.name = name
+        self.link = link
+        self.module = module or source.new_module(source.module)
         self.params: Mapping[str, Any] = {}
         self.is_scripted = not self.ends_at_named_stage
         self.has_launched = False
-        self._planner, self._launchers = Planner(), dict[str, ModuleType]()
+        self._planner = Planner()
+        self._launchers: dict[str, ModuleType] = {}
         self._is_guarded = False
+        """Every launch so far came from under `if __name__ == "__main__"`."""
 
     def execute(self) -> ScriptEnd:
-        sys.modules[self.source.module], sys.argv[:] = self.module, [self.source.path, *self.source.args]
+        sys.modules[self.source.module] = self.module
+        sys.argv[:] = [self.source.path, *self.source.args]
         sys.path.insert(0, self.source.search_path)
         try:
             intercept_launches(self.on_launch)
@@ -53,7 +59,8 @@ class Script:
         """Return the error as one line, with the line of the script that led to it."""
         lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == self.source.path]
         text = str(error) if isinstance(error, RankmedicError) else describe(error)
-        return redact(" ".join(printable(text).split()))[:500] + (f" (line {lines[-1]})" if lines else "")
+        summary = redact(" ".join(printable(text).split()))[:500]
+        return f"{summary} (line {lines[-1]})" if lines else summary
 
     def note_launch(self) -> None:
         self._is_guarded = (self._is_guarded or not self.has_launched) and is_in_main_block(self.module)
@@ -70,9 +77,10 @@ class Script:
             parents = self._planner.needed_first(work)
         except RankmedicError as error:
             self.link.refuse(error)
-        self.is_scripted |= bool(parents)
+        if parents:
+            self.is_scripted = True
         for parent in parents:  # without them, the ranks of this stage cannot be counted
-            if self._send(parent, is_named=False, waits=True).result is LaunchResult.FAILED:
+            if self._send(parent, is_named=False, waits=True, is_parent=True).result is LaunchResult.FAILED:
                 raise StageFailed("a stage that this one depends on is incomplete, or its output is wrong")
         answer = self._send(work, is_named=is_named, waits=waits, instead_of=instead_of)
         if answer.result is LaunchResult.FAILED:
@@ -84,7 +92,9 @@ class Script:
         can_be_imported = (self._is_guarded or not self.has_launched) and not self._launchers
         return PipelineFile(self.source, self.module, can_be_imported, tuple(self._launchers.values()))
 
-    def _send(self, work: Any, *, is_named: bool, waits: bool = False, instead_of: Any = None) -> Answer:
+    def _send(
+        self, work: Any, *, is_named: bool, waits: bool, is_parent: bool = False, instead_of: Any = None
+    ) -> Answer:
         try:
             plan = self._planner.plan(work, self.file, self.link)
         except RankmedicError as error:
@@ -95,6 +105,7 @@ class Script:
             blocks=waits or plan.blocks,
             is_named=is_named,
             is_scripted=self.is_scripted,
+            leads_to_another=is_parent,
             ends_at_named_stage=self.ends_at_named_stage,
             params={name: str(value) for name, value in self.params.items()},
             passed_over=self._planner.passed_over(instead_of) if instead_of not in (None, work) else (),
@@ -103,11 +114,9 @@ class Script:
 
     def _raised(self, error: BaseException) -> ScriptEnd:
         if not isinstance(error, SystemExit):
-            report, ours = (
-                traceback.TracebackException.from_exception(error),
-                os.path.dirname(os.path.dirname(__file__)),
-            )
-            report.stack[:] = [each for each in report.stack if not each.filename.startswith(ours)]
+            report = traceback.TracebackException.from_exception(error)
+            our_folder = os.path.dirname(os.path.dirname(__file__))
+            report.stack[:] = [each for each in report.stack if not each.filename.startswith(our_folder)]
             print(redact(printable("".join(report.format()))).rstrip(), file=sys.stderr)
         if not self.has_launched:
             self.link.refuse(PipelineError(f"{self.source.path} raised {self.where(error)} before it ran a stage"))

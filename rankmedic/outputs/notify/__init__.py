@@ -1,0 +1,1 @@
+"""Sends a report to everyone who listens: Slack, Apprise URLs and Prefect's notification blocks."""

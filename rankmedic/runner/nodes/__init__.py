@@ -1,0 +1,1 @@
+"""The entry points of a Slurm job, a Ray task and a pod."""

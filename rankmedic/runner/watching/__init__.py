@@ -1,0 +1,1 @@
+"""The processes that start attempts, and watch them from outside."""

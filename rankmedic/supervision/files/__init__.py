@@ -1,0 +1,1 @@
+"""Moves, publishes and removes a stage's files in storage."""

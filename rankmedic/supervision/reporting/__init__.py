@@ -1,0 +1,1 @@
+"""Tells people of a run: its log, its notices and its report."""

@@ -1,0 +1,1 @@
+"""The rules for retries, waits and the order of ranks. Pure."""
