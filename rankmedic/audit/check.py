@@ -167,7 +167,7 @@ class Audit:
             *_check_listing_errors(stage, contents),
         )
         unseen = inventory.unverified_because() if stage.is_complete and stage.world_size else None
-        notes = (*inventory.warnings, *warn_of_unseen_writes(stage))
+        notes = (*inventory.warnings, *inventory.warn_of_later_files(), *warn_of_unseen_writes(stage))
         return Findings(
             alerts=alerts,
             warnings=(*dropped_warnings(stage.ledger), *(redact(printable(each)) for each in notes)),

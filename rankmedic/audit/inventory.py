@@ -61,15 +61,16 @@ def new_in_listed_folders(stage: StageRecords, contents: Contents) -> Iterator[t
     if not folders:
         return
     baseline_folders = frozenset(map(identity, baseline.folders))
-    began = min(stage.ledger.starts, default=0)
     for key, found in files_without_receipt(stage, contents):
+        if not is_below(found.url, folders):
+            continue
         if not is_below(found.url, baseline_folders):  # the folder was named only afterwards
-            is_new = baseline.stamps.get(key) != found.stamp and found.written >= began - CLOCK_SLACK
+            is_new = baseline.stamps.get(key) != found.stamp and stage.periods.may_hold(found)
         elif baseline.own is not None:
             is_new = key in baseline.own
         else:
             is_new = baseline.stamps.get(key) != found.stamp or baseline.times.get(key, found.written) != found.written
-        if is_new and is_below(found.url, folders):
+        if is_new:
             yield key, found
 
 
@@ -208,6 +209,24 @@ class Inventory:
                 "output's path, and then run the earlier night again with --redo all."
             )
             yield stage.alert(AlertKind.OUTPUT_SHARED, text)
+
+    def warn_of_later_files(self) -> Iterator[str]:
+        """In a folder that was named afterwards, an own file that was touched since passes for another job's."""
+        stage = self.stage
+        named_late = frozenset(map(identity, set(stage.listed_folders) - set(stage.baseline.folders)))
+        if not named_late:
+            return
+        began = min(stage.ledger.starts, default=0)
+        later = []
+        for key, found in files_without_receipt(stage, self.contents):
+            is_known = key in self.unclaimed or key in self._disposed or key in stage.baseline.stamps
+            if not is_known and found.written > began and is_below(found.url, named_late):
+                later.append(found.url)
+        if later:
+            yield (
+                f"Not in the manifest: {count(len(later), 'file')} that changed while no rank of this stage ran, "
+                f"{some(sorted(later), 5)}. If the stage wrote any of them, move those away and use --redo all."
+            )
 
     def newer_files(self) -> list[str]:
         """Return the files under other names that have come into the output folders since the stage began."""

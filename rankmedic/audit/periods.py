@@ -67,6 +67,11 @@ def with_late_writes(period: Period, attempt: Attempt) -> Period:
     return period if attempt.result is Result.SUCCEEDED else Period(period.start, period.end + CLOCK_SLACK)
 
 
+def with_slack(period: Period) -> Period:
+    """Widen a period for a storage whose clock differs from ours."""
+    return Period(period.start - CLOCK_SLACK, period.end + CLOCK_SLACK)
+
+
 def unwatched_period(attempt: Attempt, signs_of_life: Mapping[str, float]) -> Period | None:
     """Return the time from a local attempt's lost supervisor to the next one, in which any job may have written."""
     if attempt.ended is None or _has_known_end(attempt):

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import islice
 
 from rankmedic.audit.changes_in_calls import ChangesInCalls, changes_in_calls
+from rankmedic.audit.periods import Periods, open_period, with_slack
 from rankmedic.audit.survey import Survey
 from rankmedic.journal.attempts import Attempt
 from rankmedic.journal.ledger import Ledger, left_out
@@ -138,6 +139,11 @@ class StageRecords:
     @cached_property
     def baseline(self) -> Baseline:
         return read_baseline(self.folder) if self.folders_to_baseline else Baseline()
+
+    @cached_property
+    def periods(self) -> Periods:
+        """When any of its attempts can have written a file."""
+        return Periods(with_slack(open_period(each)) for own in self.ledger.attempts.values() for each in own)
 
     @property
     def dropped(self) -> set[str]:

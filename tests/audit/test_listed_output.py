@@ -3,11 +3,15 @@
 import os
 import sys
 import tarfile
+import time
 
 import pytest
 
 import rankmedic as library
+from rankmedic.audit.periods import CLOCK_SLACK
+from tests.support.night import finish
 from tests.support.script import Script
+from tests.support.servers import until
 
 pytestmark = pytest.mark.system
 
@@ -196,6 +200,34 @@ def test_a_folder_that_is_named_afterwards_is_searched_for_leftovers(each):
     assert each("--tasks=1", *ALONE, "--", "sh", "w.sh").alerts == {"output_left_over": False}
     assert each("--tasks=1", SET_ASIDE, "--", "sh", "w.sh").stage["verified"]
     assert set(each.files()) == {"2"}
+
+
+def test_a_folder_that_is_named_afterwards_gives_no_file_that_came_after_the_stage(each):
+    each.add("w.sh", b"mkdir -p out; echo > out/$RANK")
+    assert not each("--tasks=2", "--", "sh", "w.sh").stage["verified"]
+    time.sleep(CLOCK_SLACK + 0.1)
+    each.add("out/of another job")
+    time.sleep(CLOCK_SLACK + 0.1)
+    for options in ((), ("--redo=all",)):
+        stage = each("--tasks=2", *ALONE, SET_ASIDE, *options, "--", "sh", "w.sh").stage
+        assert (stage["verified"], "out/of another job" in "".join(stage["warnings"])) == (True, True)
+        assert [os.path.basename(file.url) for file in library.manifest(str(each.home / "logs"))] == ["0", "1"]
+        assert set(each.files()) == {"0", "1", "of another job"}
+
+
+def test_a_folder_that_is_named_afterwards_keeps_what_came_while_no_supervisor_watched(each):
+    each.add("w.sh", b"mkdir -p out; echo > out/own; while [ -e held ]; do sleep 0.05; done").add("held")
+    killed = each.start("--tasks=1", "--", "sh", "w.sh")
+    until((each.home / "out/own").exists)
+    killed.kill()
+    finish(killed)
+    (each.home / "held").unlink()
+    each.add("out/of another job")
+    time.sleep(0.1)
+    assert each("--tasks=1", "--", "sh", "w.sh").status == 0
+    result = each("--tasks=1", *ALONE, SET_ASIDE, "--", "sh", "w.sh")
+    assert set(each.files()) == {"own", "of another job"}
+    assert (result.stage["verified"], "out/of another job" in result.alert_text) == (False, True)
 
 
 CHAIN = b"""

@@ -161,11 +161,12 @@ def _of_nobody_else(
     inspected_ranks = {rank for rank, _ in inspected}
     periods = []
     for rank, attempts in stage.ledger.attempts.items():
-        for attempt in attempts[-1:] if rank in inspected_ranks else attempts:
-            if (rank, attempt.started.attempt) not in inspected:
+        for attempt in attempts:
+            if (rank, attempt.started.attempt) in inspected:
+                if unwatched := unwatched_period(attempt, signs_of_life):
+                    periods.append(unwatched)
+            elif rank not in inspected_ranks or attempt is attempts[-1]:
                 periods.append(open_period(attempt))
-            elif unwatched := unwatched_period(attempt, signs_of_life):
-                periods.append(unwatched)
     of_others = Periods(periods)
     keys = []
     for key, found in files.items():
