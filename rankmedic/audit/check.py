@@ -208,6 +208,7 @@ class Audit:
     def _check_inputs(self, stage: StageRecords) -> Iterator[Alert]:
         for check in self._inputs(stage):
             yield from check.coverage()
+            yield from check.files_of_other_nights(self._lookup)
             yield from check.replacements()
             try:
                 now = stamps_now(check.pin, check.url, self._lookup) | added_to_list(check.pin, self._lookup)

@@ -114,13 +114,17 @@ class InputCheck:
     def _check_shares(self) -> Iterator[Alert]:
         share_of = self.pin.shares(self.stage.world_size)
         unread: dict[str, int] = {}
+        beyond_limit: dict[str, int] = {}
         extra: dict[str, int] = {}
         for rank, reading in self.readings.items():
             if not reading.strided:
                 continue
             share = {name for name in share_of(rank) if not self._is_dropped(name)}
-            if not reading.limited:
-                unread |= dict.fromkeys(share - reading.files.keys(), rank)
+            unopened = dict.fromkeys(share - reading.files.keys(), rank)
+            if reading.limited:
+                beyond_limit |= unopened
+            else:
+                unread |= unopened
             extra |= dict.fromkeys(reading.files.keys() - share, rank)
         if unread:
             fault = f"did not read {count(len(unread), 'file')} that the pin of {self.pin.folder} gives to it"
@@ -128,6 +132,39 @@ class InputCheck:
         if extra:
             fault = f"read {count(len(extra), 'file')} that the pin of {self.pin.folder} does not give to it"
             yield self._share_alert(AlertKind.INPUT_DOUBLED, fault, extra)
+        if beyond_limit and self.pin.only_new:
+            text = (
+                f"The reader stopped before {count(len(beyond_limit), 'file')} that this night has claimed, and that "
+                f"no later night takes: {some(sorted(beyond_limit), 5)}. To process all, remove its limit and run "
+                "again with --redo all."
+            )
+            yield self.stage.alert(AlertKind.INPUT_SKIPPED, text, beyond_limit.values())
+
+    def files_of_other_nights(self, lookup: FileLookup) -> Iterator[Alert]:
+        """Nobody claims what an earlier stage writes, so a folder that all nights fill is read whole by each."""
+        stage = self.stage
+        if not (stage.ledger.claiming and stage.setup.has_drafts) or self.pin.only_new or self.pin.opaque:
+            return
+        writers = [each for each in stage.ancestors if each.writes_below(self.url, lookup)]
+        if not writers or any(each.hides_output or each.listed_folders or each.unchecked for each in writers):
+            return
+        older = {}
+        for name in self.pin.files:
+            key = digest(f"{self.url}/{name}")
+            if key not in self.dropped and not any(key in each.outputs for each in writers):
+                older[key] = name
+        for writer in writers if older else ():
+            for receipt in writer.receipts.values():  # a failed attempt's file may have been kept
+                for written in receipt.written:
+                    older.pop(written.file.key, None)
+        if older:
+            text = (
+                f"The stage has also read {count(len(older), 'file')} in {self.pin.folder} that this night did not "
+                f"write: {some(older.values(), 3)}. What earlier nights wrote there is now in tonight's output too, "
+                "and a redo of those nights does not change it. To read only tonight's files, put the date into the "
+                "folder's path, and run again with --redo all."
+            )
+            yield stage.alert(AlertKind.INPUT_REPEATED, text)
 
     def _share_alert(self, kind: AlertKind, fault: str, rank_by_file: Mapping[str, int]) -> Alert:
         ranks = rank_by_file.values()

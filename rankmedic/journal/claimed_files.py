@@ -1,7 +1,7 @@
 """A table of the night that holds each claimed file. A row takes 28 bytes, so millions are read and searched fast."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from hashlib import blake2b
 from itertools import islice
 from typing import Any
@@ -60,6 +60,19 @@ class ClaimedFiles:
                     if changed:
                         rewritten.add(name)
         return Holdings(holders, frozenset(rewritten))
+
+    def nights_with_stamps(self, stamps: Iterable[str]) -> set[int]:
+        """Return, for each of these stamps that a claimed file has, the latest night that holds such a file."""
+        rows = np.concatenate([self._stored, self._recent, *self._unsorted])
+        if not len(rows):
+            return set()
+        wanted = [_checksum(size) << 32 | _checksum(version) for size, version in map(known_parts, stamps)]
+        known = rows["size"].astype(np.uint64) << 32 | rows["version"]
+        is_match = np.isin(known, np.array(wanted, np.uint64)) & (rows["night"] != _NOBODY)
+        latest: dict[int, int] = {}
+        for stamp, night in zip(known[is_match].tolist(), rows["night"][is_match].tolist(), strict=True):
+            latest[stamp] = max(night, latest.get(stamp, night))
+        return set(latest.values())
 
     def _find(self, wanted: Rows) -> Rows:
         """Return the latest row with the key of each of these, or a row that nobody holds."""

@@ -10,7 +10,7 @@ import io
 import json
 import secrets
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from itertools import islice
@@ -66,6 +66,15 @@ class Claims:
             entry, lines = self._parsed(position, data)
             for place, files in lines:
                 yield entry.inputs[place], files
+
+    def claimed_with_stamps(self, stamps: Set[str]) -> dict[str, tuple[Sealed, str]]:
+        """Return the folder and the name of a file that some night holds, for each of these stamps that one has."""
+        found = {}
+        night_ids = list(self._numbers)
+        for number in sorted(self._files.nights_with_stamps(stamps)):
+            for source, files in self.inputs_of(self.nights.by_id[night_ids[number]]):
+                found.update({stamp: (source.folder, name) for name, stamp in files.items() if stamp in stamps})
+        return found
 
     def outputs_at(self, position: int) -> list[NightFile]:
         """Return the files that a night was closed with."""

@@ -45,6 +45,8 @@ class Job:
     code: tuple[SourceFile, ...] = ()
     shared_files: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The version of each, by URL. An attempt records the code and the shared files that it finds to be different."""
+    variable_versions: Mapping[str, str] = field(default_factory=dict)
+    """A digest of each variable of `--env`."""
     expected_paths: Mapping[str, str] = field(default_factory=dict)
     """For a pod: each file here that the work names, and where the work will look for it there."""
     expected_variables: tuple[str, ...] = ()
@@ -92,7 +94,7 @@ class Start:
     """The documents to leave out."""
     max_further_suspects: int = 0
     """After an exception on one document, go on to find so many more like it before failing."""
-    failed_for_good: tuple[str, ...] = ()
+    failed_items: tuple[Item, ...] = ()
     """The inputs of a command that the rank completes without."""
     slot: int = 0
     """The number of its worker, on one machine."""
@@ -104,6 +106,10 @@ class Start:
     """It has run out of memory before, so no idle worker may hold any."""
     written_twice: tuple[str, ...] = ()
     """The script's open files in which what a failed attempt wrote could not be taken back."""
+
+    @property
+    def failed_for_good(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self.failed_items)
 
 
 class StepStatus(StrEnum):

@@ -100,7 +100,7 @@ class RunOptions:
         (),
         "PATH",
         Section.OUTPUT,
-        "a file or folder that the work needs, such as a blocklist. A change raises an alert",
+        "a file or folder that the work needs, such as a blocklist. A change raises an alert, and no night claims it",
     )
     leftovers: str | None = _option(
         None,

@@ -44,7 +44,7 @@ class Stage:
         self.workload = workload
         self.folder = workload.folder
         self.url = state.url
-        self.setup = workload.setup
+        self.setup = replace(workload.setup, arguments={**workload.setup.arguments, **settings.variable_versions})
         launch = last_launch(self.folder)
         has_grown = launch and workload.follows_its_input and launch.world_size < self.state.world_size
         if launch and launch.world_size != self.state.world_size and not has_grown:

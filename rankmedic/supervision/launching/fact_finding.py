@@ -22,7 +22,7 @@ from rankmedic.supervision.launching.pinning import PinFinder
 from rankmedic.supervision.machine.state import RunState, StageState
 from rankmedic.supervision.planner.facts import Facts, IndexFacts, InputFacts, PinFacts, Rewrite, StageFacts
 from rankmedic.supervision.planner.index import outdated_ranks
-from rankmedic.supervision.planner.new_files import sharing_night
+from rankmedic.supervision.planner.new_files import is_reference, sharing_night
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.redact import redact
 from rankmedic.text.sealing import digest, seal
@@ -131,7 +131,8 @@ class FactFinder:
     def _of_input(self, facts: StageFacts, finder: PinFinder, source: Input, *, has_pin: bool) -> InputFacts:
         state = facts.state
         writers = self._graph.writers_of(state, source)
-        is_to_be_claimed = bool(self._log and self._is_arrival and not writers and source.is_ready)
+        is_outside = not (writers or is_reference(source, state, self._run.settings))
+        is_to_be_claimed = bool(self._log and self._is_arrival and is_outside and source.is_ready)
         if not self._is_worth_listing(facts, writers) or not (
             is_to_be_claimed or self._may_need_listing(facts, has_pin)
         ):
@@ -143,9 +144,10 @@ class FactFinder:
         is_listed = source.is_ready and (is_to_be_claimed or has_pin or needs_new_pin)
         listing = finder.listing(source) if is_listed else None
         is_unpinned = may_pin and not (has_pin or is_claimed) and state.completed and state.ledger.configured is None
-        holdings = Holdings()
+        holdings, former_urls = Holdings(), {}
         if self._log and listing and is_to_be_claimed:
             holdings = self._log.claims.holdings(source.url, listing.files)
+            former_urls = self._log.former_urls(listing, source.url, holdings, self._graph.lookup)
         return InputFacts(
             source=source,
             writers=writers,
@@ -153,6 +155,7 @@ class FactFinder:
             fresh=inherited or listing,
             recovered=finder.as_earlier_ranks_saw(source) if is_unpinned else None,
             holdings=holdings,
+            former_urls=former_urls,
         )
 
     def _is_worth_listing(self, facts: StageFacts, writers: Sequence[StageState]) -> bool:

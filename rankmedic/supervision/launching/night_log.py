@@ -1,5 +1,6 @@
 """One night's use of the log in `--only-new STATE`: who it is there, and how it is closed."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,12 +9,12 @@ from rankmedic.audit.records import is_side_output
 from rankmedic.errors import StorageError
 from rankmedic.journal.lease import live_holders
 from rankmedic.journal.manifest import read_baseline, read_manifest, store_baseline
-from rankmedic.journal.nights import Act, ClaimedInput, Entry, Night, NightFile
+from rankmedic.journal.nights import Act, ClaimedInput, Entry, Holdings, Night, NightFile
 from rankmedic.journal.pins import read_view
 from rankmedic.model.layout import SUCCESS
 from rankmedic.model.locations import Sealed
 from rankmedic.model.pins import Pin
-from rankmedic.storage.files import checksum_of, is_journal_file, modified, stamp
+from rankmedic.storage.files import checksum_of, has_version, is_journal_file, is_local, modified, size_in, stamp
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.lookup import FileLookup
 from rankmedic.storage.threads import concurrently
@@ -23,7 +24,7 @@ from rankmedic.supervision.planner import closing, index, new_files
 from rankmedic.supervision.planner.facts import IndexFacts, LogFacts
 from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
-from rankmedic.text.sealing import digest, enclosing_digests, seal
+from rankmedic.text.sealing import digest, enclosing_digests, parent, seal
 from rankmedic.workloads.base import overlaps
 
 
@@ -58,6 +59,33 @@ class NightLog:
         night_id = self._night or (known.id if known else None)
         holdings = self.claims.holdings(url, listing.files)
         return new_files.available(listing, holdings, night_id, self.claims.nights, self._settings)
+
+    def former_urls(self, listing: Pin, url: str, holdings: Holdings, lookup: FileLookup) -> dict[str, str]:
+        """Find the unclaimed files that a night has taken under another URL, and return that URL by each file's name.
+
+        Such a file has the stamp of a claimed one, which is gone or is the same file on the disk.
+        """
+        new = {}
+        for name, version in listing.files.items():
+            if name not in holdings.holders and has_version(version) and size_in(version):
+                new[name] = version
+        if listing.opaque or not new:
+            return {}
+        claimed = self.claims.claimed_with_stamps(set(new.values()))
+        urls = {}
+        for name, version in new.items():
+            if version in claimed:
+                folder, former_name = claimed[version]
+                former_folder = lookup.real_url(folder)
+                if former_folder and self.claims.holdings(former_folder, {former_name: version}).holders:
+                    urls[name] = f"{former_folder}/{former_name}"
+        there = lookup.list({parent(seal(each)) for each in urls.values()}).files
+        found = {}
+        for name, former in urls.items():
+            is_same_file = is_local(former) and os.path.realpath(former) == os.path.realpath(f"{url}/{name}")
+            if is_same_file or digest(former) not in there:
+                found[name] = former
+        return found
 
     def has_work_for(self, logging_dir: str) -> bool:
         """Say whether a complete night must run all the same: it is out of date, or must tell of others that are."""

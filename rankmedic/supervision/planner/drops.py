@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from rankmedic.errors import PipelineError, RankmedicError
 from rankmedic.model.alerts import Alert, AlertKind
 from rankmedic.model.events import InputDropped, InputRestored
-from rankmedic.storage.files import stamps_differ
+from rankmedic.storage.files import size_in, stamps_differ
 from rankmedic.supervision.machine.state import StageState
 from rankmedic.supervision.planner.facts import Facts, PinFacts, StageFacts
 from rankmedic.text.commands import with_options
@@ -50,8 +50,8 @@ def resolve(
     key = first.pin.key_of(first.name)
     stamp = _stamp_now(first.pin, first.name)
     readers = set(first.pin.readers.get(first.name, ())) - set(redone.get(first.stage, ()))
-    has_left_its_list = first.pin.pin.opaque and not stamp
-    if readers and key not in dropped and not has_left_its_list:
+    has_left_a_command = not stamp and (first.pin.pin.opaque or first.stage.workload.follows_its_input)
+    if readers and key not in dropped and not has_left_a_command:
         where = f" of {first.stage.url}" if len(facts.run_stages) > 1 else ""
         raise RankmedicError(
             f"cannot drop {typed}: its rank, {min(readers)}{where}, is complete, and its output stays. "
@@ -135,13 +135,37 @@ def removed_rows(stage: StageFacts, dropped: Set[str], command: str | None) -> I
         if not (pin.is_stored and pin.pin.opaque and pin.pin.search is None):
             continue
         if gone := gone_from(pin, pin.pin.files, dropped):
-            options = drop_options(gone)
-            how = f"run `{with_options(command, *shlex.split(options))}`" if command else f"add `{options}`"
+            how = _how_to_drop(gone, command)
             text = (
                 f"{count(len(gone), 'input')} no longer in the list: {some(map(shown_name, gone), 5)}. "
                 f"What was written for {'it' if len(gone) == 1 else 'them'} stays in the output. To withdraw it, {how}."
             )
             yield Alert(kind=AlertKind.INPUT_REMOVED, logging_dir=redact(stage.state.url), text=redact(text))
+
+
+def renamed_files(stage: StageFacts, dropped: Set[str], command: str | None) -> Iterator[Alert]:
+    """Report the pinned files of a command that are gone, where a file with the same stamp has come since."""
+    for pin in stage.pins.values():
+        if not (stage.state.workload.follows_its_input and pin.is_stored and pin.stamps) or pin.is_built:
+            continue
+        gone = [] if pin.pin.opaque else gone_from(pin, pin.pin.files, dropped)
+        if not gone:
+            continue
+        first_listing = set(pin.pin.order[: pin.pin.growth[0][0]] if pin.pin.growth else pin.pin.files)
+        later = {stamp: name for name, stamp in pin.stamps.items() if name not in first_listing and size_in(stamp)}
+        renamed = {name: later[pin.pin.files[name]] for name in gone if pin.pin.files[name] in later}
+        if renamed:
+            pairs = (f"{old} to {new}" for old, new in renamed.items())
+            text = (
+                f"Input seems to have been renamed: {some(pairs, 3)}. What was written for the old name stays in the "
+                f"output, so it is doubled. To withdraw it, {_how_to_drop(list(renamed), command)}."
+            )
+            yield Alert(kind=AlertKind.INPUT_REPEATED, logging_dir=redact(stage.state.url), text=redact(text))
+
+
+def _how_to_drop(names: Sequence[str], command: str | None) -> str:
+    options = drop_options(names)
+    return f"run `{with_options(command, *shlex.split(options))}`" if command else f"add `{options}`"
 
 
 def drop_options(names: Sequence[str]) -> str:

@@ -56,6 +56,8 @@ class InputFacts:
     """What the ranks read that completed before anything was pinned."""
     holdings: Holdings = field(default_factory=Holdings)
     """Which nights hold the files of the listing."""
+    former_urls: Mapping[str, str] = field(default_factory=dict)
+    """The unclaimed files of the listing that a night has taken under another URL, each with that URL."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """`--only-new`: gives a night the outside input that no other night has claimed, and writes its claim."""
 
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
@@ -38,6 +39,8 @@ class Choice:
     rewritten_version: str
     """A digest of those files and their versions."""
     being_copied: Sequence[str]
+    former_urls: Mapping[str, str]
+    """The new files that a night has taken under another URL, each with that URL."""
 
 
 def night_in(nights: Nights, logging_dir: str, *, is_redone: bool) -> Night | None:
@@ -59,6 +62,11 @@ def is_being_copied(name: str) -> bool:
     return False
 
 
+def is_reference(source: Input, stage: StageState, settings: Settings) -> bool:
+    """Say whether `--include` names this input, so that no night claims it and each reads all of it."""
+    return source.url in (*settings.includes, *stage.workload.shared_files)
+
+
 def available(listing: Pin, holdings: Holdings, night_id: str | None, nights: Nights, settings: Settings) -> Pin:
     """Return the files of a listing that this night holds or may take."""
     retaken = _rewritten(holdings, night_id, nights) if settings.rewritten is Rewritten.TAKE else set()
@@ -74,7 +82,7 @@ def available(listing: Pin, holdings: Holdings, night_id: str | None, nights: Ni
 def choose(stage: StageFacts, log: LogFacts, settings: Settings) -> list[Choice]:
     """Return tonight's files of each input that no earlier stage writes."""
     work = stage.state.workload
-    outside = [each for each in stage.inputs if not each.writers]
+    outside = [each for each in stage.inputs if not (each.writers or is_reference(each.source, stage.state, settings))]
     if len(work.setup.inputs) > len(work.inputs) or not all(each.source.is_ready for each in outside):
         raise PipelineError(
             f"--only-new must list the input of {stage.state.url} before the stage starts. It cannot, since that input "
@@ -115,6 +123,8 @@ def notes(stage: StageFacts, choices: Sequence[Choice], log: LogFacts, settings:
                 yield Decided(text=f"As on an earlier night: {alert.text}")
             else:
                 yield Alerted(alert=alert)
+        if choice.former_urls:
+            yield Alerted(alert=_renamed_alert(stage.state, choice))
         if names := choice.being_copied:
             text = (
                 f"Left out {count(len(names), 'file')} in {choice.pin.folder} that may be incomplete, since a name "
@@ -127,6 +137,32 @@ def notes(stage: StageFacts, choices: Sequence[Choice], log: LogFacts, settings:
                 f"{count(len(choice.new), 'new file')}, and the later dates of the backfill get none of them."
             )
             yield Warned(text=redact(text))
+
+
+def skipped_references(stage: StageFacts, skipped: Iterable[StageState], log: LogFacts) -> Iterator[Alert]:
+    """Find the stages with nothing new that may prepare reference data, such as a blocklist, for this one.
+
+    The input of such a stage was filled only once, and this stage may read its output by other means than a reader.
+    """
+    work = stage.state.workload
+    read_by_readers = {writer for given in stage.inputs for writer in given.writers}
+    for earlier in sorted(set(skipped) - read_by_readers, key=lambda each: each.number):
+        prepared = earlier.workload
+        runs_own_code = bool(work.setup.own_steps) or work.follows_its_input
+        may_read = runs_own_code or overlaps(prepared.output_folders, work.source_folders)
+        keeps_its_output = any(sharing_night(log, pattern) for pattern in prepared.output_patterns)
+        if earlier.number > stage.state.number or not may_read or keeps_its_output:
+            continue
+        for source in prepared.inputs:
+            takers = [night for night in log.nights.by_id.values() if source.key in night.pins]
+            if len(takers) == 1:
+                option = shlex.quote(f"--include={source.url}")
+                text = (
+                    f"{earlier.url} did not run, because {takers[0].name} has taken all files of {source.url}. If this "
+                    f"stage needs what that one writes, as with a blocklist, give every night {option}, and run this "
+                    "one again with --redo all."
+                )
+                yield Alert(kind=AlertKind.NOTHING_NEW, logging_dir=redact(stage.state.url), text=redact(text))
 
 
 def refuse_overwriting(stage: StageFacts, choices: Sequence[Choice], log: LogFacts) -> None:
@@ -271,6 +307,7 @@ def _choice(stage: StageFacts, given: InputFacts, log: LogFacts, settings: Setti
         rewritten=rewritten,
         rewritten_version=digest(repr([source.key, *rewritten_stamps])),
         being_copied=[name for name in left_out if name.rpartition("/")[2] != SUCCESS],
+        former_urls={name: url for name, url in given.former_urls.items() if name in new},
     )
 
 
@@ -289,6 +326,16 @@ def _holds_date(choice: Choice, date: str) -> bool:
     pin = choice.pin
     location = f"{choice.source.url} {pin.search.glob if pin.search else ''} {pin.sealed_list}"
     return pin.opaque or re.sub(r"\D", "", date) in re.sub(r"\D", "", location)
+
+
+def _renamed_alert(stage: StageState, choice: Choice) -> Alert:
+    pairs = (f"{name} as {url}" for name, url in choice.former_urls.items())
+    text = (
+        f"An earlier night seems to have taken {count(len(choice.former_urls), 'file')} of {choice.pin.folder} by "
+        f"another path: {some(pairs, 3)}. The size and the time or ETag are the same, so the documents are probably "
+        f"doubled. To leave them out, run again with `--redo all {drop_options(list(choice.former_urls))}`."
+    )
+    return Alert(kind=AlertKind.INPUT_REPEATED, logging_dir=redact(stage.url), text=redact(text))
 
 
 def _rewritten_alert(stage: StageState, choice: Choice) -> Alert:

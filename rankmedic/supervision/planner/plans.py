@@ -86,8 +86,9 @@ def make_plan(facts: Facts) -> Plan:
         if draft.facts.is_due and draft.will_run and not draft.obstacle:
             _choose_views(draft, facts)
         if facts.is_arrival:
-            alerts = drops.removed_rows(draft.facts, dropped.keys(), facts.settings.command)
-            draft.records += [Alerted(alert=alert) for alert in alerts]
+            for find in (drops.removed_rows, drops.renamed_files):
+                alerts = find(draft.facts, dropped.keys(), facts.settings.command)
+                draft.records += [Alerted(alert=alert) for alert in alerts]
     claim = _claim(facts, facts.log, drafts, dropped) if facts.log else None
     return Plan(
         stages=[_finished(draft, facts, has_drops=bool(dropped)) for draft in drafts.values()],
@@ -172,6 +173,8 @@ def _take_new_files(facts: Facts, log: LogFacts, drafts: Mapping[StageState, _Dr
             continue
         if draft.will_run:
             new_files.refuse_overwriting(draft.facts, draft.choices, log)
+        if draft.will_run and first_read:
+            draft.records += [Alerted(alert=each) for each in new_files.skipped_references(draft.facts, empty, log)]
         index.refuse_overwriting_index(draft.facts, log)
     has_found = wishes.has_found_new_input or any(draft.choices for draft in drafts.values())
     return replace(wishes, has_found_new_input=has_found)

@@ -132,6 +132,7 @@ def _start_of(run: RunState, stage: Stage, started: Started) -> Start:
     rank, number = started.rank, started.attempt
     last = stage.ledger.attempts[rank][-2] if number > 1 and len(stage.ledger.attempts[rank]) > 1 else None
     own_skips = skipped_by_rank(stage.state, rank)
+    items = stage.items_of(rank)
     failed = left_out(stage.state, rank)
     skips = (*stage.inherited_skips, *own_skips)
     trial = None
@@ -143,8 +144,8 @@ def _start_of(run: RunState, stage: Stage, started: Started) -> Start:
         attempt=number,
         tag=settling.attempt_tag(stage.state.run, number),
         earlier=settling.furthest_reach(_records(stage), rank) if last else None,
-        items=tuple(item for item in stage.items_of(rank) if item[0] not in failed),
-        failed_for_good=failed,
+        items=tuple(item for item in items if item[0] not in failed),
+        failed_items=tuple(item for item in items if item[0] in failed),
         skips=skips,
         max_further_suspects=allowance(run, stage.state).left if own_skips else 0,
         trial=trial,

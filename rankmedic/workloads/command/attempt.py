@@ -100,6 +100,9 @@ class _Attempt:
             read |= result.read
             deaths |= result.deaths
         named_files: dict[Sealed, str] = {}
+        if failed := self._start.failed_items:  # so that such an input runs again once its file is repaired
+            for call in self._packed.calls(self._start.rank, failed):
+                named_files |= NamedFiles(self._packed, call).read()
         for result in reversed(results):  # the stamp that the earliest call saw counts
             named_files |= result.named_files
         return Receipt(
@@ -205,6 +208,7 @@ class _Attempt:
         pinned = read if is_remote or self._packed.has_rows else {}
         shared = {digest(url): version for url, version in self._job.shared_files.items()}
         shared["the command"] = digest(repr(self._packed.words))
+        shared.update(self._job.variable_versions)
         return shared | {digest(name): stamp for name, stamp in pinned.items()} | named.stamps_now()
 
     def _all_versions(self, call: Call, named: NamedFiles, result: CallResult | None = None) -> dict[str, str]:
