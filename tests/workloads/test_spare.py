@@ -122,3 +122,21 @@ def step(data, rank, world_size):
 STAGE
 """
     assert play(script, player, body).alerts == {"output_appended": False}
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("lock", ["tqdm.get_lock()", "multiprocessing.Lock()"])
+def test_a_lock_that_the_killed_attempt_held_is_free_for_the_retry(script, player, lock):
+    body = f"""
+import multiprocessing
+from tqdm import tqdm
+lock, held_by_script, dies = {lock}, multiprocessing.Lock(), trouble(how="kill")
+def step(data, rank, world_size):
+    with lock:
+        yield from dies(data, rank, world_size)
+with held_by_script:
+    STAGE
+    note(held_by_script.acquire(block=False))
+"""
+    result = play(script, player, body, "--stall-timeout=20", "--max-retries=1")
+    assert (result.status, script.ids(), script.notes()) == (0, script.ids("in"), ["False"])

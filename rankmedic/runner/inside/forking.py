@@ -1,6 +1,7 @@
 """Says whether a fork of this process would be whole, and mends what a fork is known to break."""
 
 import gc
+import multiprocessing
 import os
 import queue
 import re
@@ -84,6 +85,23 @@ def take_over() -> None:
         elif asyn and issubclass(type(each), asyn.AsyncFileSystem) and vars(each).get("_pid") != os.getpid():
             with suppress(Exception):  # its first use then names the problem
                 _reconnect(each, asyn)
+
+
+def renew_abandoned_locks() -> None:
+    """In a spare, replace each lock of `multiprocessing` that the failed attempt held when it died.
+
+    A fork shares such a lock, and nothing releases it. Every progress bar of tqdm takes one.
+    """
+    synchronize = sys.modules.get("multiprocessing.synchronize")
+    if synchronize is None:
+        return
+    for each in gc.get_objects():
+        if type(each) not in (synchronize.Lock, synchronize.RLock) or each._semlock._is_mine():
+            continue
+        if each.acquire(block=False):
+            each.release()
+        else:
+            type(each).__init__(each, ctx=multiprocessing.get_context("fork"))
 
 
 def _reconnect(fs: Any, asyn: Any) -> None:

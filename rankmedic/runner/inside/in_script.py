@@ -85,6 +85,7 @@ class ScriptRanks:
         self._has_cut_channels |= shared.cut_channels()
         self._written_twice += shared.rewind_files()
         forking.take_over()
+        forking.renew_abandoned_locks()
         random.setstate(random_state)  # Python seeds it anew in a child
         if gc_was_enabled:
             gc.enable()
