@@ -6,7 +6,7 @@ Most of the supervisor is imported only once the user's script is starting, so t
 import logging
 import os
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -164,11 +164,6 @@ def variables_set(order: Order, jobs_go_on: Callable[[], bool] = bool) -> Iterat
             yield credentials
 
 
-def _variable_versions(names: Sequence[str]) -> dict[str, str]:
-    """A secret is masked first, so that it cannot be guessed from its digest, and a renewed one changes nothing."""
-    return {f"--env {name}": digest(redact(f"{name}={os.environ[name]}"))[:10] for name in names}
-
-
 def _recipients_before_launch(order: Order, stop: StopRequest) -> Recipients | None:
     is_told_otherwise = stop.reason is Stop.INTERRUPT or (stop.reason and order.orchestration.has_hooks)
     return None if is_told_otherwise else order.recipients
@@ -193,7 +188,7 @@ def _after_first_launch(
         redo=tuple(map(parse_choice, request.redo)),
         output_dirs=tuple(Folder.open(url).url for url in request.filled(request.output_dirs)),
         includes=tuple(map(included, request.filled(request.include))),
-        variable_versions=_variable_versions(request.env_names),
+        variables=request.env_names,
         leftovers=request.choice("leftovers", Leftovers),
         only_new=request.only_new and Folder.open(request.only_new).url,
         rewritten=request.choice("rewritten", Rewritten) or Rewritten.ALERT,

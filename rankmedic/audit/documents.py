@@ -175,6 +175,8 @@ def check_counts(stage: StageRecords, total: Documents) -> Iterator[Alert]:
     if not stage.world_size:
         return
     if stage.is_complete and total.read == 0 and not total.written:
+        if stage.dropped and not any(each.files for own in stage.readings.values() for each in own.values()):
+            return  # the user has left out all of its input
         text = "The stage read no document. Check the reader's text_key or adapter, and that its input holds any."
         yield stage.alert(AlertKind.NOTHING_WRITTEN, text)
         return

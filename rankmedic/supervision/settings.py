@@ -76,8 +76,8 @@ class Settings:
     output_dirs: tuple[str, ...] = ()
     includes: tuple[str, ...] = ()
     """The URLs of the files and folders that every stage needs."""
-    variable_versions: Mapping[str, str] = field(default_factory=dict)
-    """A digest of each variable of `--env`, by the name that it has among a stage's settings."""
+    variables: tuple[str, ...] = ()
+    """The names that `--env` gives."""
     leftovers: Leftovers | None = None
     only_new: str | None = None
     """The folder of the claims."""

@@ -1,5 +1,6 @@
 """What the supervisor holds for a stage, beside its state: its folder, its lease, its journal and its engine."""
 
+import os
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -33,6 +34,8 @@ from rankmedic.text.redact import redact
 from rankmedic.text.sealing import digest, seal, unsealed
 from rankmedic.workloads.shared_files import versions_of
 
+_VARIABLE = "--env "
+
 
 class Stage:
     def __init__(self, state: StageState, settings: Settings, tell: Callable[[RunEvent], None]) -> None:
@@ -44,7 +47,7 @@ class Stage:
         self.workload = workload
         self.folder = workload.folder
         self.url = state.url
-        self.setup = replace(workload.setup, arguments={**workload.setup.arguments, **settings.variable_versions})
+        self.setup = workload.setup
         launch = last_launch(self.folder)
         has_grown = launch and workload.follows_its_input and launch.world_size < self.state.world_size
         if launch and launch.world_size != self.state.world_size and not has_grown:
@@ -57,6 +60,8 @@ class Stage:
         self.logged_steps = logged_steps(workload.step_logging, settings)
         self.shared_files: dict[str, str] = {}
         """The version of each shared file, by URL, as of the last look."""
+        self.variable_versions: dict[str, str] = {}
+        """A digest of each variable of `--env`, by the name that it has among the stage's settings."""
         self.shared_inputs: set[str] | None = None
         """The keys of the inputs whose pins it may take over from earlier stages, or None for all inputs."""
         self.receipts = ReceiptStore()
@@ -90,6 +95,19 @@ class Stage:
         includes = self._settings.includes or filter(None, map(unsealed, self.ledger.declared.includes))
         self.shared_files = versions_of(dict.fromkeys((*self.workload.shared_files, *includes)))
         self.setup = replace(self.setup, shared_files={seal(url): each for url, each in self.shared_files.items()})
+
+    def look_at_variables(self) -> None:
+        """Note those of `--env`. If ranks are to run, that includes any that only the last run was given.
+
+        A secret is masked first, so that it cannot be guessed from its digest, and a renewed one changes nothing.
+        """
+        names = list(self._settings.variables)
+        if self.state.to_do and self.ledger.configured:
+            settings = self.ledger.configured.setup.arguments
+            names += [each.removeprefix(_VARIABLE) for each in settings if each.startswith(_VARIABLE)]
+        for name in names:
+            self.variable_versions[_VARIABLE + name] = digest(redact(f"{name}={os.environ.get(name, '')}"))[:10]
+        self.setup = replace(self.setup, arguments=self.setup.arguments | self.variable_versions)
 
     def hold(self) -> None:
         if self.lease is None:

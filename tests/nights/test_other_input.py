@@ -53,6 +53,14 @@ def test_reference_data_that_the_first_night_took_is_reported_and_can_be_read_by
     assert nights.ids() == ["a", "b", "c"]
 
 
+@pytest.mark.parametrize("glob", ["ref/*.jsonl", "ref/**.jsonl", "r?f"])
+def test_reference_data_may_be_named_by_a_glob(nights, glob):
+    include = f"--include={nights.url(glob)}"
+    nights.script(BLOCKLIST).add("ref/list.jsonl", "spam").add("raw/1.jsonl", "a", "spam").night(MONDAY, include)
+    nights.add("ref/more.jsonl", "junk").add("raw/2.jsonl", "b", "spam", "junk")
+    assert (nights.night(TUESDAY, include).alerts, nights.ids()) == ({}, ["a", "b"])
+
+
 TWO_STREAMS = """
 if __name__ == "__main__":
     for name in ("news", "blogs"):
@@ -115,6 +123,15 @@ def test_a_file_that_is_taken_again_by_another_path_is_reported(tmp_path, bucket
     assert len(library.manifest(nights.url("state"))) == 2
 
 
+def test_a_rotated_file_is_reported_and_may_be_the_only_input_that_is_dropped(nights):
+    nights.script(COPY).add("raw/current.jsonl", "a").night(MONDAY)
+    os.rename(nights.url("raw/current.jsonl"), nights.url("raw/monday.jsonl"))
+    nights.add("raw/current.jsonl", "later")
+    assert nights.night(TUESDAY, "--rewritten=ignore").alerts == {"input_repeated": False}
+    assert nights.night(TUESDAY, "--rewritten=ignore", "--redo=all", "--drop-input=monday.jsonl").alerts == {}
+    assert nights.ids() == ["a"]
+
+
 def test_two_files_with_the_same_bytes_are_both_input(tmp_path, bucket):
     nights = Nights(tmp_path, bucket)
     nights.script(COPY).add("raw/1.jsonl", "a").night(MONDAY)
@@ -169,3 +186,16 @@ def test_another_value_of_a_variable_is_another_setup_unless_it_is_a_secret(each
     assert run(f"--env={variable}").alerts == alerts
     assert each.files()["b"] == (lines or b"large-model-1\n" * 2)
     assert b"large-model" not in b"".join(each.files("logs").values())
+
+
+@pytest.mark.parametrize(("exported", "alerts"), [({}, {"setup_changed": False}), ({"MODEL": "large"}, {})])
+def test_a_variable_that_a_resumed_run_is_not_given_again_is_still_compared(each, exported, alerts):
+    def run(*more):
+        words = "sh", "w.sh", "{input}", "{checkpoint}", "{output}"
+        return each("--inputs=in/*", "--output=out/{name}", *more, "--", *words)
+
+    each.add("w.sh", RESUMES).add("in/a").add("in/b").add("broken")
+    assert run("--env=MODEL=large").status == 1
+    (each.home / "broken").unlink()
+    each.env |= exported
+    assert run().alerts == alerts

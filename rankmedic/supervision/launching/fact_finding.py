@@ -22,7 +22,7 @@ from rankmedic.supervision.launching.pinning import PinFinder
 from rankmedic.supervision.machine.state import RunState, StageState
 from rankmedic.supervision.planner.facts import Facts, IndexFacts, InputFacts, PinFacts, Rewrite, StageFacts
 from rankmedic.supervision.planner.index import outdated_ranks
-from rankmedic.supervision.planner.new_files import is_reference, sharing_night
+from rankmedic.supervision.planner.new_files import sharing_night
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.redact import redact
 from rankmedic.text.sealing import digest, seal
@@ -131,8 +131,7 @@ class FactFinder:
     def _of_input(self, facts: StageFacts, finder: PinFinder, source: Input, *, has_pin: bool) -> InputFacts:
         state = facts.state
         writers = self._graph.writers_of(state, source)
-        is_outside = not (writers or is_reference(source, state, self._run.settings))
-        is_to_be_claimed = bool(self._log and self._is_arrival and is_outside and source.is_ready)
+        is_to_be_claimed = bool(self._log and self._is_arrival and not writers and source.is_ready)
         if not self._is_worth_listing(facts, writers) or not (
             is_to_be_claimed or self._may_need_listing(facts, has_pin)
         ):

@@ -14,7 +14,16 @@ from rankmedic.journal.pins import read_view
 from rankmedic.model.layout import SUCCESS
 from rankmedic.model.locations import Sealed
 from rankmedic.model.pins import Pin
-from rankmedic.storage.files import checksum_of, has_version, is_journal_file, is_local, modified, size_in, stamp
+from rankmedic.storage.files import (
+    checksum_of,
+    has_version,
+    is_journal_file,
+    is_local,
+    modified,
+    size_in,
+    stamp,
+    stamps_differ,
+)
 from rankmedic.storage.folder import Folder
 from rankmedic.storage.lookup import FileLookup
 from rankmedic.storage.threads import concurrently
@@ -63,7 +72,7 @@ class NightLog:
     def former_urls(self, listing: Pin, url: str, holdings: Holdings, lookup: FileLookup) -> dict[str, str]:
         """Find the unclaimed files that a night has taken under another URL, and return that URL by each file's name.
 
-        Such a file has the stamp of a claimed one, which is gone or is the same file on the disk.
+        Such a file has the stamp of a claimed one, which is gone, has been replaced, or is the same file on the disk.
         """
         new = {}
         for name, version in listing.files.items():
@@ -83,7 +92,8 @@ class NightLog:
         found = {}
         for name, former in urls.items():
             is_same_file = is_local(former) and os.path.realpath(former) == os.path.realpath(f"{url}/{name}")
-            if is_same_file or digest(former) not in there:
+            in_its_place = there.get(digest(former))
+            if is_same_file or in_its_place is None or stamps_differ(in_its_place.stamp, new[name]):
                 found[name] = former
         return found
 

@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
+from fsspec.utils import glob_translate
+
 from rankmedic.errors import PipelineError
 from rankmedic.journal.nights import Act, ClaimedInput, Entry, Holdings, Night, Nights
 from rankmedic.model.alerts import Alert, AlertKind
@@ -22,6 +24,8 @@ from rankmedic.text.sealing import digest, enclosing_digests, identity, redacted
 from rankmedic.text.words import count, some
 from rankmedic.workloads.base import Input, overlaps
 
+_STARS_IN_A_NAME = re.compile(r"(?<=[^/])\*{2,}|\*{2,}(?=[^/])")
+"""As in `**.txt`, which Python's glob takes for `*.txt`, and which fsspec refuses."""
 _OWN_OUTPUT_ADVICE = "Give each night an output folder or file names of its own, as with {scheduled_date}."
 
 
@@ -62,9 +66,17 @@ def is_being_copied(name: str) -> bool:
     return False
 
 
-def is_reference(source: Input, stage: StageState, settings: Settings) -> bool:
-    """Say whether `--include` names this input, so that no night claims it and each reads all of it."""
-    return source.url in (*settings.includes, *stage.workload.shared_files)
+def is_reference(given: InputFacts, stage: StageState, settings: Settings) -> bool:
+    """Say whether `--include` names all files of this input, so that no night claims it and each reads all of it."""
+    includes = (*settings.includes, *stage.workload.shared_files)
+    url = given.source.url
+    if url in includes:
+        return True
+    if not (includes and given.listing and given.listing.files):
+        return False
+    globs = [_STARS_IN_A_NAME.sub("*", each) for each in includes]
+    patterns = [re.compile(glob_translate(each)) for glob in globs for each in (glob, f"{glob}/**")]
+    return all(any(each.match(f"{url}/{name}") for each in patterns) for name in given.listing.files)
 
 
 def available(listing: Pin, holdings: Holdings, night_id: str | None, nights: Nights, settings: Settings) -> Pin:
@@ -82,7 +94,7 @@ def available(listing: Pin, holdings: Holdings, night_id: str | None, nights: Ni
 def choose(stage: StageFacts, log: LogFacts, settings: Settings) -> list[Choice]:
     """Return tonight's files of each input that no earlier stage writes."""
     work = stage.state.workload
-    outside = [each for each in stage.inputs if not (each.writers or is_reference(each.source, stage.state, settings))]
+    outside = [each for each in stage.inputs if not (each.writers or is_reference(each, stage.state, settings))]
     if len(work.setup.inputs) > len(work.inputs) or not all(each.source.is_ready for each in outside):
         raise PipelineError(
             f"--only-new must list the input of {stage.state.url} before the stage starts. It cannot, since that input "

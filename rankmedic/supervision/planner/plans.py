@@ -107,7 +107,9 @@ def refuse_unused(wishes: Wishes, stages: Sequence[StageState], *, takes_only_ne
     if wishes.drops:
         raise RankmedicError(f"--drop-input {wishes.drops[0]}: no reader of the stage to run has such a file")
     if takes_only_new and not wishes.has_found_new_input:
-        raise PipelineError("--only-new found no reader of files that come from outside the pipeline")
+        raise PipelineError(
+            "--only-new found no reader of files that come from outside the pipeline, apart from any in an --include"
+        )
 
 
 def _refuse_released(facts: Facts, log: LogFacts) -> None:

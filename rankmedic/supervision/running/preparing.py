@@ -13,6 +13,7 @@ from rankmedic.journal.pins import read_pin
 from rankmedic.model.engines import LocalConfig, RankProcess
 from rankmedic.model.events import Configured, Decided
 from rankmedic.model.messages import Job
+from rankmedic.model.policy import Policy
 from rankmedic.storage.layout import EXECUTOR
 from rankmedic.supervision.files import baselines, publishing
 from rankmedic.supervision.graph import StageGraph
@@ -23,7 +24,6 @@ from rankmedic.supervision.machine.run_skips import obstacle_to_skipping, skippe
 from rankmedic.supervision.machine.state import RunState
 from rankmedic.supervision.planner.checkpoints import notes_on
 from rankmedic.supervision.running import attempts, auditing
-from rankmedic.supervision.settings import Settings
 from rankmedic.supervision.stage import Stage
 from rankmedic.text.redact import redact
 from rankmedic.text.sealing import digest
@@ -46,6 +46,7 @@ def prepare(run: RunState, graph: StageGraph, stage: Stage, make_engine: EngineM
         stage.hold()
     stage.mend()
     stage.look_at_shared_files()
+    stage.look_at_variables()
     if stage.state.blocked or not stage.state.to_do:
         return
     log.info(
@@ -86,18 +87,17 @@ def prepare(run: RunState, graph: StageGraph, stage: Stage, make_engine: EngineM
     stage.items_of = stage.workload.shares(partial(read_pin, stage.folder), dropped)
     stage.inherited_skips = skipped_by_others(run, stage.state)
     stage.folder.write(EXECUTOR, stage.workload.description)
-    stage.engine = make_engine(_job(stage, settings, dropped, revisions), stage.open_journal())
+    stage.engine = make_engine(_job(stage, settings.policy, dropped, revisions), stage.open_journal())
     attempts.take_over(stage, stage.engine, graph.lookup)
 
 
-def _job(stage: Stage, settings: Settings, dropped: frozenset[str], revisions: Mapping[str, str]) -> Job:
-    policy = settings.policy
+def _job(stage: Stage, policy: Policy, dropped: frozenset[str], revisions: Mapping[str, str]) -> Job:
     return replace(
         stage.workload.job,
         stage=digest(stage.url),
         dropped=dropped,
         shared_files=stage.shared_files,
-        variable_versions=settings.variable_versions,
+        variable_versions=stage.variable_versions,
         revisions=revisions,
         checkpoint_every=policy.checkpoint_every,
         logged_steps=stage.logged_steps,
