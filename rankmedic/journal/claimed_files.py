@@ -18,6 +18,7 @@ _ROW = np.dtype([("key", "S16"), ("night", "<i4"), ("size", "<u4"), ("version", 
 _NOBODY = -1
 _UNKNOWN = 0
 _FILES_AT_ONCE = 50_000
+_SIEVE_SIZE = 1 << 20
 
 Rows = np.ndarray[Any, np.dtype[np.void]]
 
@@ -63,15 +64,18 @@ class ClaimedFiles:
 
     def nights_with_stamps(self, stamps: Iterable[str]) -> set[int]:
         """Return, for each of these stamps that a claimed file has, the latest night that holds such a file."""
-        rows = np.concatenate([self._stored, self._recent, *self._unsorted])
-        if not len(rows):
+        tables = [each for each in (self._stored, self._recent, *self._unsorted) if len(each)]
+        if not tables:
             return set()
-        wanted = [_checksum(size) << 32 | _checksum(version) for size, version in map(known_parts, stamps)]
-        known = rows["size"].astype(np.uint64) << 32 | rows["version"]
-        is_match = np.isin(known, np.array(wanted, np.uint64)) & (rows["night"] != _NOBODY)
-        latest: dict[int, int] = {}
-        for stamp, night in zip(known[is_match].tolist(), rows["night"][is_match].tolist(), strict=True):
-            latest[stamp] = max(night, latest.get(stamp, night))
+        wanted = {(_checksum(size), _checksum(version)) for size, version in map(known_parts, stamps)}
+        # Most rows are ruled out by a part of their version, which needs no sorting and no copy of the table.
+        may_be_wanted = np.zeros(_SIEVE_SIZE, bool)
+        may_be_wanted[[version % _SIEVE_SIZE for _, version in wanted]] = True
+        latest: dict[tuple[int, int], int] = {}
+        for table in tables:
+            for _, night, size, version in table[may_be_wanted[table["version"] % _SIEVE_SIZE]].tolist():
+                if night != _NOBODY and (size, version) in wanted:
+                    latest[size, version] = max(night, latest.get((size, version), night))
         return set(latest.values())
 
     def _find(self, wanted: Rows) -> Rows:
