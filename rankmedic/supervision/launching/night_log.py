@@ -1,7 +1,8 @@
 """One night's use of the log in `--only-new STATE`: who it is there, and how it is closed."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 
@@ -80,14 +81,8 @@ class NightLog:
                 new[name] = version
         if listing.opaque or not new:
             return {}
-        claimed = self.claims.claimed_with_stamps(set(new.values()))
-        urls = {}
-        for name, version in new.items():
-            if version in claimed:
-                folder, former_name = claimed[version]
-                former_folder = lookup.real_url(folder)
-                if former_folder and self.claims.holdings(former_folder, {former_name: version}).holders:
-                    urls[name] = f"{former_folder}/{former_name}"
+        held = self._held_with_stamps(set(new.values()), lookup)
+        urls = {name: held[version] for name, version in new.items() if version in held}
         there = lookup.list({parent(seal(each)) for each in urls.values()}).files
         found = {}
         for name, former in urls.items():
@@ -141,6 +136,18 @@ class NightLog:
                 self.claims.append(entry, outputs=outputs)
         others = (night for night in self.claims.nights.by_id.values() if night.is_open and night.id != self._night)
         return closing.closing(facts, {night.id for night in others if _is_running(night, graph.lookup)})
+
+    def _held_with_stamps(self, stamps: Set[str], lookup: FileLookup) -> dict[str, str]:
+        """Return, by stamp, the URL of a claimed file that has it, unless that file was given back."""
+        by_folder: dict[Sealed, dict[str, str]] = defaultdict(dict)
+        for version, (folder, name) in self.claims.claimed_with_stamps(stamps).items():
+            by_folder[folder][version] = name
+        urls = {}
+        for folder, names in by_folder.items():
+            if url := lookup.real_url(folder):
+                holders = self.claims.holdings(url, dict.fromkeys(names.values(), "")).holders
+                urls.update({version: f"{url}/{name}" for version, name in names.items() if name in holders})
+        return urls
 
     def _night_in(self, logging_dir: str) -> Night | None:
         return new_files.night_in(self.claims.nights, logging_dir, is_redone=bool(self._settings.redo))
